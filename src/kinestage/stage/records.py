@@ -1,0 +1,146 @@
+"""The flat records that population hands to the store."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+DEFAULT_TIME = math.nan
+"""USD's default time. An attribute that has only time samples gives its first one."""
+
+
+@dataclass(frozen=True)
+class Desc:
+    """Which attributes and relationships a population keeps.
+
+    Attributes:
+        attributes: Names, or shell-style patterns such as `"physics:*"`. Prim types, applied schemas
+            and the `world:`, `resolved:` and `source:` columns are always kept.
+    """
+
+    attributes: tuple[str, ...] = ("*",)
+
+    def __post_init__(self) -> None:
+        names = (self.attributes,) if isinstance(self.attributes, str) else tuple(self.attributes)
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError(f"Desc takes attribute names or patterns, got {self.attributes!r}")
+        object.__setattr__(self, "attributes", names)
+
+    def keeps(self, name: str) -> bool:
+        """Return whether the attribute `name` is kept."""
+        return any(fnmatchcase(name, pattern) for pattern in self.attributes)
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a stage was populated from. Exactly one of `path`, `text` and `usd_stage` is set.
+
+    Attributes:
+        path: The root layer's absolute path.
+        text: USD text.
+        usd_stage: The application's own `Usd.Stage`.
+        variants: The choices made at population, as `{prim path: {variant set: variant}}`.
+        time: The time code at which values were read; NaN for the default time.
+    """
+
+    path: Path | None = None
+    text: str | None = None
+    usd_stage: Any = None
+    variants: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    time: float = DEFAULT_TIME
+
+
+@dataclass(frozen=True)
+class StageInfo:
+    """A stage's metadata. Unauthored values are OpenUSD's fallbacks: centimetres, kilograms and Y up."""
+
+    meters_per_unit: float = 0.01
+    kilograms_per_unit: float = 1.0
+    up_axis: str = "Y"
+    units_authored: bool = False
+    time_codes_per_second: float = 24.0
+    frames_per_second: float = 24.0
+    start_time_code: float = 0.0
+    end_time_code: float = 0.0
+    default_prim: str | None = None
+    source: Source | None = None
+    desc: Desc = Desc()
+
+
+@dataclass
+class Column:
+    """One attribute of all N prims.
+
+    Attributes:
+        values: (N, ...) numbers, or (N,) objects for text, arrays, relationships and values of mixed types.
+        present: (N,) whether the prim has a value, authored or a schema fallback.
+        authored: (N,) whether the file or the application gave the value.
+        ordinal: (N,) the ordinal at which the value was written.
+    """
+
+    values: Array
+    present: NDArray[np.bool_]
+    authored: NDArray[np.bool_]
+    ordinal: NDArray[np.int64]
+
+    @classmethod
+    def empty(cls, count: int, shape: tuple[int, ...], dtype: Any, ordinal: int = 0) -> "Column":
+        """Return a column in which no prim has a value."""
+        values = np.full(count, None) if np.dtype(dtype) == object else np.zeros((count, *shape), dtype)
+        return cls(values, np.zeros(count, bool), np.zeros(count, bool), np.full(count, ordinal, np.int64))
+
+
+@dataclass(frozen=True)
+class Prims:
+    """The structure of a stage: its prims in file order, each after its parent.
+
+    Attributes:
+        paths: Absolute prim paths.
+        type_names: Prim types; "" for none.
+        api_schemas: Applied schemas, registered or not, with the schemas that they include.
+        parents: (N,) row of each prim's parent; -1 for a root prim.
+    """
+
+    paths: tuple[str, ...] = ()
+    type_names: tuple[str, ...] = ()
+    api_schemas: tuple[tuple[str, ...], ...] = ()
+    parents: NDArray[np.intp] = field(default_factory=lambda: np.zeros(0, np.intp))
+
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        """The row of each path."""
+        return {path: row for row, path in enumerate(self.paths)}
+
+    @cached_property
+    def _kinds(self) -> tuple[list[tuple[str, tuple[str, ...]]], NDArray[np.intp]]:
+        """The distinct pairs of type and schemas, which are few, and each prim's pair."""
+        kinds: dict[tuple[str, tuple[str, ...]], int] = {}
+        index = [kinds.setdefault(kind, len(kinds)) for kind in zip(self.type_names, self.api_schemas)]
+        return list(kinds), np.array(index, np.intp)
+
+    def of_type(self, *type_names: str) -> NDArray[np.bool_]:
+        """Return the (N,) mask of prims whose type matches one of the names or patterns."""
+        kinds, index = self._kinds
+        return np.array([any(fnmatchcase(name, p) for p in type_names) for name, _ in kinds], bool)[index]
+
+    def with_schema(self, *schemas: str) -> NDArray[np.bool_]:
+        """Return the (N,) mask of prims with one of the schemas; `PhysicsDriveAPI` matches its every instance."""
+        kinds, index = self._kinds
+        patterns = [*schemas, *(schema + ":*" for schema in schemas)]
+        return np.array([any(fnmatchcase(a, p) for a in apis for p in patterns) for _, apis in kinds], bool)[index]
+
+    def nearest(self, mask: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """Return, for each prim, the row of the nearest prim in `mask` at or above it, or -1."""
+        # The extra last entry makes -1 point at itself; each pass doubles the distance covered.
+        link = np.append(np.where(mask, np.arange(len(mask)), self.parents), -1)
+        while not np.array_equal(jumped := link[link], link):
+            link = jumped
+        return link[:-1]
