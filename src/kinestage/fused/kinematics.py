@@ -1,0 +1,151 @@
+"""Frames and velocities of the bodies, and the Jacobians of points on them."""
+
+from mujoco import mjtJoint
+
+from kinestage.fused.algebra import (
+    IDENTITY,
+    MINVAL,
+    ZERO3,
+    Mat,
+    Row,
+    Vec,
+    axis_angle_to_quat,
+    cross,
+    cross_motion,
+    linear_at,
+    normalize,
+    quat_mul,
+    quat_to_mat,
+    rotate,
+    vec,
+    zeros,
+)
+from kinestage.fused.data import Data, OnDemand
+from kinestage.fused.model import Model
+from kinestage.jit import is_zero, maximum, where
+
+FREE, BALL, SLIDE, HINGE = (int(getattr(mjtJoint, f"mjJNT_{name}")) for name in ("FREE", "BALL", "SLIDE", "HINGE"))
+
+
+def kinematics(m: Model, d: Data) -> None:
+    """Place the bodies, joints, geoms and sites in the world."""
+    d.xpos, d.xquat, d.xmat, d.xipos = [ZERO3], [IDENTITY], [quat_to_mat(IDENTITY)], [ZERO3]
+    d.xanchor, d.xaxis = [], []
+    for body in range(1, m.nbody):
+        parent, mocap = m.body_parentid[body], m.body_mocapid[body]
+        pos, quat = m.body_pos[body], m.body_quat[body]
+        if mocap >= 0:
+            pos, quat = d.mocap_pos[mocap], normalize(d.mocap_quat[mocap])[0]
+        pos, quat = d.xpos[parent] + d.xmat[parent] @ pos, quat_mul(d.xquat[parent], quat)
+        for joint in m.body_joints(body):
+            pos, quat = _move_by_joint(m, d, joint, pos, quat)
+        d.xpos.append(pos)
+        d.xquat.append(quat)
+        d.xmat.append(quat_to_mat(quat))
+        d.xipos.append(pos + d.xmat[body] @ m.body_ipos[body])
+
+    def point(body: int, offset: Vec) -> Vec:
+        return d.xpos[body] + d.xmat[body] @ offset
+
+    def axes(body: int, quat: Vec) -> Mat:
+        return Mat(d.xmat[body] @ quat_to_mat(quat))
+
+    d.ximat = OnDemand(lambda body: axes(body, m.body_iquat[body]))
+    d.geom_xpos = OnDemand(lambda geom: point(m.geom_bodyid[geom], m.geom_pos[geom]))
+    d.geom_xmat = OnDemand(lambda geom: axes(m.geom_bodyid[geom], m.geom_quat[geom]))
+    d.site_xpos = OnDemand(lambda site: point(m.site_bodyid[site], m.site_pos[site]))
+    d.site_xmat = OnDemand(lambda site: axes(m.site_bodyid[site], m.site_quat[site]))
+
+
+def _move_by_joint(m: Model, d: Data, joint: int, pos: Vec, quat: Vec) -> tuple[Vec, Vec]:
+    kind, at = m.jnt_type[joint], m.jnt_qposadr[joint]
+    if kind == FREE:
+        d.xanchor.append(d.qpos[at : at + 3])
+        d.xaxis.append(m.jnt_axis[joint])
+        return d.qpos[at : at + 3], normalize(d.qpos[at + 3 : at + 7])[0]
+    anchor, axis = pos + rotate(quat, m.jnt_pos[joint]), rotate(quat, m.jnt_axis[joint])
+    d.xanchor.append(anchor)
+    d.xaxis.append(axis)
+    if kind == SLIDE:
+        return pos + axis * (d.qpos[at] - m.qpos0[at]), quat
+    if kind == BALL:
+        quat = quat_mul(quat, normalize(d.qpos[at : at + 4])[0])
+    else:
+        quat = quat_mul(quat, axis_angle_to_quat(m.jnt_axis[joint], d.qpos[at] - m.qpos0[at]))
+    return anchor - rotate(quat, m.jnt_pos[joint]), quat
+
+
+def com_pos(m: Model, d: Data) -> None:
+    """Find the subtrees' centres of mass, and express inertias and joint motions about those of the roots."""
+    moment = [d.xipos[body] * m.body_mass[body] for body in range(m.nbody)]
+    for body in reversed(range(1, m.nbody)):
+        moment[m.body_parentid[body]] += moment[body]
+    masses = m.body_subtreemass[:]
+    d.subtree_com = [
+        where(mass < MINVAL, d.xipos[body], moment[body] / maximum(MINVAL, mass)) for body, mass in enumerate(masses)
+    ]
+    d.cinert = [zeros(10)] + [_body_inertia(m, d, body) for body in range(1, m.nbody)]
+    d.cdof = joint_motions(m, d, [d.subtree_com[root] for root in m.body_rootid])
+
+
+def _body_inertia(m: Model, d: Data, body: int) -> Vec:
+    mass, (first, second, third) = m.body_mass[body], m.body_inertia[body]
+    offset = d.xipos[body] - d.subtree_com[m.body_rootid[body]]
+    moment = offset * mass
+    # The axes are orthonormal, so the third moment can be spread over all of them, and its axis is not needed.
+    u, v = d.ximat[body].column(0), d.ximat[body].column(1)
+    scaled_u, scaled_v = u * (first - third), v * (second - third)
+    diagonal = [
+        third + scaled_u[i] * u[i] + scaled_v[i] * v[i] + moment[j] * offset[j] + moment[k] * offset[k]
+        for i, j, k in ((0, 1, 2), (1, 0, 2), (2, 0, 1))
+    ]
+    products = [scaled_u[i] * u[j] + scaled_v[i] * v[j] - moment[i] * offset[j] for i, j in ((0, 1), (0, 2), (1, 2))]
+    return vec(*diagonal, *products, *moment, mass)
+
+
+def joint_motions(m: Model, d: Data, origins: list[Vec]) -> list[Vec]:
+    """Return the spatial motion of each DOF at unit speed, about the origin given for its body."""
+    motions = []
+    for joint, (kind, body) in enumerate(zip(m.jnt_type, m.jnt_bodyid)):
+        if kind in (FREE, SLIDE):
+            motions += [vec(*ZERO3, *axis) for axis in (quat_to_mat(IDENTITY) if kind == FREE else [d.xaxis[joint]])]
+        if kind != SLIDE:
+            offset = origins[body] - d.xanchor[joint]
+            axes = [d.xaxis[joint]] if kind == HINGE else d.xmat[body].T
+            motions += [vec(*axis, *cross(axis, offset)) for axis in axes]
+    return motions
+
+
+def com_vel(m: Model, d: Data) -> None:
+    """Find the bodies' spatial velocities, and the rates of change of the joint motions."""
+    d.cvel, d.cdof_dot = [zeros(6)], []
+    for body in range(1, m.nbody):
+        velocity = d.cvel[m.body_parentid[body]]
+        for joint in m.body_joints(body):
+            dof = m.jnt_dofadr[joint]
+            # The three axes of a rotation turn together, so none of them carries another along.
+            for count in {FREE: (3, 3), BALL: (3,)}.get(m.jnt_type[joint], (1,)):
+                d.cdof_dot += [cross_motion(velocity, d.cdof[i]) for i in range(dof, dof + count)]
+                for i in range(dof, dof + count):
+                    velocity += d.cdof[i] * d.qvel[i]
+                dof += count
+        d.cvel.append(velocity)
+
+
+def point_velocity(m: Model, d: Data, body: int, point: Vec) -> Vec:
+    """Return the world velocity [m/s] of the point of `body` that is at `point`."""
+    return linear_at(d.cvel[body], point - d.subtree_com[m.body_rootid[body]])
+
+
+def jacobian(m: Model, d: Data, body: int, point: Vec) -> tuple[dict[int, Vec], dict[int, Vec]]:
+    """Return the linear and the angular Jacobian of a point on a body, in world axes, as a column per DOF."""
+    offset = point - d.subtree_com[m.body_rootid[body]]
+    chain = m.body_chain(body)
+    return {dof: linear_at(d.cdof[dof], offset) for dof in chain}, {dof: d.cdof[dof][:3] for dof in chain}
+
+
+def project_force(m: Model, d: Data, body: int, point: Vec, force: Vec, torque: Vec = ZERO3) -> Row:
+    """Return the joint forces due to a world force at `point` and a torque: also a row of the point's Jacobian."""
+    wrench = vec(*(torque + cross(point - d.subtree_com[m.body_rootid[body]], force)), *force)
+    row = {dof: d.cdof[dof] @ wrench for dof in m.body_chain(body)}
+    return {dof: entry for dof, entry in row.items() if not is_zero(entry)}

@@ -1,0 +1,96 @@
+"""Branches, loops and functions. All lanes take the same path, so conditions are flags and counters are integers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from kinestage.jit.functions import any_lane, equal, is_constant, logical_not, where
+from kinestage.jit.memory import Var
+from kinestage.jit.trace import Function, Int, Kind, Mask, Real, Value, current, pure, record, tracing
+
+
+@contextmanager
+def when(condition: Mask) -> Iterator[None]:
+    """Run the body, for all lanes, if a flag is set or a mask holds in any lane."""
+    flag = any_lane(condition)
+    if is_constant(flag) and flag:
+        yield
+        return
+    body: list[Value] = []
+    with current().block(body):
+        yield
+    if not is_constant(flag):
+        record("if", Kind.VOID, flag, body)
+
+
+def if_any(mask: Mask, compute: Callable[[], Sequence[Real]], otherwise: Sequence[Real]) -> list[Real]:
+    """Return `compute()` where `mask` holds and `otherwise` elsewhere, skipping the work when no lane needs it."""
+    if is_constant(mask):
+        return list(compute() if mask else otherwise)
+    results = [Var(value, Kind.REAL) for value in otherwise]
+    with when(mask):
+        for result, value, default in zip(results, compute(), otherwise, strict=True):
+            result.set(where(mask, value, default))
+    return [result.get() for result in results]
+
+
+def repeat_while(condition: Callable[[], Mask]) -> Iterator[None]:
+    """In a `for` statement, repeat the body while `condition()` holds in any lane. The body must not `break`."""
+    program = current()
+    test: list[Value] = []
+    body: list[Value] = []
+    with program.block(test):
+        record("test", Kind.VOID, any_lane(condition()))
+    with program.block(body):
+        yield
+    record("loop", Kind.VOID, test, body)
+
+
+def loop(stop: Int, start: Int = 0) -> Iterator[Int]:
+    """In a `for` statement, count from `start` up to but not including `stop`, at run time."""
+    if is_constant(start) and is_constant(stop) and (stop - start <= 1 or not tracing()):
+        yield from range(start, stop)
+        return
+    counter = Var(start, Kind.INT)
+    for _ in repeat_while(lambda: counter.get() < stop):
+        index = counter.get()
+        yield index
+        counter.set(index + 1)
+
+
+def each_bit(bits: Int) -> Iterator[Int]:
+    """In a `for` statement, visit the positions of the set bits, lowest first."""
+    left = Var(bits, Kind.INT)
+    for _ in repeat_while(lambda: logical_not(equal(left.get(), 0))):
+        now = left.get()
+        left.set(now & (now - 1))
+        yield pure("cttz", Kind.INT, now)
+
+
+@contextmanager
+def stage(name: str) -> Iterator[None]:
+    """Compile the body as a function of its own, which keeps compilation quick and names it in a profile.
+
+    Values pass freely in and out: those that cross the boundary go through the workspace.
+    """
+    if not tracing():
+        yield
+        return
+    program, function = current(), Function(name)
+    outer, program.body = program.body, function.body
+    try:
+        yield
+    finally:
+        program.body = outer
+    record("call", Kind.VOID, function)
+
+
+def routine(name: str, body: Callable[..., None]) -> Callable[..., None]:
+    """Trace `body` now, once, and return a function that calls its code. Results leave through arrays or `Var`s."""
+    program, function = current(), Function(name)
+    with program.block(function.body):
+        body()
+
+    def call() -> None:
+        record("call", Kind.VOID, function)
+
+    return call
