@@ -1,0 +1,49 @@
+"""The array type of models, states and controls."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from kinestage.spatial import Arr
+
+
+class Array(np.ndarray[Any, np.dtype[Any]]):
+    """A NumPy array that also answers the calls that programs make on Warp arrays."""
+
+    @classmethod
+    def of(cls, values: ArrayLike, dtype: DTypeLike | None = None) -> "Array":
+        """Return a copy of `values` that owns its memory."""
+        source = np.asarray(values)
+        array = cls(source.shape, source.dtype if dtype is None else dtype)
+        array[...] = source
+        return array
+
+    def numpy(self) -> Arr:
+        """Return a live, writable view as a plain array."""
+        return self.view(np.ndarray)
+
+    def assign(self, values: Any) -> None:
+        """Copy `values` in. They must have as many entries as this array."""
+        source = np.asarray(values)
+        if source.size != self.size or (self.ndim > 1 < source.ndim and source.shape[-1] != self.shape[-1]):
+            raise ValueError(f"cannot assign values of shape {source.shape} to an array of shape {self.shape}")
+        self[...] = source.reshape(self.shape)
+
+    def fill_(self, value: ArrayLike) -> None:
+        """Set every row to `value`."""
+        self[...] = value
+
+    def zero_(self) -> None:
+        """Set every entry to zero."""
+        self[...] = 0
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        # Results of arithmetic are plain arrays and scalars.
+        return array[()] if return_scalar else array

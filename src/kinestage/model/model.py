@@ -1,0 +1,171 @@
+"""The finalized model."""
+
+import hashlib
+import secrets
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kinestage.model import enums
+from kinestage.model.access import ColumnOwner
+from kinestage.model.array import Array
+from kinestage.model.settings import GRAVITY
+from kinestage.model.state import Control, State
+from kinestage.model.tables import Tables
+from kinestage.model.topology import Topology
+from kinestage.model.view import View
+from kinestage.spatial import Arr
+
+# Newton's start arrays end with the total, so that row i spans start[i] to start[i + 1].
+_STARTS = {
+    "joint_q_start": ("joint_q_start", "joint_coord"),
+    "joint_target_q_start": ("joint_q_start", "joint_coord"),
+    "joint_qd_start": ("joint_qd_start", "joint_dof"),
+    "articulation_start": ("articulation_start", "joint"),
+}
+
+# What is connected to what cannot change after finalizing, so these are handed out read-only.
+_FIXED = {"joint_type", "joint_parent", "joint_child", "joint_dof_dim", "joint_articulation"}
+_FIXED |= {"joint_dof_type", "joint_dof_joint", "joint_dof_coord", "mujoco:actuator_ctrladr", "mujoco:actuator_ctrlnum"}
+
+
+class Model(ColumnOwner):
+    """The parameters of all worlds, as flat arrays named like the builder's lists: `body_mass`, `mujoco.condim`.
+
+    Arrays are live. After editing one, call the solver's `notify_model_changed`.
+
+    Attributes:
+        up_axis: The axis that points up.
+        device: Where the arrays are.
+    """
+
+    AttributeAssignment = enums.AttributeAssignment
+    AttributeFrequency = enums.AttributeFrequency
+    device = "cpu"
+
+    def __init__(self, tables: Tables, up_axis: enums.Axis, gravity: Sequence[float], *, balance_inertia: bool) -> None:
+        self.up_axis = up_axis
+        self.balance_inertia = balance_inertia
+        self.identity = secrets.token_hex(8)
+        self.solver_cache: dict[str, Any] = {}
+        self._gravity = Array.of(np.vstack([tables.read(GRAVITY), gravity]), tables.real)
+        self._spellings = {}
+        self._indices: dict[str, Array] = {}
+        self.tables = tables
+        self._share_gravity()
+
+    def _share_gravity(self) -> None:
+        self.tables["world"].opened[GRAVITY] = self._gravity[:-1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = ("up_axis", "balance_inertia", "identity", "_gravity", "_spellings", "tables")
+        return {name: vars(self)[name] for name in kept}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved, solver_cache={}, _indices={})
+        self._share_gravity()
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype of floating-point arrays."""
+        return self.tables.real
+
+    @property
+    def gravity(self) -> Array:
+        """Gravity [m/s²] in world axes, (worlds + 1, 3). The last row is the global world's, which has no bodies."""
+        return self._gravity
+
+    @gravity.setter
+    def gravity(self, gravity: ArrayLike) -> None:
+        self.set_gravity(gravity)
+
+    def set_gravity(self, gravity: ArrayLike, world: int | None = None) -> None:
+        """Set gravity [m/s²] in world axes: (3,) for one world or all, or (worlds, 3)."""
+        values = np.asarray(gravity, float)
+        shapes = [(3,)] if world is not None else [(3,), (self.world_count, 3), self._gravity.shape]
+        if values.shape not in shapes or not np.isfinite(values).all():
+            raise ValueError(f"gravity must be finite with shape {' or '.join(map(str, shapes))}, got {gravity!r}")
+        if world is not None and not -1 <= world < self.world_count:
+            raise IndexError(f"world={world} is out of range: the model has {self.world_count} worlds")
+        self._gravity[slice(len(values) if values.ndim == 2 else None) if world is None else world] = values
+
+    @cached_property
+    def topology(self) -> Topology:
+        """The kinematic trees."""
+        return Topology.of(self)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the structure, which tells whether a saved state fits."""
+        digest = hashlib.blake2b(str(self.world_count).encode(), digest_size=16)
+        for key in ("joint_type", "joint_parent", "joint_child", "joint_dof_type", "body_world"):
+            digest.update(self.tables.read(key).tobytes())
+        return digest.hexdigest()
+
+    def get_field(self, key: str) -> Any:
+        """Return an array by key, such as "mujoco:condim". Those that fix the structure are read-only."""
+        if key not in self._indices:
+            values = self._compute_index(key)
+            if values is None:
+                return super().get_field(key)
+            self._indices[key] = Array.of(values, np.int32)
+            self._indices[key].flags.writeable = False
+        return self._indices[key]
+
+    def _compute_index(self, key: str) -> Arr | None:
+        tables = self.tables
+        if key in _STARTS:
+            return np.append(tables.read(_STARTS[key][0]), tables.count(_STARTS[key][1]))
+        if key in _FIXED or key in tables.schema.world_keys.values():
+            return tables.read(key)
+        if key == "articulation_end":
+            sizes = np.bincount(tables.read("joint_articulation") + 1, minlength=self.articulation_count + 1)[1:]
+            return np.asarray(tables.read("articulation_start") + sizes)
+        table = key.removesuffix("_world_start")
+        if table != key and table in tables.schema.world_keys:
+            worlds = tables.read(tables.schema.world_keys[table])
+            leading = int(np.argmax(np.append(worlds, 0) >= 0))
+            sizes = np.bincount(worlds + 1, minlength=self.world_count + 1)[1:]
+            return np.concatenate([[leading], leading + np.cumsum(sizes), [len(worlds)]])
+        compute = tables.schema.model_arrays.get(key)
+        return compute(self) if compute else None
+
+    def worlds_of(self, table: str) -> Arr:
+        """Return the world of each row of a table. With a single world, global rows count as its own."""
+        worlds = self.tables.read(self.tables.schema.world_keys[table])
+        return np.zeros_like(worlds) if self.world_count == 1 else worlds
+
+    def get_custom_frequency_count(self, key: str) -> int:
+        """Return the number of rows of a custom table, such as "mujoco:actuator"."""
+        return self.tables.count(key)
+
+    def state(self) -> State:
+        """Return a new state at the initial joint coordinates, with body poses and velocities to match."""
+        return State(self)
+
+    def control(self) -> Control:
+        """Return a new control with the initial inputs and targets."""
+        return Control(self)
+
+    def view(
+        self,
+        *,
+        joints: str | Iterable[str] | None = None,
+        bodies: str | Iterable[str] | None = None,
+        shapes: str | Iterable[str] | None = None,
+        actuators: str | Iterable[str] | None = None,
+        tendons: str | Iterable[str] | None = None,
+        equalities: str | Iterable[str] | None = None,
+        sensors: str | Iterable[str] | None = None,
+    ) -> View:
+        """Select elements by label, to read and write them as (worlds, n) arrays.
+
+        A pattern is a label, the last part of a path label, or a glob such as "knee_*". Elements come in the order of
+        the patterns, then of the model. `joints` also matches the named axes of a D6 joint.
+        """
+        patterns = {"joint": joints, "body": bodies, "shape": shapes, "mujoco:actuator": actuators}
+        patterns |= {"mujoco:tendon": tendons, "mujoco:equality_constraint": equalities, "mujoco:sensor": sensors}
+        return View(self, {table: given for table, given in patterns.items() if given is not None})

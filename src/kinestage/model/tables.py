@@ -1,0 +1,239 @@
+"""Row storage that stays compact under replication.
+
+A table is a list of chunks, then rows that were appended one at a time. A chunk holds one copy of its rows and a
+count, so thousands of worlds cost nothing until a column is opened for editing.
+"""
+
+import bisect
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from kinestage.model.array import Array
+from kinestage.model.schema import Column, Schema
+from kinestage.spatial import Arr
+
+
+class Chunk(NamedTuple):
+    """`copies` runs of `size` rows. Its arrays are shared between tables and never change."""
+
+    start: int
+    size: int
+    copies: int
+    values: Mapping[str, Arr]  # (size, ...), or (copies * size, ...) where the copies differ
+    steps: Mapping[str, Arr]  # (size, ...), added once more for each further copy
+
+    def pick(self, key: str, offsets: Arr) -> Arr:
+        """Return the values at row offsets within the chunk."""
+        values = self.values[key]
+        if len(values) != self.size or self.copies == 1:
+            return np.asarray(values[offsets])
+        copy, row = np.divmod(offsets, self.size)
+        step = self.steps.get(key)
+        return np.asarray(values[row] if step is None else values[row] + (step[row].T * copy).T)
+
+
+class Table:
+    """The rows of one table."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.chunks: list[Chunk] = []
+        self.loose: list[dict[str, Any]] = []
+        self.opened: dict[str, Any] = {}  # whole columns that were handed out; they override chunks and loose rows
+        self.given: set[str] = set()  # columns that some chunk has values for
+        self.varied: set[str] = set()  # columns that differ between the copies of some chunk
+
+    def origins(self) -> Arr:
+        """Return, for each row, the row of the first copy that it repeats."""
+        origins = np.arange(self.count)
+        for start, size, copies, _, _ in self.chunks:
+            if copies > 1:
+                origins[start : start + size * copies].reshape(copies, size)[1:] = origins[start : start + size]
+        return origins
+
+
+class Tables:
+    """All tables of a builder or a model.
+
+    Attributes:
+        real: The dtype of floating-point columns.
+        world: The world that new rows go into.
+    """
+
+    def __init__(self, schema: Schema, real: DTypeLike = np.float64, as_lists: bool = True) -> None:
+        self.schema = schema
+        self.real = np.dtype(real)
+        self.as_lists = as_lists
+        self.world = -1
+        self.by_name: dict[str, Table] = {}
+
+    def __getitem__(self, name: str) -> Table:
+        table = self.by_name.get(name)
+        if table is None:
+            if name not in self.schema.world_keys:
+                raise KeyError(f"no table {name!r}; there are: {', '.join(self.schema.world_keys)}")
+            table = self.by_name[name] = Table()
+        return table
+
+    def count(self, name: str) -> int:
+        """Return the number of rows of a table."""
+        return self[name].count
+
+    def append(self, name: str, row: dict[str, Any]) -> int:
+        """Add one row and return its index. The caller has checked `row`, and gives it up."""
+        table = self[name]
+        row.setdefault(self.schema.world_keys[name], self.world)
+        table.loose.append(row)
+        for key, values in table.opened.items():
+            values.append(row.get(key, self.schema.columns[key].default))
+        table.count += 1
+        return table.count - 1
+
+    def extend(self, name: str, columns: Mapping[str, Any], count: int | None = None) -> Arr:
+        """Add many rows, from one array or one shared value per column, and return their indices."""
+        count = len(next(iter(columns.values()))) if count is None else count
+        values = {self.schema.world_keys[name]: np.full(count, self.world, np.int32)}
+        for key, given in columns.items():
+            column = self.schema.columns.get(key)
+            if column is None or column.table != name:
+                raise KeyError(f"table {name!r} has no stored column {key!r}.{self.schema.hint(key)}")
+            values[key] = column.convert(given, count)
+        start = self.count(name)
+        self.add_chunk(name, count, 1, values, {})
+        return np.arange(start, start + count)
+
+    def add_chunk(self, name: str, size: int, copies: int, values: Mapping[str, Arr], steps: Mapping[str, Arr]) -> None:
+        """Add `copies` runs of `size` rows."""
+        if size == 0:
+            return
+        table = self.freeze(name)
+        chunk = Chunk(table.count, size, copies, values, steps)
+        table.chunks.append(chunk)
+        table.count += size * copies
+        table.given.update(values)
+        table.varied.update(key for key, array in values.items() if len(array) != size)
+        for key, opened in table.opened.items():
+            if key in values:
+                opened.extend(chunk.pick(key, np.arange(size * copies)).tolist())
+            else:
+                opened.extend([self.schema.columns[key].default] * (size * copies))
+
+    def freeze(self, name: str) -> Table:
+        """Turn a table's loose rows into a chunk, and return the table."""
+        table = self[name]
+        if table.loose:
+            rows, values = table.loose, {}
+            for key in set().union(*rows):
+                column = self.schema.columns[key]
+                values[key] = column.convert([row.get(key, column.default) for row in rows], len(rows))
+            table.chunks.append(Chunk(table.count - len(rows), len(rows), 1, values, {}))
+            table.given.update(values)
+            table.loose = []
+        return table
+
+    def get(self, key: str, row: int) -> Any:
+        """Return one value, as Python numbers."""
+        column = self.schema.columns[key]
+        table = self[column.table]
+        if key in table.opened:
+            return table.opened[key][row]
+        loose = row - table.count + len(table.loose)
+        if loose >= 0:
+            return table.loose[loose].get(key, column.default)
+        chunk = table.chunks[bisect.bisect_right(table.chunks, row, key=_start) - 1]
+        if key not in chunk.values:
+            return column.default
+        if chunk.copies == 1:
+            return chunk.values[key][row - chunk.start : row - chunk.start + 1].tolist()[0]
+        return chunk.pick(key, np.array([row - chunk.start])).tolist()[0]
+
+    def set(self, key: str, row: int, value: Any) -> None:
+        """Replace one value."""
+        table = self[self.schema.columns[key].table]
+        loose = row - table.count + len(table.loose)
+        if loose >= 0 and key not in table.opened:
+            table.loose[loose][key] = value
+        else:
+            self.open(key)[row] = value
+
+    def dtype(self, column: Column) -> np.dtype[Any]:
+        """Return the dtype that a column is handed out in."""
+        return self.real if column.storage.kind == "f" and column.dtype is None else column.storage
+
+    def read(self, key: str, rows: Arr | None = None) -> Arr:
+        """Return a column, or some rows of it, as an array that the caller must not write to."""
+        column = self.schema.columns[key]
+        table = self.freeze(column.table)
+        dtype = self.dtype(column)
+        if key in table.opened:
+            opened = table.opened[key]
+            array = column.convert(opened, table.count) if isinstance(opened, list) else np.asarray(opened)
+            return array if rows is None else np.asarray(array[rows])
+        if key in table.given and len(table.chunks) == 1 and table.chunks[0].copies == 1:
+            array = table.chunks[0].values[key]
+            return np.asarray(array if rows is None else array[rows], dtype)
+        out = np.empty((table.count if rows is None else len(rows), *column.shape), dtype)
+        out[...] = column.default
+        if key in table.given:
+            _fill_all(out, table, key) if rows is None else _fill_rows(out, table, key, rows)
+        return out
+
+    def open(self, key: str) -> Any:
+        """Return a whole column for editing: a list in a builder, an `Array` in a model. It stays the storage."""
+        column = self.schema.columns[key]
+        table = self[column.table]
+        if key not in table.opened:
+            table.opened[key] = self.present(self.read(key))
+        return table.opened[key]
+
+    def present(self, values: Arr) -> Any:
+        """Return a copy of a column in the form that is handed out."""
+        if self.as_lists or values.dtype.kind == "O":
+            return values.tolist()
+        return Array.of(values)
+
+    def keys(self, name: str) -> list[str]:
+        """Return the columns of a table that may hold more than their default."""
+        table = self.freeze(name)
+        return list(table.given | table.opened.keys())
+
+    def finalized(self, real: DTypeLike) -> "Tables":
+        """Return an independent copy that hands out arrays."""
+        twin = Tables(self.schema.copy(), real, as_lists=False)
+        for name in self.by_name:
+            table, copy = self.freeze(name), twin[name]
+            copy.count, copy.chunks = table.count, list(table.chunks)
+            copy.given, copy.varied = set(table.given), set(table.varied)
+            for key in table.opened:
+                copy.opened[key] = twin.present(self.read(key).astype(twin.dtype(self.schema.columns[key])))
+        return twin
+
+
+def _start(chunk: Chunk) -> int:
+    return chunk.start
+
+
+def _fill_all(out: Arr, table: Table, key: str) -> None:
+    for start, size, copies, values, steps in table.chunks:
+        if key not in values:
+            continue
+        block, span = values[key], out[start : start + size * copies]
+        if len(block) == len(span):
+            span[...] = block
+        elif key in steps:
+            span.reshape(copies, *block.shape)[...] = block + np.multiply.outer(np.arange(copies), steps[key])
+        else:
+            span.reshape(copies, *block.shape)[...] = block
+
+
+def _fill_rows(out: Arr, table: Table, key: str, rows: Arr) -> None:
+    if not len(rows):
+        return
+    first, last = (bisect.bisect_right(table.chunks, row, key=_start) for row in (rows.min(), rows.max()))
+    for chunk in table.chunks[first - 1 : last]:
+        if key in chunk.values:
+            inside = (rows >= chunk.start) & (rows < chunk.start + chunk.size * chunk.copies)
+            out[inside] = chunk.pick(key, rows[inside] - chunk.start)

@@ -1,0 +1,141 @@
+"""Reading and writing by label, as (worlds, n) arrays."""
+
+import difflib
+import fnmatch
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kinestage.model.enums import DofType
+from kinestage.spatial import Arr
+
+if TYPE_CHECKING:
+    from kinestage.model.model import Model
+
+# Flat arrays in which one element has several entries: its table, and the arrays of first entries and of counts.
+_SPANS = {
+    "mujoco:control": ("mujoco:actuator", "mujoco:actuator_ctrladr", "mujoco:actuator_ctrlnum"),
+    "mujoco:act": ("mujoco:actuator", "mujoco:actuator_actadr", "mujoco:actuator_actnum"),
+    "mujoco:sensordata": ("mujoco:sensor", "mujoco:sensor_adr", "mujoco:sensor_size"),
+}
+
+
+class View:
+    """The same labelled elements in every world. Make one with `Model.view`."""
+
+    def __init__(self, model: "Model", patterns: Mapping[str, str | Iterable[str]]) -> None:
+        if not patterns:
+            raise ValueError(
+                "select something: joints=, bodies=, shapes=, actuators=, tendons=, equalities= or sensors="
+            )
+        self.model = model
+        self._rows: dict[str, Arr] = {}
+        for table, given in patterns.items():
+            wanted = [given] if isinstance(given, str) else list(given)
+            if table == "joint":
+                self._select_joints(wanted)
+            else:
+                ranks = _rank(table, wanted, [self._labels(table)])[0]
+                self._rows[table] = self._by_world(table, ranks)
+
+    def _labels(self, table: str) -> Arr:
+        return self.model.tables.read(self.model.tables.schema.label_keys[table])
+
+    def _select_joints(self, patterns: list[str]) -> None:
+        read = self.model.tables.read
+        joints, axes = _rank("joint", patterns, [self._labels("joint"), self._labels("joint_dof")])
+        owner = read("joint_dof_joint")
+        dofs = np.minimum(joints[owner], axes)
+        np.minimum.at(joints, owner, dofs)
+        widths = np.select([read("joint_dof_type") == DofType.FREE, read("joint_dof_type") == DofType.BALL], [7, 4], 1)
+        first = np.unique(read("joint_dof_coord"), return_index=True)[1]
+        for table, ranks in (
+            ("joint", joints),
+            ("joint_dof", dofs),
+            ("joint_coord", dofs[first].repeat(widths[first])),
+        ):
+            self._rows[table] = self._by_world(table, ranks)
+
+    def _by_world(self, table: str, ranks: Arr) -> Arr:
+        rows = np.flatnonzero(np.isfinite(ranks))
+        worlds, count = self.model.worlds_of(table)[rows], self.model.world_count
+        shared, rows, worlds = rows[worlds < 0], rows[worlds >= 0], worlds[worlds >= 0]
+        sizes = np.bincount(worlds, minlength=count)
+        if sizes.min() != sizes.max():
+            raise ValueError(
+                f"the patterns match {sizes.max()} rows of {table} in world {sizes.argmax()} but {sizes.min()} in "
+                f"world {sizes.argmin()}; a view needs as many in each"
+            )
+        own = rows[np.argsort(worlds, kind="stable")].reshape(count, -1)
+        chosen = np.hstack([own, np.tile(shared, (count, 1))])
+        return np.take_along_axis(chosen, np.lexsort((chosen, ranks[chosen])), 1)
+
+    def labels(self, table: str | None = None) -> list[str]:
+        """Return the labels of the selected elements in world 0, in the order of the columns that `get` returns."""
+        table = table or next(iter(self._rows))
+        return list(self._labels(table)[self._rows[table][0]])
+
+    def _locate(self, source: Any, name: str) -> tuple[Any, Arr]:
+        schema = self.model.tables.schema
+        name = name.replace(".", ":")
+        live = {column.live_key: column.table for column in schema.columns.values() if column.live_key}
+        known = (name in schema.columns or name in schema.derived) or ":" in name
+        key = name if known else f"mujoco:{name}"
+        declared = schema.columns.get(key) or schema.derived.get(key)
+        table = declared.table if declared else live.get(key, key)
+        if table not in schema.world_keys and table not in _SPANS:
+            raise KeyError(f"no field {name!r}.{schema.hint(name)}")
+        if table not in self._rows:
+            owner, starts, sizes = _SPANS.get(table, (table, "", ""))
+            if owner not in self._rows:
+                raise ValueError(f"{name!r} belongs to {owner!r} rows, but this view selects {', '.join(self._rows)}")
+            self._rows[table] = self._expand(self._rows[owner], starts, sizes)
+        if source is not self.model:
+            source.check_model(self.model, "source")
+        return source.get_field(key), self._rows[table]
+
+    def _expand(self, rows: Arr, starts_key: str, sizes_key: str) -> Arr:
+        starts, sizes = (np.asarray(self.model.get_field(key))[rows] for key in (starts_key, sizes_key))
+        if (sizes != sizes[0]).any():
+            raise ValueError(f"the selected elements differ between worlds in {sizes_key}")
+        within = np.concatenate([np.arange(size) for size in sizes[0]])
+        return np.asarray(starts.repeat(sizes[0], axis=1) + within)
+
+    def get(self, source: Any, name: str) -> Arr:
+        """Return a copy of a field of a state, a control or the model: (worlds, n), or (worlds, n, 7) for a pose.
+
+        `name` is a field such as "joint_q", "body_mass", "ctrl" or "sensordata", in its own units and frames.
+        """
+        array, rows = self._locate(source, name)
+        return np.asarray(np.asarray(array)[rows])
+
+    def set(self, target: Any, name: str, values: ArrayLike, world_mask: ArrayLike | None = None) -> None:
+        """Write a field. `values` broadcast to the shape that `get` returns; `world_mask`, (worlds,), picks worlds."""
+        array, rows = self._locate(target, name)
+        shape = rows.shape + array.shape[1:]
+        try:
+            full = np.broadcast_to(np.asarray(values, array.dtype), shape)
+        except ValueError:
+            raise ValueError(f"values for {name!r} must broadcast to {shape}, got {np.shape(values)}") from None
+        mask = slice(None) if world_mask is None else np.asarray(world_mask, bool)
+        array[rows[mask]] = full[mask]
+
+
+def _rank(table: str, patterns: list[str], label_sets: list[Arr]) -> list[Arr]:
+    """Return for each label the position of the first pattern that matches it, or infinity."""
+    names = set().union(*(labels.tolist() for labels in label_sets)) - {""}
+    ranks: dict[str, float] = {}
+    for position, pattern in enumerate(patterns):
+        glob = re.compile(fnmatch.translate(pattern)).match
+        tails = {name: name.rpartition("/")[2] for name in names}
+        found = [name for name in names if pattern in (name, tails[name])]
+        found = found or [name for name in names if glob(name) or glob(tails[name])]
+        if not found:
+            choices = difflib.get_close_matches(pattern, sorted(names), 8, 0.0)
+            raise KeyError(f"no {table.rpartition(':')[2]} label matches {pattern!r}; the nearest are {choices}")
+        for name in found:
+            ranks.setdefault(name, position)
+    return [np.array([ranks.get(label, np.inf) for label in labels.tolist()]) for labels in label_sets]

@@ -1,0 +1,65 @@
+"""Enumerations of the `mujoco:` columns that are not numbered as in MuJoCo's own headers."""
+
+from enum import IntEnum
+
+
+class TrnType(IntEnum):
+    """What an actuator pushes on. For a joint, `actuator_trnid[0]` is a DOF; for sites, both entries are shapes."""
+
+    UNDEFINED = -1
+    JOINT = 0
+    JOINT_IN_PARENT = 1
+    TENDON = 2
+    SITE = 3
+    BODY = 4
+    SLIDERCRANK = 5
+
+
+class EqType(IntEnum):
+    """The kind of an equality."""
+
+    CONNECT = 0
+    WELD = 1
+    JOINT = 2
+    TENDON = 3
+
+
+class EqFrames(IntEnum):
+    """Where the second frame of a connect or weld between bodies comes from.
+
+    A connect has its point on the first body in `anchor`, and on the second in the position of `relpose`. A weld has
+    its point on the second body in `anchor`, and in `relpose` that point and the second body's axes, as seen from the
+    first.
+    """
+
+    GIVEN = 0
+    INITIAL = 1
+    """`finalize` fills in `relpose` so that the equality holds at the initial `joint_q`."""
+    REFERENCE = 2
+    """MuJoCo's rule: it holds where all hinges and slides are at zero, also after edits."""
+
+
+class WrapType(IntEnum):
+    """An entry of a spatial tendon's path. `tendon_wrap_prm` is a pulley's divisor or a spool's turns."""
+
+    SITE = 0
+    GEOM = 1
+    PULLEY = 2
+    SPOOL = 3
+
+
+class Limited(IntEnum):
+    """Whether a range is enforced. AUTO: where its lower end is below its upper."""
+
+    FALSE = 0
+    TRUE = 1
+    AUTO = 2
+
+
+class SleepPolicy(IntEnum):
+    """Whether a tree may fall asleep."""
+
+    AUTO = 0
+    NEVER = 3
+    ALLOWED = 4
+    INIT = 5

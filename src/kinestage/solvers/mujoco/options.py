@@ -1,0 +1,59 @@
+"""MuJoCo's options as keyword arguments, for the builder and the solver alike."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from kinestage.model.schema import SETTINGS_TABLES, Schema
+
+CHOICES = {
+    "integrator": ("euler", "rk4", "implicit", "implicitfast", "discrete"),
+    "solver": ("pgs", "cg", "newton"),
+    "cone": ("pyramidal", "elliptic"),
+    "jacobian": ("dense", "sparse", "auto"),
+    "fricmix": ("max", "geometric", "min"),
+    "solmix": ("average", "series"),
+}
+
+# Newton's switches: the flag column, the bit, and the keyword's value that sets it.
+SWITCHES = {
+    "disable_contacts": ("mujoco:disableflags", 1 << 4, True),
+    "disable_sensors": ("mujoco:disableflags", 1 << 13, True),
+    "enable_multiccd": ("mujoco:disableflags", 1 << 19, False),
+    "enable_sleeping": ("mujoco:enableflags", 1 << 4, True),
+    "use_speculative_contacts": ("mujoco:enableflags", 1 << 7, True),
+}
+_SIGNED = ("wind", "magnetic", "o_solref")
+
+
+def option_values(options: Mapping[str, Any], schema: Schema, current: Callable[[str], Any]) -> dict[str, Any]:
+    """Return column values, by key, for keywords such as `integrator="rk4"`. None leaves an option as it is."""
+    known = {key[7:] for key, each in schema.columns.items() if each.table in SETTINGS_TABLES and key[:7] == "mujoco:"}
+    known = (known - {"time"}) | SWITCHES.keys()
+    values: dict[str, Any] = {}
+    for name, value in sorted(options.items(), key=lambda item: item[0] in SWITCHES):
+        if name not in known:
+            raise TypeError(f"unknown option {name!r}; the options are: {', '.join(sorted(known))}")
+        if value is None:
+            continue
+        if name in SWITCHES:
+            key, bit, sets = SWITCHES[name]
+            flags = int(values.get(key, current(key)))
+            values[key] = flags | bit if bool(value) == sets else flags & ~bit
+        else:
+            values[f"mujoco:{name}"] = _checked(name, value, schema)
+    return values
+
+
+def _checked(name: str, value: Any, schema: Schema) -> Any:
+    if name in CHOICES:
+        choice = value.lower() if isinstance(value, str) else dict(enumerate(CHOICES[name])).get(int(value))
+        if choice not in CHOICES[name]:
+            raise ValueError(f"{name} must be one of {', '.join(CHOICES[name])}; got {value!r}")
+        return CHOICES[name].index(choice)
+    array = schema.columns[f"mujoco:{name}"].convert([value], 1)
+    too_low = name not in _SIGNED and (array <= 0 if name in ("timestep", "impratio") else array < 0).any()
+    if too_low or not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite{'' if name in _SIGNED else ' and positive'}, got {value!r}")
+    return array.tolist()[0]
