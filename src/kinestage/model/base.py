@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -39,6 +39,14 @@ class BuilderBase(ColumnOwner):
             self.up_axis = up_axis  # type: ignore[assignment]
         if gravity is not None:
             self.gravity = tuple(spatial.as_vector(gravity, 3, "gravity"))
+
+    def blank(self) -> Self:
+        """Return an empty builder with this one's declarations and default configurations."""
+        twin = type(self)()
+        twin.tables.schema = self.tables.schema.copy()
+        twin.default_shape_cfg, twin.default_joint_cfg = self.default_shape_cfg.copy(), self.default_joint_cfg.copy()
+        twin.rigid_gap = self.rigid_gap
+        return twin
 
     @property
     def up_axis(self) -> Axis:
