@@ -1,0 +1,303 @@
+"""The one gate that decides whether the fused backend can run a model.
+
+It works from lists of what is allowed. Whatever a later MuJoCo adds is on none of them, and so is refused.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+
+def _fields(**groups: str) -> frozenset[str]:
+    """Field names from `prefix="suffix suffix"`; the group `bare` has no prefix."""
+    prefixes = {"bare": "", "opt": "opt.", "stat": "stat."}
+    return frozenset(prefixes.get(key, f"{key}_") + name for key, names in groups.items() for name in names.split())
+
+
+# Simulated, and free to differ between worlds.
+_PER_WORLD = _fields(
+    bare="qpos0 qpos_spring",
+    opt="impratio tolerance ls_tolerance gravity wind magnetic density viscosity",
+    stat="meaninertia",
+    body="pos quat ipos iquat mass subtreemass inertia invweight0 gravcomp",
+    jnt="solref solimp pos axis stiffness stiffnesspoly range actfrcrange margin",
+    dof="solref solimp frictionloss armature damping dampingpoly invweight0 M0",
+    geom="solref solimp size aabb rbound pos quat friction margin gap fluid",
+    site="size pos quat",
+    pair="solref solreffriction solimp margin gap friction",
+    eq="solref solimp data",
+    tendon="solref_lim solimp_lim solref_fri solimp_fri range actfrcrange margin stiffness stiffnesspoly damping"
+    " dampingpoly armature frictionloss lengthspring length0 invweight0",
+    wrap="prm",
+    actuator="cranklength dynprm gainprm biasprm actrange damping dampingpoly armature forcerange ctrlrange gear"
+    " acc0 lengthrange",
+    sensor="cutoff",
+)
+
+# Simulated, but compiled into the kernel, so the same in every world.
+_SHARED = _fields(
+    bare="nq nv nu nactuator nout na nbody njnt ntree ngeom nsite nmocap npair nexclude neq ntendon nwrap nsensor"
+    " nsensordata",
+    opt="timestep integrator cone solver iterations ls_iterations disableflags enableflags disableactuator ccd_tolerance"
+    " ccd_iterations fricmix solmix",
+    body="parentid rootid weldid mocapid jntnum jntadr dofnum dofadr treeid geomnum geomadr",
+    jnt="type qposadr dofadr bodyid limited actfrclimited actgravcomp",
+    dof="bodyid jntid parentid treeid simplenum",
+    geom="type contype conaffinity condim bodyid dataid priority",
+    site="type bodyid",
+    pair="dim geom1 geom2 signature",
+    exclude="signature",
+    eq="type obj1id obj2id objtype",
+    tendon="type adr num limited actfrclimited",
+    wrap="type objid",
+    actuator="trntype dyntype gaintype biastype ctrladr ctrlnum ctrlspec outadr outnum actadr actnum trnid actlimited"
+    " actearly group forcelimited ctrllimited",
+    sensor="type datatype needstage objtype objid reftype refid dim adr",
+)
+# Shapes that MuJoCo's own narrow phase reads from the one model.
+_SHARED_FAMILIES = ("mesh_", "nmesh", "hfield_", "nhfield")
+
+# No effect on a step of an accepted model: looks, names, user data, initial state, and MuJoCo's own bookkeeping.
+_INERT = _fields(
+    bare="opt stat vis signature paths npaths nM nB nC nD nJfe nJmom nJten nJtenslip nefmCvert nemax njmax nconmax"
+    " narena nbuffer ngravcomp npolygonmax npluginattr npluginstate efmC_perm flg_gravcomp flg_adhesion flg_surfacevel"
+    " cap_tendonid",
+    opt="jacobian noslip_tolerance sleep_tolerance o_margin o_solref o_solimp o_friction sdf_initpoints sdf_iterations",
+    stat="center extent meanmass meansize",
+    body="simple sameframe margin user plugin contype conaffinity bvhadr bvhnum",
+    jnt="actuatorid group plasticadr springyield user",
+    dof="Madr length",
+    geom="matid group plugin sameframe castshadow user rgba",
+    site="dataid matid group sameframe user rgba",
+    eq="active0",
+    tendon="tensionref capadr capnum slipadr matid actuatorid group plasticadr treenum treeid width springyield user"
+    " rgba",
+    actuator="history historyadr user plugin length0",
+    sensor="intprm noise history historyadr user plugin",
+)
+_INERT_FAMILIES = (
+    *(f"{count}{family}" for family in ("cam", "light", "skin", "tex", "name", "key", "tuple") for count in ("", "n")),
+    *("bvh_", "nbvh", "oct_", "noct", "mat_", "nmat", "numeric_", "nnumeric", "nuser", "flex", "nflex", "plugin"),
+    *("tree_", "ten_J_", "B_", "M_", "D_", "map"),
+)
+
+# Features that are not simulated, each with the field that is zero without it.
+_ABSENT = {
+    "nflex": "flexes",
+    "nplugin": "plugins",
+    "nhistory": "actuator and sensor history",
+    "actuator_delay": "actuator delays",
+    "sensor_delay": "sensor delays",
+    "sensor_interval": "sensor intervals",
+    "nplastic": "plastic springs",
+    "ncap": "capstan friction",
+    "wrap_capstan": "capstan friction",
+    "geom_surfacevel": "surface velocity",
+    "geom_adhesion": "adhesive geoms",
+    "pair_adhesion": "adhesive contact pairs",
+    "opt.noslip_iterations": "the noslip solver",
+}
+
+# field: (what it selects, MuJoCo's enum, the allowed members)
+_CHOICES = {
+    "opt.integrator": ("integrator", "mjtIntegrator", "EULER RK4 IMPLICIT IMPLICITFAST"),
+    "opt.solver": ("solver", "mjtSolver", "NEWTON"),
+    "opt.cone": ("friction cone", "mjtCone", "PYRAMIDAL ELLIPTIC"),
+    "opt.fricmix": ("friction mixing rule", "mjtFricMix", "MAX GEOMETRIC MIN"),
+    "opt.solmix": ("solver mixing rule", "mjtSolMix", "AVERAGE SERIES"),
+    "jnt_type": ("joint type", "mjtJoint", "FREE BALL SLIDE HINGE"),
+    "geom_type": ("geom type", "mjtGeom", "PLANE HFIELD SPHERE CAPSULE ELLIPSOID CYLINDER BOX MESH"),
+    "eq_type": ("equality type", "mjtEq", "CONNECT WELD JOINT TENDON"),
+    "tendon_type": ("tendon type", "mjtTendon", "FIXED SPATIAL"),
+    "wrap_type": ("tendon wrap", "mjtWrap", "JOINT PULLEY SITE SPHERE CYLINDER"),
+    "actuator_trntype": ("transmission", "mjtTrn", "JOINT JOINTINPARENT SLIDERCRANK TENDON SITE BODY SO3"),
+    "actuator_dyntype": ("activation type", "mjtDyn", "NONE INTEGRATOR FILTER FILTEREXACT MUSCLE DCMOTOR PID"),
+    "actuator_gaintype": ("gain type", "mjtGain", "FIXED AFFINE MUSCLE DCMOTOR SO3 PID"),
+    "actuator_biastype": ("bias type", "mjtBias", "NONE AFFINE MUSCLE DCMOTOR SO3"),
+    "sensor_type": (
+        "sensor",
+        "mjtSensor",
+        "TOUCH ACCELEROMETER VELOCIMETER GYRO FORCE TORQUE MAGNETOMETER JOINTPOS JOINTVEL TENDONPOS TENDONVEL"
+        " ACTUATORPOS ACTUATORVEL ACTUATORFRC JOINTACTFRC TENDONACTFRC BALLQUAT BALLANGVEL JOINTLIMITPOS JOINTLIMITVEL"
+        " JOINTLIMITFRC TENDONLIMITPOS TENDONLIMITVEL TENDONLIMITFRC FRAMEPOS FRAMEQUAT FRAMEXAXIS FRAMEYAXIS"
+        " FRAMEZAXIS FRAMELINVEL FRAMEANGVEL FRAMELINACC FRAMEANGACC SUBTREECOM SUBTREELINVEL SUBTREEANGMOM"
+        " E_POTENTIAL E_KINETIC CLOCK",
+    ),
+    "sensor_objtype": ("sensor on", "mjtObj", "UNKNOWN BODY XBODY JOINT GEOM SITE TENDON ACTUATOR"),
+    "sensor_reftype": ("sensor relative to", "mjtObj", "UNKNOWN BODY XBODY GEOM SITE"),
+}
+_FLAGS = {
+    "opt.disableflags": (
+        "flag",
+        "mjtDisableBit",
+        "CONSTRAINT EQUALITY FRICTIONLOSS LIMIT CONTACT SPRING DAMPER GRAVITY CLAMPCTRL WARMSTART FILTERPARENT"
+        " ACTUATION REFSAFE SENSOR MIDPHASE EULERDAMP AUTORESET NATIVECCD ISLAND MULTICCD",
+    ),
+    "opt.enableflags": ("flag", "mjtEnableBit", "ENERGY FWDINV INVDISCRETE"),
+}
+# gain type: (the activation types, the bias types) that go with it. Affine and muscle gains take those of a fixed one.
+_LAWS = {
+    "FIXED": (("NONE", "INTEGRATOR", "FILTER", "FILTEREXACT", "MUSCLE"), ("NONE", "AFFINE", "MUSCLE")),
+    "PID": (("NONE", "PID"), ("AFFINE",)),
+    "DCMOTOR": (("DCMOTOR",), ("DCMOTOR",)),
+    "SO3": (("NONE", "INTEGRATOR"), ("SO3",)),
+}
+_CALLBACKS = ("act_bias", "act_dyn", "act_gain", "contactfilter", "control", "passive", "sensor")
+_MAX_DOFS = 360
+
+Varying = Mapping[str, NDArray[Any]]
+
+
+def unsupported(model: mujoco.MjModel, varying: Varying | None = None) -> str | None:
+    """Why the fused backend cannot run a model, or None if it can.
+
+    Args:
+        model: The compiled model of one world.
+        varying: The fields that differ between worlds, by their names in `MjModel` ("body_mass", "opt.gravity"),
+            as (worlds, ...) arrays.
+    """
+    varying = varying or {}
+    for check in (_features, _choices, _variation, _tendons, _actuators, _sensors):
+        for reason in check(model, varying):
+            return reason
+    return None
+
+
+def structure(model: mujoco.MjModel, varying: Varying | None = None) -> dict[str, NDArray[Any]]:
+    """What the kernel takes from `model` even when the field that holds it varies, as (worlds, ...) arrays."""
+    fluid, wraps, dynprm, gainprm = (
+        _values(model, varying or {}, field)
+        for field in ("geom_fluid", "wrap_prm", "actuator_dynprm", "actuator_gainprm")
+    )
+    states = np.broadcast_arrays(*controller_states(model.actuator_dyntype, dynprm, gainprm).values())
+    return {
+        "their fluid model (geom_fluid)": fluid[..., 0] > 0,
+        "a tendon's side site (wrap_prm)": wraps[:, _on_geom(model)],
+        "an actuator's states (actuator_dynprm, actuator_gainprm)": np.stack(states, axis=-1),
+    }
+
+
+def controller_states(dyntype: Any, dynprm: NDArray[Any], gainprm: NDArray[Any]) -> dict[str, Any]:
+    """Which states PID servos and DC motors have, in the order of `act`. A positive parameter turns each on."""
+    motor, pid = dyntype == int(mujoco.mjtDyn.mjDYN_DCMOTOR), dyntype == int(mujoco.mjtDyn.mjDYN_PID)
+    return {
+        "slew": motor & (dynprm[..., 7] > 0) | pid & (dynprm[..., 1] > 0),
+        "integral": motor & (gainprm[..., 5] > 0) | pid & (gainprm[..., 0] > 0),
+        "temperature": motor & (dynprm[..., 2] > 0),
+        "bristle": motor & (dynprm[..., 5] > 0),
+        "current": motor & (dynprm[..., 0] > 0),
+    }
+
+
+def _on_geom(model: mujoco.MjModel) -> NDArray[np.bool_]:
+    return np.isin(model.wrap_type, (int(mujoco.mjtWrap.mjWRAP_SPHERE), int(mujoco.mjtWrap.mjWRAP_CYLINDER)))
+
+
+def _values(model: mujoco.MjModel, varying: Varying, field: str) -> NDArray[Any]:
+    """A field in every world, (worlds, ...), with one row if it is shared."""
+    if field in varying:
+        return np.asarray(varying[field])
+    return np.asarray(functools.reduce(getattr, field.split("."), model))[None]
+
+
+def _is_inert(field: str) -> bool:
+    return field in _INERT or field.startswith(_INERT_FAMILIES)
+
+
+@functools.cache
+def _unknown_fields() -> tuple[str, ...]:
+    owners = {"": mujoco.MjModel, "opt.": mujoco.MjOption, "stat.": mujoco.MjStatistic}
+    fields = [
+        prefix + name
+        for prefix, owner in owners.items()
+        for name, member in vars(owner).items()
+        if isinstance(member, property) and not name.startswith("_")
+    ]
+    known = _PER_WORLD | _SHARED | set(_ABSENT)
+    return tuple(f for f in fields if not (f in known or f.startswith(_SHARED_FAMILIES) or _is_inert(f)))
+
+
+@functools.cache
+def _members(enum: str) -> dict[int, str]:
+    """The members of one of MuJoCo's enums by value, without their prefix: {0: "EULER", ...}."""
+    return {
+        int(value): name.partition("_")[2] for name, value in getattr(mujoco, enum).__members__.items() if "_" in name
+    }
+
+
+def _features(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
+    if not 0 < model.nv <= _MAX_DOFS:
+        yield f"a model with {model.nv} DOFs (from 1 to {_MAX_DOFS} are supported)"
+    for field, feature in _ABSENT.items():
+        if _values(model, varying, field).any():
+            yield f"{feature} ({field})"
+    for field in _unknown_fields():
+        if _values(model, varying, field).any():
+            yield f"the unknown field {field}"
+    for callback in _CALLBACKS:
+        if getattr(mujoco, f"get_mjcb_{callback}")() is not None:
+            yield f"the user callback mjcb_{callback}"
+
+
+def _choices(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
+    for field, (subject, enum, allowed) in (_CHOICES | _FLAGS).items():
+        values = set(_values(model, {}, field).ravel().tolist())
+        if field in _FLAGS:
+            values = {value & 1 << bit for value in values for bit in range(32)} - {0}
+        for value in sorted(values):
+            name = _members(enum).get(value, str(value))
+            if name not in allowed.split():
+                yield f"the {subject} {name.lower()!r} ({field})"
+
+
+def _variation(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
+    for field in varying:
+        if not (field in _PER_WORLD or field in _ABSENT or _is_inert(field)):
+            yield f"worlds that differ in {field}"
+    if not varying.keys().isdisjoint(("geom_fluid", "wrap_prm", "actuator_dynprm", "actuator_gainprm")):
+        shared = structure(model)
+        for subject, values in structure(model, varying).items():
+            if (values != shared[subject]).any():
+                yield f"worlds that differ in {subject}"
+
+
+def _tendons(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
+    on_geom = _on_geom(model)
+    if (on_geom[1:] & on_geom[:-1]).any():
+        yield "tendon wrapping chains (consecutive geoms in wrap_type)"
+    armed = _values(model, varying, "tendon_armature").any(axis=0)
+    driven = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_TENDON) & _values(model, varying, "actuator_armature").any(
+        axis=0
+    )
+    armed[model.actuator_trnid[driven, 0]] = True
+    if (np.repeat(armed, model.tendon_num) & on_geom).any():
+        yield "armature on a tendon that wraps a geom (tendon_armature)"
+
+
+def _actuators(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
+    parts = {"mjtTrn": "trntype", "mjtDyn": "dyntype", "mjtGain": "gaintype", "mjtBias": "biastype"}
+    columns = [map(_members(enum).get, getattr(model, f"actuator_{part}").tolist()) for enum, part in parts.items()]
+    for transmission, dynamics, gain, bias in set(zip(*columns)):
+        allowed_dynamics, allowed_biases = _LAWS.get(str(gain), _LAWS["FIXED"])
+        if dynamics not in allowed_dynamics or bias not in allowed_biases or (gain == "SO3") != (transmission == "SO3"):
+            law = f"trntype {transmission}, dyntype {dynamics}, gaintype {gain} and biastype {bias}"
+            yield f"an actuator with {law.lower()}"
+    kind = model.actuator_dyntype
+    has_controller = (kind == mujoco.mjtDyn.mjDYN_DCMOTOR) | (kind == mujoco.mjtDyn.mjDYN_PID)
+    states = sum(controller_states(kind, model.actuator_dynprm, model.actuator_gainprm).values())
+    expected = np.where(has_controller, states, (kind != mujoco.mjtDyn.mjDYN_NONE) * model.actuator_outnum)
+    if (expected != model.actuator_actnum).any():
+        yield "an actuator with activations that its type does not define (actuator_actnum)"
+
+
+def _sensors(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
+    zones = model.sensor_objid[model.sensor_type == mujoco.mjtSensor.mjSENS_TOUCH]
+    for name in {_members("mjtGeom")[kind] for kind in model.site_type[zones].tolist()}:
+        if name not in ("SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX"):
+            yield f"a touch sensor on a {name.lower()} site (site_type)"

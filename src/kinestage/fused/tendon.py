@@ -1,0 +1,161 @@
+"""Tendons: their lengths, their Jacobians, and the inertia that they and the actuators add."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mujoco import mjtTendon, mjtTrn, mjtWrap
+
+from kinestage.fused.algebra import MINVAL, Mat, Matrix, Row, Vec, combine, normalize, quat_to_mat, row_dot
+from kinestage.fused.data import Data
+from kinestage.fused.kinematics import point_velocity
+from kinestage.fused.model import Model
+from kinestage.fused.motion import bias_acceleration, point_acceleration, relative_force
+from kinestage.fused.wrap import wrap_cylinder, wrap_sphere
+from kinestage.jit import Real, divide, is_zero, maximum, total, where
+
+ON_JOINT = (mjtTrn.mjTRN_JOINT, mjtTrn.mjTRN_JOINTINPARENT)
+ON_TENDON = (mjtTrn.mjTRN_TENDON,)
+
+
+class Span(NamedTuple):
+    """A straight stretch of a spatial tendon, between two (body, world point) ends."""
+
+    start: tuple[int, Vec]
+    end: tuple[int, Vec]
+    share: Real  # of the tendon's tension, after pulleys
+    arc: Real = 0.0  # the length that follows it on the surface of a geom
+
+    @property
+    def line(self) -> tuple[Vec, Real]:
+        """The direction and the length."""
+        return normalize(self.end[1] - self.start[1])
+
+
+def tendon(m: Model, d: Data) -> None:
+    """Find the tendons' lengths, Jacobians and velocities."""
+    paths = [_spatial(m, d, t) if is_spatial(m, t) else _fixed(m, d, t) for t in range(m.ntendon)]
+    d.ten_length = [length for length, _ in paths]
+    d.ten_J = [row for _, row in paths]
+    d.ten_velocity = [row_dot(row, d.qvel) for row in d.ten_J]
+
+
+def is_spatial(m: Model, t: int) -> bool:
+    """Return whether a tendon runs through space, as opposed to adding up joint coordinates."""
+    return bool(m.tendon_type[t] == mjtTendon.mjTENDON_SPATIAL)
+
+
+def _path(m: Model, t: int) -> range:
+    return range(m.tendon_adr[t], m.tendon_adr[t] + m.tendon_num[t])
+
+
+def _fixed(m: Model, d: Data, t: int) -> tuple[Real, Row]:
+    terms = [(m.wrap_prm[item], m.wrap_objid[item]) for item in _path(m, t)]
+    length = total(coef * d.qpos[m.jnt_qposadr[joint]] for coef, joint in terms)
+    return length, combine((coef, {m.jnt_dofadr[joint]: 1.0}) for coef, joint in terms)
+
+
+def _spatial(m: Model, d: Data, t: int) -> tuple[Real, Row]:
+    path = list(spans(m, d, t))
+    length = total(span.share * (span.line[1] + span.arc) for span in path)
+    return length, combine((span.share, relative_force(m, d, span.end, span.start, span.line[0])) for span in path)
+
+
+def spans(m: Model, d: Data, t: int) -> Iterator[Span]:
+    """Yield the straight stretches of a spatial tendon."""
+
+    def site(item: int) -> tuple[int, Vec]:
+        return m.site_bodyid[m.wrap_objid[item]], d.site_xpos[m.wrap_objid[item]]
+
+    share: Real = 1.0
+    for item in _path(m, t)[:-1]:
+        kind = m.wrap_type[item]
+        if kind == mjtWrap.mjWRAP_PULLEY:
+            share = divide(1.0, m.wrap_prm[item])
+        elif kind != mjtWrap.mjWRAP_SITE:
+            start, end, body = site(item - 1), site(item + 1), m.geom_bodyid[m.wrap_objid[item]]
+            enter, leave, arc = _wrap(m, d, item, start[1], end[1])
+            yield Span(start, (body, enter), share, arc)
+            yield Span((body, leave), end, share)
+        elif m.wrap_type[item + 1] == mjtWrap.mjWRAP_SITE:
+            yield Span(site(item), site(item + 1), share)
+
+
+def _wrap(m: Model, d: Data, item: int, start: Vec, end: Vec) -> tuple[Vec, Vec, Real]:
+    """Where the tendon meets and leaves a geom. If it does not, both are on its straight line, and so load nothing."""
+    geom, side_site = m.wrap_objid[item], round(m.mj_model.wrap_prm[item])
+    centre: Vec = d.geom_xpos[geom]
+    axes: Mat = d.geom_xmat[geom]
+    if side_site < 0:
+        side = None
+    elif m.site_bodyid[side_site] == m.geom_bodyid[geom]:  # a constant, which settles whether the geom is a ring
+        side = quat_to_mat(m.geom_quat[geom]).T @ (m.site_pos[side_site] - m.geom_pos[geom])
+    else:
+        side = axes.T @ (d.site_xpos[side_site] - centre)
+    around = wrap_sphere if m.wrap_type[item] == mjtWrap.mjWRAP_SPHERE else wrap_cylinder
+    wrap = around(axes.T @ (start - centre), axes.T @ (end - centre), m.geom_size[geom][0], side)
+    enter, leave = (
+        where(wrap.touches, centre + axes @ point, (start + end) * 0.5) for point in (wrap.enter, wrap.leave)
+    )
+    return enter, leave, where(wrap.touches, wrap.arc, 0.0)
+
+
+def actuators_on(m: Model, transmissions: tuple[mjtTrn, ...], target: int) -> list[int]:
+    """Return the actuators that drive a joint (`ON_JOINT`) or a tendon (`ON_TENDON`) directly."""
+    return [i for i, ids in enumerate(m.actuator_trnid) if ids[0] == target and m.actuator_trntype[i] in transmissions]
+
+
+def gear(m: Model, actuator: int) -> Real:
+    """Return the gear ratio of an actuator on a joint or a tendon."""
+    return m.actuator_gear[m.actuator_outadr[actuator]][0]
+
+
+def _rotor_inertia(m: Model, transmissions: tuple[mjtTrn, ...], target: int) -> Real:
+    return total(m.actuator_armature[i] * gear(m, i) ** 2 for i in actuators_on(m, transmissions, target))
+
+
+def armature(m: Model, t: int) -> Real:
+    """Return the inertia [kg] that moves with a tendon's length, its actuators' included."""
+    return m.tendon_armature[t] + _rotor_inertia(m, ON_TENDON, t)
+
+
+def add_outer(m: Model, matrix: Matrix, scale: Real, row: Row) -> None:
+    """Add `scale * row' row` to the entries (i, j) in which j is i or an ancestor of it."""
+    if is_zero(scale):
+        return
+    for i, entry in row.items():
+        for j in m.dof_chain(i):
+            if j in row:
+                matrix[i, j] = matrix.get((i, j), 0.0) + scale * entry * row[j]
+
+
+def added_inertia(m: Model, d: Data) -> Matrix:
+    """Return what tendon and actuator armature add to the lower triangle of the mass matrix."""
+    inertia: Matrix = {}
+    for joint, body in enumerate(m.jnt_bodyid):
+        rotor = _rotor_inertia(m, ON_JOINT, joint)
+        inertia |= {(i, i): rotor for i in m.body_dofs(body) if m.dof_jntid[i] == joint and not is_zero(rotor)}
+    for t in range(m.ntendon):
+        add_outer(m, inertia, armature(m, t), d.ten_J[t])
+    return inertia
+
+
+def tendon_bias(m: Model, d: Data) -> Row:
+    """Return what tendon armature adds to `qfrc_bias`."""
+    heavy = [t for t in range(m.ntendon) if not is_zero(armature(m, t))]
+    return combine((armature(m, t) * length_bias(m, d, t), d.ten_J[t]) for t in heavy)
+
+
+def length_bias(m: Model, d: Data, t: int) -> Real:
+    """Return the acceleration [m/s²] of a tendon's length when `qacc` is zero. One that wraps has no armature."""
+    kinds = {m.wrap_type[item] for item in _path(m, t)}
+    if not kinds <= {mjtWrap.mjWRAP_SITE, mjtWrap.mjWRAP_PULLEY}:
+        return 0.0
+
+    def stretch(span: Span) -> Real:
+        direction, length = span.line
+        velocity = point_velocity(m, d, *span.end) - point_velocity(m, d, *span.start)
+        start, end = (point_acceleration(m, d, *at, bias_acceleration(m, d, at[0])) for at in (span.start, span.end))
+        swing = (velocity @ velocity - (velocity @ direction) ** 2) / maximum(MINVAL, length)
+        return direction @ (end - start) + where(length > MINVAL, swing, 0.0)
+
+    return total(span.share * stretch(span) for span in spans(m, d, t) if span.start[0] != span.end[0])
