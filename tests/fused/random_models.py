@@ -299,7 +299,10 @@ class _Scene:
             self.actuators.append(f"actuator{index}")
 
     def clamps(self):
-        return {"ctrlrange": self.maybe(self.interval(0.5, 2)), "forcerange": self.pick([None, None, None, self.interval(0.5, 4), self.interval(0.5, 4), [0.2, 2]])}
+        return {
+            "ctrlrange": self.maybe(self.interval(0.5, 2)),
+            "forcerange": self.pick([None, None, None, self.interval(0.5, 4), self.interval(0.5, 4), [0.2, 2]]),
+        }
 
     def motor(self):
         return "motor", self.transmission() | self.clamps()
@@ -370,10 +373,11 @@ class _Scene:
     def orientation(self):
         site, other = self.pick(self.sites, 2)
         target = self.pick([{"site": site, "refsite": other}] + [{"joint": name} for name in self.joints["ball"]])
-        target["forcerange"] = self.maybe([0, self.uniform(1, 5)])
+        # Not both: whether MuJoCo damps a saturated orientation servo implicitly comes down to rounding.
+        target["forcerange"], kv = self.pick([([0, self.uniform(1, 5)], 0), (None, 0.1)])
         if self.chance(0.7):
-            return "orientation", target | {"kp": 2, "kv": self.maybe(0.1), "input": self.pick(["expmap", "quat"])}
-        law = {"dyntype": "integrator", "gaintype": "so3", "biastype": "so3", "gainprm": 2, "biasprm": [0, -2, -0.1]}
+            return "orientation", target | {"kp": 2, "kv": kv, "input": self.pick(["expmap", "quat"])}
+        law = {"dyntype": "integrator", "gaintype": "so3", "biastype": "so3", "gainprm": 2, "biasprm": [0, -2, -kv]}
         return "general", target | law | {"actearly": self.chance()}
 
     def adhesion(self):

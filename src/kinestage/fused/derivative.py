@@ -5,7 +5,8 @@ As in MuJoCo, only pairs of DOFs in which one is an ancestor of the other have a
 
 from collections.abc import Collection, Iterable
 from functools import reduce
-from operator import and_, or_
+from itertools import combinations
+from operator import and_
 
 from mujoco import mjtIntegrator, mjtTrn
 
@@ -17,7 +18,7 @@ from kinestage.fused.kinematics import BALL, FREE
 from kinestage.fused.model import Model
 from kinestage.fused.motion import subtree_sums
 from kinestage.fused.passive import damping_derivative, tendon_force
-from kinestage.fused.tendon import add_outer
+from kinestage.fused.tendon import ON_JOINT, add_outer
 from kinestage.jit import Mask, equal, is_zero, where
 
 
@@ -28,13 +29,11 @@ def smooth_derivative(m: Model, d: Data) -> Matrix:
     """
     lower: Matrix = {(dof, dof): -slope for dof, slope in enumerate(damping_derivative(m, d))}
     for t, row in enumerate(d.ten_J):
-        if _tendon_on_one_chain(m, t):
+        if _on_one_chain(m, _tendon_dofs(m, t)):
             add_outer(m, lower, tendon_force(m, d, t)[1], row)
     for i, slope in enumerate(force_slopes(m, d)):
-        on_tendon = m.actuator_trntype[i] == mjtTrn.mjTRN_TENDON
         for row in d.actuator_moment[m.actuator_outadr[i] :][: m.actuator_outnum[i]] if not is_zero(slope) else ():
-            included = _tendon_on_one_chain(m, m.actuator_trnid[i][0]) if on_tendon else _on_one_chain(m, row)
-            add_outer(m, lower, where(included, slope, 0.0), row)
+            add_outer(m, lower, where(_actuator_on_one_chain(m, i, row), slope, 0.0), row)
     matrix = lower | {(j, i): entry for (i, j), entry in lower.items()}
 
     is_fast = m.opt.integrator == mjtIntegrator.mjINT_IMPLICITFAST
@@ -103,13 +102,21 @@ def _is_free_body(m: Model, dof: int) -> bool:
     return bool(m.jnt_type[m.dof_jntid[dof]] == FREE and m.tree_dofnum[m.dof_treeid[dof]] == 6)
 
 
-def _tendon_on_one_chain(m: Model, t: int) -> bool:
-    dofs = m.ten_J_colind[m.ten_J_rowadr[t] :][: m.ten_J_rownnz[t]]
+def _tendon_dofs(m: Model, t: int) -> list[int]:
+    return list(m.ten_J_colind[m.ten_J_rowadr[t] :][: m.ten_J_rownnz[t]])
+
+
+def _on_one_chain(m: Model, dofs: list[int]) -> bool:
     return not dofs or set(dofs) <= set(m.dof_chain(max(dofs)))
 
 
-def _on_one_chain(m: Model, row: Row) -> Mask:
-    """Where the nonzero entries of a row all lie on one chain of ancestors."""
-    tips = set(row) - {j for dof in row for j in m.dof_chain(dof)[:-1]}
-    strays = [[equal(row[dof], 0.0) for dof in sorted(set(row) - set(m.dof_chain(tip)))] for tip in sorted(tips)]
-    return reduce(or_, (reduce(and_, stray, True) for stray in strays), False)
+def _actuator_on_one_chain(m: Model, i: int, row: Row) -> Mask:
+    kind, (target, other) = m.actuator_trntype[i], m.actuator_trnid[i]
+    if kind == mjtTrn.mjTRN_TENDON:
+        return _on_one_chain(m, _tendon_dofs(m, target))
+    if kind == mjtTrn.mjTRN_BODY:  # it depends on what the body touches
+        pairs = [(a, b) for a, b in combinations(row, 2) if not _on_one_chain(m, [a, b])]
+        return reduce(and_, (equal(row[a], 0.0) | equal(row[b], 0.0) for a, b in pairs), True)
+    if other < 0 or kind in ON_JOINT:
+        return True
+    return _on_one_chain(m, m.body_chain(m.site_bodyid[target]) + m.body_chain(m.site_bodyid[other]))

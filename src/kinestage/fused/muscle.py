@@ -1,4 +1,4 @@
-"""MuJoCo's muscle model: activation dynamics, and the active and passive force curves. Muscles pull, so forces are <= 0."""
+"""MuJoCo's muscle model: activation dynamics and force curves. Muscles pull, so forces are <= 0."""
 
 from kinestage.fused.algebra import MINVAL, Vec
 from kinestage.jit import Real, clip, maximum, where

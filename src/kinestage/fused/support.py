@@ -44,8 +44,8 @@ _PER_WORLD = _fields(
 _SHARED = _fields(
     bare="nq nv nu nactuator nout na nbody njnt ntree ngeom nsite nmocap npair nexclude neq ntendon nwrap nsensor"
     " nsensordata",
-    opt="timestep integrator cone solver iterations ls_iterations disableflags enableflags disableactuator ccd_tolerance"
-    " ccd_iterations fricmix solmix",
+    opt="timestep integrator cone solver iterations ls_iterations disableflags enableflags disableactuator "
+    "ccd_tolerance ccd_iterations fricmix solmix",
     body="parentid rootid weldid mocapid jntnum jntadr dofnum dofadr treeid geomnum geomadr",
     jnt="type qposadr dofadr bodyid limited actfrclimited actgravcomp",
     dof="bodyid jntid parentid treeid simplenum",

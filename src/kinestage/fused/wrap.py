@@ -122,7 +122,7 @@ def _segments_cross(a: Vec, b: Vec, c: Vec, d: Vec) -> Mask:
 
 
 def _through(a: Vec, b: Vec, radius: Real) -> Vec:
-    """The point of the circle at which a tendon from a to b is reflected, by Newton's method on the angle of incidence."""
+    """Where on the circle a tendon from a to b bends, by Newton's method on the angle of incidence."""
     opening = atan2(abs(_turn(a, b)), a @ b)
     first = where(_turn(a, b) > 0, a, b)
     ratio, other_ratio = divide(radius, norm(first)), divide(radius, norm(where(_turn(a, b) > 0, b, a)))
