@@ -109,6 +109,11 @@ class _Scene:
             viscosity=self.maybe(self.uniform(0.01, 0.3), 0.8, "fluid"),
             wind=self.maybe(self.uniform(-1, 1, 3), 0.5, "fluid"),
             actuatorgroupdisable=self.maybe(3, 0.5, "flags"),
+            iterations=self.maybe(self.pick([1, 2, 5]), 0.25, "flags"),
+            ls_iterations=self.maybe(self.pick([4, 8]), 0.25, "flags"),
+            jacobian=self.maybe("sparse", 0.2, "flags"),
+            fricmix=self.maybe(self.pick(["geometric", "min"]), 0.3, "flags"),
+            solmix=self.maybe("series", 0.3, "flags"),
         )
         flags = "spring damper gravity clampctrl actuation eulerdamp refsafe warmstart filterparent limit"
         flags += " frictionloss equality contact island"
@@ -120,17 +125,18 @@ class _Scene:
     def add_tree(self, count):
         world = _add(self.root, "worldbody")
         if "contacts" in self.features:
-            _add(
-                world, "geom", name="floor", type="plane", size=[5, 5, 0.1], euler=[0.05, -0.08, 0.3], pos=[0, 0, -0.2]
-            )
+            self.add_ground(world)
         self.sites.append(_add(world, "site", name="anchor", **self.pose(0.4)).get("name"))
+        bases = [world]
         if self.chance(0.3):
-            self.add_parts(_add(world, "body", name="mocap", mocap=True, pos=[0.5, 0.5, 0.3]), "mocap")
+            base = _add(world, "body", name="mocap", mocap=True, pos=[0.2, 0.3, 0.2], quat=self.uniform(-1, 1, 4))
+            self.add_parts(base, "mocap")
+            bases.append(base)
         elements = []
         for index in range(count):
             name = f"body{index}"
             is_root = index == 0 or self.chance(0.25)
-            parent = world if is_root else self.pick(elements[-3:])
+            parent = self.pick(bases) if is_root else self.pick(elements[-3:])
             pose = self.pose(0.25)
             if is_root:
                 pose["pos"] += [0.3 * index, 0, 0.2]
@@ -144,12 +150,32 @@ class _Scene:
                 ["slide", "hinge"],
                 ["slide", "ball"],
             ]
-            stacks += [["free"]] * 6 if is_root else [[]]
+            stacks += [["free"]] * 6 if parent is world else [[]]
             for place, kind in enumerate(["hinge", "slide"] if index == 1 else self.pick(stacks)):
                 self.add_joint(body, f"joint{index}_{place}", kind)
             self.add_parts(body, name)
             self.bodies.append(name)
             elements.append(body)
+        if self.chance(0.4):
+            self.add_simple_body(world)
+
+    def add_simple_body(self, world):
+        """A body whose inertia MuJoCo stores as a diagonal."""
+        body = _add(world, "body", name="simple", pos=[0, 0.5, -0.1], quat=self.uniform(-1, 1, 4))
+        kind = self.pick(["free", "ball"])
+        _add(body, "joint", name="simple", type=kind, damping=self.maybe(0.01, 0.5, "springs"))
+        _add(body, "geom", type="box", size=self.uniform(0.08, 0.15, 3))
+        self.joints[kind].append("simple")
+
+    def add_ground(self, world):
+        assets = _add(self.root, "asset")
+        _add(assets, "mesh", name="rock", vertex=self.uniform(-0.12, 0.12, 30))
+        _add(
+            assets, "hfield", name="hills", nrow=4, ncol=5, size=[0.6, 0.5, 0.15, 0.1], elevation=self.uniform(0, 1, 20)
+        )
+        _add(world, "geom", name="floor", type="plane", size=[5, 5, 0.1], euler=[0.05, -0.08, 0.3], pos=[0, 0, -0.2])
+        if self.chance(0.3):
+            _add(world, "geom", type="hfield", hfield="hills", pos=[0.3, 0, -0.2], euler=[0, 0.1, 1])
 
     def add_joint(self, body, name, kind):
         scalar = kind in ("hinge", "slide")
@@ -182,13 +208,14 @@ class _Scene:
 
     def add_parts(self, body, name):
         for index in range(self.pick([1, 1, 2])):
-            shape = self.pick(list(SHAPES))
+            shape = self.pick([*SHAPES, "mesh"] if "contacts" in self.features else list(SHAPES))
             geom = _add(
                 body,
                 "geom",
                 name=f"{name}_geom{index}",
                 type=shape,
-                size=self.uniform(0.05, 0.11, SHAPES[shape]),
+                size=self.uniform(0.05, 0.11, SHAPES[shape]) if shape in SHAPES else None,
+                mesh="rock" if shape == "mesh" else None,
                 fluidshape=self.maybe("ellipsoid", 0.4, "fluid"),
                 fluidcoef=self.maybe(self.uniform(0.2, 1.5, 5)),
                 condim=self.pick([1, 3, 3, 4, 6]),

@@ -80,6 +80,9 @@ def check_forces(mj_model, state):
     expected = sparse_to_dense(mj_data.qDeriv, mj_model.D_rownnz, mj_model.D_rowadr, mj_model.D_colind, m.nv)
     if mj_model.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICIT:
         derivative -= dense_matrix(bias_derivative(m, d, range(m.nv)), m.nv)
+    else:  # what a simple body's diagonal has no room for, implicitfast drops after it has filled in qDeriv
+        for dof in np.flatnonzero(mj_model.dof_simplenum * (mj_model.tree_dofnum[mj_model.dof_treeid] < 6)):
+            expected[dof] *= np.arange(m.nv) == dof
     close(derivative, expected, "qDeriv")
 
 
@@ -106,8 +109,8 @@ def test_at_rest(seed):
 
 
 def test_slider_crank_out_of_reach():
-    mj_model = random_model(3, ["actuators"], integrator="implicit")
-    assert np.any(mj_model.actuator_cranklength)
+    models = (random_model(seed, ["actuators"], integrator="implicit") for seed in SEEDS)
+    mj_model = next(model for model in models if model.actuator_cranklength.any())
     mj_model.actuator_cranklength = 1e-3
     check_forces(mj_model, 0)
 

@@ -20,7 +20,7 @@ def site_quat(m: Model, d: Data, site: int) -> Vec:
 
 def origin(m: Model, d: Data, body: int) -> Vec:
     """Return the point about which the spatial quantities of a body are expressed."""
-    return d.subtree_com[m.body_rootid[body]]
+    return d.subtree_com[int(m.body_rootid[body])]
 
 
 def wrench_at(m: Model, d: Data, body: int, point: Vec, force: Vec, torque: Vec = ZERO3) -> Vec:

@@ -271,7 +271,7 @@ def _tendons(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
     on_geom = _on_geom(model)
     if (on_geom[1:] & on_geom[:-1]).any():
         yield "tendon wrapping chains (consecutive geoms in wrap_type)"
-    armed = _values(model, varying, "tendon_armature").any(axis=0)
+    armed = np.asarray(_values(model, varying, "tendon_armature").any(axis=0))
     driven = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_TENDON) & _values(model, varying, "actuator_armature").any(
         axis=0
     )

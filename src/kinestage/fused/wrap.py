@@ -143,4 +143,4 @@ def _through(a: Vec, b: Vec, radius: Real) -> Vec:
         for variable, value in zip((angle, error), if_any(unsettled, partial(improve, *now), now)):
             variable.set(value)
     sine, cosine = sincos(angle.get() - asin(ratio * sin(angle.get())))
-    return _rotated(first, cosine, sine) * ratio
+    return _rotated(first, cosine * ratio, sine * ratio)
