@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from typing import Any
 
 logger = logging.getLogger("kinestage")
 
@@ -36,7 +37,10 @@ class SimulationError(KinestageError, RuntimeError):
 
     Attributes:
         worlds: Indices of the diverged worlds, ascending.
+        records: After a rollout, what it recorded, with NaN for those worlds.
     """
+
+    records: Any = None
 
     def __init__(self, worlds: Iterable[int], cause: str = "a position, velocity or force is NaN or huge") -> None:
         self.worlds = sorted(int(world) for world in worlds)

@@ -62,6 +62,8 @@ class GeoType(IntEnum):
     MESH = 8
     CONE = 9
     CONVEX_MESH = 10
+    SDF = 11
+    """A mesh that collides through MuJoCo's signed distance field of it, so it may be concave."""
 
 
 class JointTargetMode(IntEnum):

@@ -1,6 +1,6 @@
 """Inverse kinematics: joint coordinates and rates from body poses and velocities."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -56,7 +56,7 @@ def solve_joints(model: "Model", body_q: Arr, body_qd: Arr, q: Arr, qd: Arr, cho
     """Update float64 `q` and `qd` in place for the joints in the mask `chosen`."""
     read = model.tables.read
     kinds, owners, coords = read("joint_dof_type"), read("joint_dof_joint"), read("joint_dof_coord")
-    pose, twist = _relative_motion(model, body_q, body_qd)
+    pose, twist = relative_motion(*_joint_ends(model, body_q, body_qd))
     dofs = np.flatnonzero(chosen[owners])
     local = dofs - read("joint_qd_start")[owners[dofs]]
     free = dofs[(kinds[dofs] == DofType.FREE) & (local == 0)]
@@ -72,19 +72,34 @@ def solve_joints(model: "Model", body_q: Arr, body_qd: Arr, q: Arr, qd: Arr, cho
     qd[others] = _least_squares(model, basis, twist, others)
 
 
-def _relative_motion(model: "Model", body_q: Arr, body_qd: Arr) -> tuple[Arr, Arr]:
-    """Return each child joint frame's pose and twist, in and relative to the parent joint frame."""
-    read = model.tables.read
-    poses, twists = with_world(body_q, IDENTITY), with_world(body_qd, 0.0)
-    poses[:, 3:] = normalize(poses[:, 3:])
-    coms = transform_point(poses, with_world(read("body_com"), 0.0))
-    parent, child = read("joint_parent"), read("joint_child")
-    frame = transform_multiply(poses[parent], read("joint_X_p"))
+class JointEnd(NamedTuple):
+    """One side of some joints: the body's pose, twist and centre of mass, and the joint frame in the body."""
+
+    pose: Arr
+    twist: Arr
+    com: Arr
+    frame: Arr
+
+
+def relative_motion(parent: JointEnd, child: JointEnd) -> tuple[Arr, Arr]:
+    """Return each child joint frame's pose, and its twist at the origin of the parent's, in the parent joint frame."""
+    frame = transform_multiply(parent.pose, parent.frame)
     back = transform_inverse(frame)
-    child_at, parent_at = (twists[b, :3] + np.cross(twists[b, 3:], frame[:, :3] - coms[b]) for b in (child, parent))
-    slide, spin = child_at - parent_at, twists[child, 3:] - twists[parent, 3:]
-    pose = transform_multiply(back, transform_multiply(poses[child], read("joint_X_c")))
-    return pose, np.hstack([quat_rotate(back[:, 3:], slide), quat_rotate(back[:, 3:], spin)])
+    child_at, parent_at = (
+        end.twist[..., :3] + np.cross(end.twist[..., 3:], frame[..., :3] - transform_point(end.pose, end.com))
+        for end in (child, parent)
+    )
+    slide, spin = child_at - parent_at, child.twist[..., 3:] - parent.twist[..., 3:]
+    pose = transform_multiply(back, transform_multiply(child.pose, child.frame))
+    return pose, np.concatenate([quat_rotate(back[..., 3:], slide), quat_rotate(back[..., 3:], spin)], axis=-1)
+
+
+def _joint_ends(model: "Model", body_q: Arr, body_qd: Arr) -> list[JointEnd]:
+    read = model.tables.read
+    poses, twists, coms = with_world(body_q, IDENTITY), with_world(body_qd, 0.0), with_world(read("body_com"), 0.0)
+    poses[:, 3:] = normalize(poses[:, 3:])
+    sides = ((read("joint_parent"), read("joint_X_p")), (read("joint_child"), read("joint_X_c")))
+    return [JointEnd(poses[body], twists[body], coms[body], frame) for body, frame in sides]
 
 
 def _solve_poses(model: "Model", q: Arr, goal: Arr, dofs: Arr) -> None:

@@ -62,7 +62,7 @@ def shape_mass(
         source: The `Mesh`, for a mesh.
         thickness: Wall thickness [m] of a hollow shape; None: solid.
     """
-    if kind in (GeoType.MESH, GeoType.CONVEX_MESH):
+    if kind in (GeoType.MESH, GeoType.CONVEX_MESH, GeoType.SDF):
         return _mesh_mass(source, scale, density, thickness)
     solid = _primitive_mass(kind, scale, density)
     if thickness is None:

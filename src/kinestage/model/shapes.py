@@ -25,7 +25,7 @@ _SIZE_NAMES = {
     GeoType.CONE: ("radius", "half_height"),
     GeoType.HFIELD: ("scale x", "scale y", "scale z"),
 }
-_SOURCES = {GeoType.MESH: Mesh, GeoType.CONVEX_MESH: Mesh, GeoType.HFIELD: Heightfield}
+_SOURCES = {GeoType.MESH: Mesh, GeoType.CONVEX_MESH: Mesh, GeoType.SDF: Mesh, GeoType.HFIELD: Heightfield}
 _SITE, _VISIBLE, _COLLIDES = int(ShapeFlags.SITE), int(ShapeFlags.VISIBLE), int(ShapeFlags.COLLIDE_SHAPES)
 
 

@@ -193,6 +193,7 @@ class State(Record):
     def __init__(self, model: "Model") -> None:
         super().__init__(model)
         self.hidden.update(start_q=self.joint_q.numpy().copy(), start_qd=self.joint_qd.numpy().copy())
+        self.hidden["enabled"] = np.array(self.arrays.get("mujoco:eq_active", True))
 
     def field_keys(self) -> list[str]:
         """Return the key of every field."""

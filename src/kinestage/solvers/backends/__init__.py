@@ -1,0 +1,1 @@
+"""The backends that step a group of worlds, in MuJoCo's own coordinates."""

@@ -1,0 +1,184 @@
+"""One compiled `MjModel`, and the values in which the worlds that share it differ from it."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import mujoco
+import numpy as np
+from mujoco.batch import MODEL_FIELDS, Batch
+
+from kinestage.errors import InvalidPhysicsError
+from kinestage.solvers.compile import constants
+from kinestage.solvers.compile.coordinates import Coordinates
+from kinestage.solvers.compile.fields import Fields, model_fields
+from kinestage.solvers.compile.layout import Layout
+from kinestage.solvers.compile.spec import SpecWriter
+from kinestage.solvers.compile.structure import structure
+from kinestage.solvers.compile.worlds import Worlds
+from kinestage.spatial import Arr
+
+_INERTIAL_FRAME = ("body_ipos", "body_iquat")
+_PER_WORLD = sorted(MODEL_FIELDS - {"opt.timestep"})
+_SLEEP = 1 << 4
+
+
+class Reading:
+    """What a group of worlds asks of MuJoCo, read from the model at one moment."""
+
+    def __init__(self, worlds: Worlds, *, visuals: bool = False) -> None:
+        self.worlds = worlds
+        self.traits = [each[0] for each in structure(worlds)]
+        self.layout = layout = Layout.of(worlds, visuals=visuals)
+        self.coordinates = Coordinates(worlds, layout)
+        self.fields = model_fields(worlds, layout, self.coordinates)
+        self.traits += [values[0] for values in self.fields.values() if values.dtype.kind != "f"]
+        self.traits += [worlds.ids, *layout.rows.values(), *layout.lowered.drives[:2], np.array(layout.excludes)]
+
+    def same_structure(self, other: "Reading") -> bool:
+        """Return whether one compiled model can serve both."""
+        return len(self.traits) == len(other.traits) and all(map(np.array_equal, self.traits, other.traits))
+
+
+class Compiled:
+    """The MuJoCo model of a group of worlds.
+
+    Attributes:
+        base: The model as compiled, with the first world's values at that time.
+        expanded: The fields that have differed from `base` in some world. They stay per-world from then on, so that
+            editing them again compiles nothing.
+    """
+
+    def __init__(
+        self, reading: Reading, threads: int, memory: int = -1, expanded: frozenset[str] = frozenset()
+    ) -> None:
+        self.reading, self.threads = reading, threads
+        self.count = len(reading.worlds.ids)
+        self._compile(memory, expanded)
+
+    def grow(self) -> None:
+        """Compile again with more room for contacts and constraints."""
+        self._compile(4 * self.base.narena, frozenset(self.expanded))
+
+    def _compile(self, memory: int, expanded: frozenset[str]) -> None:
+        reading, self.memory = self.reading, memory
+        first = {name: values[:1] for name, values in reading.fields.items()}
+        simple = reading.worlds["mujoco:body_simple"][0, reading.layout.rows["body"]] & ~self._moved_frames(
+            reading, first
+        )
+        writer = SpecWriter(reading.worlds, reading.layout, reading.fields, simple.tolist())
+        self.spec, self.names = writer.spec, writer.names
+        self.spec.memory = memory
+        try:
+            self.base = self.spec.compile()
+        except ValueError as error:
+            raise InvalidPhysicsError(f"MuJoCo refuses world {reading.worlds.ids[0]}: {error}".strip()) from None
+        if self.base.nu != reading.worlds.counts["mujoco:control"]:
+            raise InvalidPhysicsError(
+                "the actuators' types do not match their numbers of inputs in mujoco:actuator_ctrlnum"
+            )
+        self._batch: Any = None
+        self._varying: dict[str, Arr] | None = None
+        self._values: Fields = {}
+        self.expanded: set[str] = set()
+        self._write_base()
+        self._refresh(expanded)
+
+    def _moved_frames(self, reading: Reading, reference: Fields) -> Arr:
+        """Return the bodies whose inertial frame or joints differ from `reference`; MuJoCo's shortcut fails on them."""
+        fields = reading.fields
+        moved = np.zeros(len(reading.layout.rows["body"]), bool)
+        for name in _INERTIAL_FRAME:
+            moved |= (fields[name] != reference[name]).any((0, 2))
+        for name in ("jnt_pos", "jnt_axis"):
+            moved[
+                reading.layout.ids["body"][reading.layout.jnt_body[(fields[name] != reference[name]).any((0, 2))]]
+            ] = True
+        return moved
+
+    def _write_base(self) -> None:
+        """Write our exact values over the compiler's, which has normalized and rounded some of them."""
+        reading, base = self.reading, self.base
+        fields = constants.fitted(reading.fields, reading.worlds, reading.layout, base)
+        self._values = {name: values[:1] for name, values in fields.items()}
+        self._frames = {name: reading.fields[name][:1] for name in (*_INERTIAL_FRAME, "jnt_pos", "jnt_axis")}
+        for name, values in self._values.items():
+            _assign(base, name, values[0])
+        mujoco.mj_setConst(base, mujoco.MjData(base))
+        finished = constants.resolved(
+            self._values, reading.worlds, reading.layout, base.dof_invweight0[None], lambda: [base]
+        )
+        for name, values in finished.items():
+            self._values[name] = values[:1]
+            _assign(base, name, values[0])
+
+    def accepts(self, reading: Reading) -> bool:
+        """Return whether `update` can take a new reading without compiling."""
+        if not self.reading.same_structure(reading):
+            return False
+        return not (self._moved_frames(reading, self._frames) & (self.base.body_simple != 0)).any()
+
+    def update(self, reading: Reading) -> bool:
+        """Take new values, and return whether any changed."""
+        if reading is self.reading:
+            return False
+        self.reading = reading
+        return self._refresh(frozenset())
+
+    def _refresh(self, forced: frozenset[str]) -> bool:
+        reading = self.reading
+        fields = constants.fitted(reading.fields, reading.worlds, reading.layout, self.base)
+        del fields["opt.timestep"]  # each step brings its own
+        pending = constants.dependent_fields(fields, reading.worlds)
+        changed = self._write({name: values for name, values in fields.items() if name not in pending}, forced)
+        if any(name in mujoco.MjModel._setconst_inputs for name in changed):
+            self.batch.set_const()
+        invweight = self._batch.expanded("dof_invweight0") if self._batch is not None else None
+        invweight = self.base.dof_invweight0[None] if invweight is None else invweight
+        finished = constants.resolved(fields, reading.worlds, reading.layout, invweight, self._each_model)
+        changed += self._write({name: finished.get(name, fields[name]) for name in pending}, forced)
+        if changed:
+            self._varying = None
+        return bool(changed)
+
+    def _write(self, fields: Fields, forced: frozenset[str]) -> list[str]:
+        changed = [name for name, values in fields.items() if name in forced or (values != self._values[name]).any()]
+        for name in changed:
+            self.batch.expand(name)[...] = self._values[name] = fields[name]
+        self.expanded.update(changed)
+        return changed
+
+    def _each_model(self) -> Iterator[Any]:
+        if not self.expanded:
+            yield self.base
+            return
+        scratch = copy.copy(self.base)
+        for world in range(self.count):
+            yield self.batch.get_model(world, scratch)
+
+    @property
+    def batch(self) -> Any:
+        """The `Batch` that holds the per-world values."""
+        if self._batch is None:
+            sleeps = bool(self.base.opt.enableflags & _SLEEP)
+            self._batch = Batch(self.base, self.count, min(self.threads, self.count), persistent=sleeps)
+        return self._batch
+
+    @property
+    def varying(self) -> dict[str, Arr]:
+        """The floating-point fields that may differ from `base`, derived constants included, (worlds, ...)."""
+        if self._varying is None:
+            found = {name: self.batch.expanded(name) for name in _PER_WORLD} if self.expanded else {}
+            self._varying = {name: each for name, each in found.items() if each is not None and each.dtype.kind == "f"}
+        return self._varying
+
+    def model_of(self, world: int) -> Any:
+        """Return the `MjModel` of one world of the group."""
+        return self.batch.get_model(world) if self.expanded else self.base
+
+
+def _assign(model: Any, name: str, value: Arr) -> None:
+    if name.startswith("opt."):
+        setattr(model.opt, name[4:], value.tolist())
+    else:
+        getattr(model, name)[...] = value

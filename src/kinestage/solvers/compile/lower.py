@@ -1,0 +1,276 @@
+"""Rewriting what MuJoCo has no element for (loops, mimics, drives, kinematic bodies) as elements that it has.
+
+Each pass appends rows to a group's own reading of the tables, after the user's, so their indices stay as they are.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
+from kinestage.model.enums import MAXVAL, BodyFlags, DofType, GeoType, JointTargetMode, JointType, ShapeFlags
+from kinestage.model.topology import motion_starts, tree_joints
+from kinestage.solvers.compile.worlds import Worlds
+from kinestage.solvers.mujoco.enums import EqFrames, EqType, Limited
+from kinestage.solvers.mujoco.frames import EQ
+from kinestage.spatial import IDENTITY, Arr, join, quat_inverse, quat_multiply, split, transform_point
+
+KINEMATIC_INERTIA = 1e8
+"""Armature [kg or kg·m²] that keeps forces from moving a kinematic joint, while contacts still see its velocity."""
+
+_HINGE_HALF_SPAN = 0.05  # m; a hinge in a loop is two ball joints, this far either side along its axis
+_DRIVE_GROUP = 31  # beyond the groups that MuJoCo's options can disable
+_AFFINE, _SO3, _QUATERNION_INPUT = 1, 4, 2
+_ACTIVE = ("joint_target_ke", "joint_target_kd", "joint_stiffness", "joint_damping", "joint_friction", "joint_armature")
+
+
+class Drives(NamedTuple):
+    """The driven DOFs. Their actuators follow the user's: one input per scalar DOF, then four per ball."""
+
+    scalars: Arr
+    balls: Arr  # first DOFs
+    ke: Arr  # (worlds, DOFs)
+    kd: Arr
+
+
+class Lowered(NamedTuple):
+    """What lowering decided."""
+
+    carrier: Arr  # the joint that carries each body
+    mocap: Arr  # masks over bodies
+    kinematic: Arr
+    drives: Drives
+
+
+def lower(worlds: Worlds) -> Lowered:
+    """Run every pass."""
+    carrier = _carriers(worlds)
+    _lower_distances(worlds)
+    carrier = _lower_loops(worlds, carrier)
+    in_tree = np.isin(worlds["joint_dof_joint"][0], carrier)
+    _lower_mimics(worlds)
+    _lower_connects(worlds)
+    mocap, kinematic = _lower_kinematic(worlds, carrier)
+    return Lowered(carrier, mocap, kinematic, _lower_drives(worlds, in_tree))
+
+
+def _carriers(worlds: Worlds) -> Arr:
+    _ = worlds.model.topology  # refuses cycles
+    carrier = tree_joints(worlds["joint_child"][0], worlds["joint_articulation"][0], worlds.counts["body"])
+    worlds.require(carrier[None] >= 0, "body", "it has no joint; add one, or use add_body for a free body")
+    disabled = ~worlds["joint_enabled"] & np.isin(np.arange(worlds.counts["joint"]), carrier)
+    worlds.require(
+        ~disabled | (worlds["joint_type"] == JointType.FREE),
+        "joint",
+        "enabled=False would leave its child loose; use a free joint, and close a loop with the one to disable",
+        UnsupportedPhysicsError,
+    )
+    return carrier
+
+
+def _add_sites(worlds: Worlds, bodies: Arr, positions: Arr) -> Arr:
+    """Add a hidden site to each body, at (worlds, n, 3) positions."""
+    values = {"shape_body": bodies[None], "shape_transform": join((*split(positions), *IDENTITY.q))}
+    hidden = {"shape_type": GeoType.SPHERE, "shape_flags": ShapeFlags.SITE, "shape_scale": (0.005,) * 3}
+    return worlds.append("shape", len(bodies), values | hidden)
+
+
+def _add_equalities(worlds: Worlds, kind: EqType, count: int, **values: object) -> None:
+    given = {"type": kind, "frames": EqFrames.GIVEN, **values}
+    worlds.append("mujoco:equality_constraint", count, {EQ + name: value for name, value in given.items()})
+
+
+def _lower_distances(worlds: Worlds) -> None:
+    """Bound the distance between a joint's two frames with a limited tendon."""
+    joints = np.flatnonzero((worlds["joint_type"][0] == JointType.DISTANCE) & worlds["joint_enabled"][0])
+    if not len(joints):
+        return
+    ends = [
+        _add_sites(worlds, worlds[body][0, joints], worlds[frame][:, joints, :3])
+        for body, frame in (("joint_parent", "joint_X_p"), ("joint_child", "joint_X_c"))
+    ]
+    wraps = worlds.append(
+        "mujoco:tendon_wrap", 2 * len(joints), {"mujoco:tendon_wrap_shape": np.ravel(ends, "F")[None]}
+    )
+    low, high = split(worlds["joint_distance_range"][:, joints])
+    high = np.where(high < 0, MAXVAL, np.maximum(high, low + 1e-9))  # MuJoCo wants a range that is not empty
+    values = {
+        "type": 1,
+        "wrap_adr": wraps[None, ::2],
+        "wrap_num": 2,
+        "limited": Limited.TRUE,
+        "springlength": (0.0, 0.0),
+    }
+    values |= {"range": join((low, high)), "label": worlds["joint_label"][:, joints]}
+    worlds.append("mujoco:tendon", len(joints), {f"mujoco:tendon_{name}": value for name, value in values.items()})
+
+
+def _needs_coordinates(worlds: Worlds) -> Arr:
+    """Return which joints have a drive, spring, limit or other user of their coordinates, in any world."""
+    used = np.zeros(worlds.counts["joint_dof"] + 1, bool)
+    for key in _ACTIVE:
+        used[:-1] |= worlds[key].any(0)
+    used[:-1] |= ((worlds["joint_limit_lower"] > -MAXVAL) | (worlds["joint_limit_upper"] < MAXVAL)).any(0)
+    used[worlds["mujoco:actuator_trnid"][0, worlds["mujoco:actuator_trntype"][0] <= 1, 0]] = True
+    used[worlds["mujoco:sensor_objid"][0, worlds["mujoco:sensor_objtype"][0] == 3]] = True
+    needed = np.zeros(worlds.counts["joint"] + 1, bool)
+    needed[worlds["joint_dof_joint"][0, used[:-1]]] = True
+    needed[:-1] |= worlds["joint_mimic_joint"][0] >= 0
+    for key in ("joint_mimic_joint", "mujoco:tendon_joint", EQ + "joint1", EQ + "joint2"):
+        needed[worlds[key][0]] = True
+    return needed[:-1]
+
+
+def _lower_loops(worlds: Worlds, carrier: Arr) -> Arr:
+    """Close each loop with equalities, and return the carriers with those of any new bodies."""
+    loop = worlds["joint_enabled"][0] & ~np.isin(np.arange(worlds.counts["joint"]), carrier)
+    if not loop.any():
+        return carrier
+    kind, needed = worlds["joint_type"][0], _needs_coordinates(worlds)
+    projected = worlds["mujoco:loop_equality"][0] >= 0
+    loose = np.isin(kind, (JointType.FREE, JointType.DISTANCE))
+    worlds.require(
+        ~(loop & needed & loose)[None],
+        "joint",
+        "a free or distance joint that closes a loop cannot have a drive, spring, damper or other user of its DOFs",
+        UnsupportedPhysicsError,
+    )
+    loop &= ~projected & ~loose
+    simple = loop & ~needed & np.isin(kind, (JointType.FIXED, JointType.BALL, JointType.REVOLUTE))
+    for each in (JointType.FIXED, JointType.BALL, JointType.REVOLUTE):
+        if (simple & (kind == each)).any():
+            _close_with_equalities(worlds, np.flatnonzero(simple & (kind == each)), each)
+    jointed = np.flatnonzero(loop & ~simple)
+    for joint in jointed:
+        _close_with_twin(worlds, int(joint))
+    return np.concatenate([carrier, jointed])
+
+
+def _close_with_equalities(worlds: Worlds, joints: Arr, kind: JointType) -> None:
+    in_parent, in_child = worlds["joint_X_p"][:, joints], worlds["joint_X_c"][:, joints]
+    shared = {"body1": worlds["joint_parent"][:, joints], "body2": worlds["joint_child"][:, joints]}
+    shared["label"] = worlds["joint_label"][:, joints]
+    if kind == JointType.FIXED:
+        turn = quat_multiply(in_parent[..., 3:], quat_inverse(in_child[..., 3:]))
+        relpose = join(split(in_parent[..., :3]) + split(turn))
+        _add_equalities(worlds, EqType.WELD, len(joints), anchor=in_child[..., :3], relpose=relpose, **shared)
+        return
+    dofs = worlds["joint_qd_start"][0, joints]
+    for along in (0.0,) if kind == JointType.BALL else (-_HINGE_HALF_SPAN, _HINGE_HALF_SPAN):
+        point = worlds["joint_anchor"][:, dofs] + along * worlds["joint_axis"][:, dofs]
+        relpose = join((*split(transform_point(in_child, point)), *IDENTITY.q))
+        anchor = transform_point(in_parent, point)
+        _add_equalities(worlds, EqType.CONNECT, len(joints), anchor=anchor, relpose=relpose, **shared)
+
+
+def _close_with_twin(worlds: Worlds, joint: int) -> None:
+    """Hang half of the child from the joint and weld the halves together, so the joint has DOFs like any other."""
+    child = worlds["joint_child"][:, [joint]]
+    body = child[0]
+    if body[0] < 0 or not worlds["body_mass"][:, body].all():
+        raise UnsupportedPhysicsError(
+            f"{worlds.describe('joint', joint)} closes a loop and needs coordinates, so its child must be a body "
+            "with mass; swap its parent and child"
+        )
+    for key in ("body_mass", "body_inertia"):
+        worlds.put(key, body, worlds[key][:, body] / 2)
+    copied = ("body_mass", "body_inertia", "body_com", "body_principal_axes", "mujoco:gravcomp")
+    label = worlds["joint_label"][:, [joint]]
+    twin = worlds.append("body", 1, {key: worlds[key][:, body] for key in copied} | {"body_label": label})
+    worlds.put("joint_child", [joint], twin[None])
+    if worlds["joint_collision_filter_parent"][0, joint]:
+        worlds.append("body_filter", 1, {"body_filter_pair": (worlds["joint_parent"][0, joint], body[0])})
+    com = worlds["body_com"][:, body]
+    relpose = join((*split(com), *IDENTITY.q))
+    _add_equalities(worlds, EqType.WELD, 1, body1=twin[None], body2=child, anchor=com, relpose=relpose, label=label)
+
+
+def _lower_mimics(worlds: Worlds) -> None:
+    leaders = worlds["joint_mimic_joint"][0]
+    joints = np.flatnonzero((leaders >= 0) & (worlds["mujoco:mimic_equality"][0] < 0))
+    if len(joints):
+        sizes = worlds["joint_dof_dim"][0, joints].sum(1)
+        axes, joints = np.concatenate([np.arange(size) for size in sizes])[None], joints.repeat(sizes)
+        polycoef = join((*split(worlds["joint_mimic_coeffs"][:, joints]), 0.0, 0.0, 0.0))
+        ends = {"joint1": joints[None], "joint2": leaders[None, joints], "axis1": axes, "axis2": axes}
+        _add_equalities(worlds, EqType.JOINT, len(joints), polycoef=polycoef, **ends)
+
+
+def _lower_connects(worlds: Worlds) -> None:
+    """MuJoCo recomputes the second point of a connect between bodies, so one that is given needs two sites."""
+    given = (
+        (worlds[EQ + "type"] == EqType.CONNECT) & (worlds[EQ + "frames"] == EqFrames.GIVEN) & (worlds[EQ + "site1"] < 0)
+    )
+    rows = np.flatnonzero(given[0])
+    for side, key in (("1", "anchor"), ("2", "relpose")) if len(rows) else ():
+        sites = _add_sites(worlds, worlds[EQ + "body" + side][0, rows], worlds[EQ + key][:, rows, :3])
+        worlds.put(EQ + "site" + side, rows, sites[None])
+
+
+def _lower_kinematic(worlds: Worlds, carrier: Arr) -> tuple[Arr, Arr]:
+    flagged = worlds["body_flags"][0] & BodyFlags.KINEMATIC != 0
+    moving = worlds["joint_dof_dim"][0, carrier].any(1)
+    mocap, kinematic = flagged & ~moving & (worlds["joint_parent"][0, carrier] < 0), flagged & moving
+    if kinematic.any():
+        dofs = np.flatnonzero(np.isin(worlds["joint_dof_joint"][0], carrier[kinematic]))
+        worlds.put("joint_armature", dofs, KINEMATIC_INERTIA)
+        worlds["body_mass"] = np.where(kinematic & (worlds["body_mass"] == 0), 1.0, worlds["body_mass"])
+        # MuJoCo scales its stopping rule by the mean inertia, which must not count this armature.
+        worlds["mujoco:tolerance"] = worlds["mujoco:tolerance"] / KINEMATIC_INERTIA
+    return mocap, kinematic
+
+
+def _lower_drives(worlds: Worlds, in_tree: Arr) -> Drives:
+    mode, kind = worlds["joint_drive_mode"], worlds["joint_dof_type"][0]
+    on = in_tree & (mode != JointTargetMode.NONE) & (mode != JointTargetMode.EFFORT)
+    ke, kd = worlds["joint_target_ke"] * (on & (mode != JointTargetMode.VELOCITY)), worlds["joint_target_kd"] * on
+    worlds.require((ke >= 0) & (kd >= 0), "joint_dof", "drive gains must not be negative")
+    driven = ke.any(0) | kd.any(0)
+    problem = "a free joint cannot have a drive; use a D6 joint, or joint_f"
+    worlds.require(~(driven & (kind == DofType.FREE))[None], "joint_dof", problem, UnsupportedPhysicsError)
+    starts = motion_starts(worlds["joint_dof_coord"][0])
+    balls = starts[kind[starts] == DofType.BALL]
+    for gain in (ke, kd):
+        require_same_on_all_axes(worlds, gain, "drive gains")
+    drives = Drives(np.flatnonzero(driven & (kind >= DofType.LINEAR)), balls[driven[balls]], ke, kd)
+
+    if len(drives.scalars):
+        _add_drives(worlds, drives, drives.scalars, 1, gain=drive_gain(drives), biastype=_AFFINE)
+    if len(drives.balls):
+        effort = worlds["mujoco:jnt_actfrcrange"][:, drives.balls, 1]
+        limit = {"forcerange": join((0.0, effort)), "forcelimited": int((effort < MAXVAL).any())}
+        kinds = {"gaintype": _SO3, "biastype": _SO3, "ctrlspec": _QUATERNION_INPUT}
+        _add_drives(worlds, drives, drives.balls, 4, gain=ke[:, drives.balls], **kinds, **limit)
+    return drives
+
+
+def drive_gain(drives: Drives) -> Arr:
+    """Return the gain of each scalar drive's actuator. Its input is the drive's force at rest, over this."""
+    ke, kd = drives.ke[:, drives.scalars], drives.kd[:, drives.scalars]
+    return np.where(ke > 0, ke, np.where(kd > 0, kd, 1.0))
+
+
+def _add_drives(worlds: Worlds, drives: Drives, dofs: Arr, inputs: int, gain: Arr, **extra: object) -> None:
+    controls = worlds.append("mujoco:control", inputs * len(dofs), {})
+    values = {
+        "trnid": np.stack([dofs, np.full_like(dofs, -1)], -1)[None],
+        "ctrladr": controls[None, ::inputs],
+        "ctrlnum": inputs,
+        "gainprm": join((gain, *[0.0] * 9)),
+        "biasprm": join((0.0, -drives.ke[:, dofs], -drives.kd[:, dofs], *[0.0] * 7)),
+        "group": _DRIVE_GROUP,
+        "label": worlds["joint_label"][:, worlds["joint_dof_joint"][0, dofs]] + "_drive",
+    }
+    worlds.append("mujoco:actuator", len(dofs), {f"mujoco:actuator_{name}": v for name, v in (values | extra).items()})
+
+
+def require_same_on_all_axes(worlds: Worlds, values: Arr, what: str) -> None:
+    """Refuse per-DOF `values` that differ within a ball or free joint, where MuJoCo has one for the whole joint."""
+    coords = worlds["joint_dof_coord"][0]
+    later = np.flatnonzero(np.diff(coords, prepend=-1) == 0)
+    differs = values[:, later] != values[:, later - 1]
+    if differs.any():
+        joint = worlds["joint_dof_joint"][0, later[np.argwhere(differs)[0, 1]]]
+        raise InvalidPhysicsError(
+            f"{worlds.describe('joint', int(joint))}: {what} must be the same on all axes of a ball or free joint"
+        )

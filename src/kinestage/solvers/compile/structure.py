@@ -1,0 +1,71 @@
+"""What MuJoCo's compiler bakes in, so that worlds must agree in it to share a compiled model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kinestage.model.enums import GeoType, ShapeFlags
+from kinestage.solvers.compile.worlds import Worlds
+from kinestage.solvers.mujoco.columns import FIELDS, TRISTATES
+from kinestage.solvers.mujoco.enums import Limited, WrapType
+from kinestage.spatial import Arr
+
+MESH_TYPES = (GeoType.MESH, GeoType.CONVEX_MESH, GeoType.CONE, GeoType.SDF)
+_CORE = ("body_", "joint_", "shape_", "mujoco:")
+_NO_EFFECT = ("mujoco:equality_constraint_enabled", "mujoco:geom_group", "joint_drive_mode", "body_lock_inertia")
+_MUSCLE = 2
+_STATEFUL_DYNAMICS = (5, 6)  # a DC motor or PID has a state for each nonzero part of its parameters
+
+# The compiler allocates state or sets a flag for these wherever they are not zero.
+_SWITCHES = (
+    "mujoco:jnt_springyield",
+    "mujoco:tendon_springyield",
+    "mujoco:tendon_wrap_capstan",
+    "mujoco:actuator_damping",
+    "mujoco:actuator_dampingpoly",
+    "mujoco:actuator_armature",
+    "mujoco:tendon_armature",
+    "mujoco:actuator_delay",
+    "mujoco:sensor_delay",
+    "mujoco:sensor_interval",
+)
+# MuJoCo measures a muscle's length range by moving the model, which depends on these.
+_MUSCLE_GEOMETRY = (
+    *("joint_X_p", "joint_X_c", "joint_axis", "joint_anchor", "joint_limit_lower", "joint_limit_upper"),
+    *("shape_transform", "shape_scale", "body_mass", "body_inertia", "mujoco:dof_ref", "mujoco:actuator_gear"),
+    *("mujoco:tendon_coef", "mujoco:tendon_wrap_prm", "mujoco:tendon_range"),
+)
+
+
+def structure(worlds: Worlds) -> Iterator[Arr]:
+    """Yield arrays with a leading axis of worlds, or of one where they all agree."""
+    tables = worlds.model.tables
+    for table in sorted(tables.by_name):
+        for key in sorted(tables.keys(table)):
+            column = tables.schema.columns[key]
+            ours = key.startswith(_CORE) and column.references != "world" and not column.label
+            if ours and column.storage.kind != "f" and key not in _NO_EFFECT:
+                yield worlds[key] & ~ShapeFlags.VISIBLE.value if key == "shape_flags" else worlds[key]
+    yield from (worlds[key] != 0 for key in _SWITCHES)
+    yield from (is_limited(worlds, field) for field in TRISTATES)
+    yield worlds["shape_scale"] * np.isin(worlds["shape_type"], (*MESH_TYPES, GeoType.HFIELD))[..., None]
+    yield worlds["mujoco:geom_fluid"][..., 0] != 0
+    yield worlds["mujoco:tendon_wrap_prm"] * (worlds["mujoco:tendon_wrap_type"] == WrapType.SPOOL)
+    stateful = np.isin(worlds["mujoco:actuator_dyntype"], _STATEFUL_DYNAMICS)[..., None]
+    yield from (stateful & (worlds[f"mujoco:actuator_{name}prm"] != 0) for name in ("dyn", "gain", "bias"))
+    measured = needs_length_range(worlds)
+    yield measured
+    if measured.any():
+        yield from (worlds[key] for key in _MUSCLE_GEOMETRY)
+
+
+def is_limited(worlds: Worlds, field: str) -> Arr:
+    """Resolve a tri-state limit."""
+    state, limits = worlds[FIELDS[field]], worlds[FIELDS[TRISTATES[field]]]
+    return np.asarray((state == Limited.TRUE) | ((state == Limited.AUTO) & limits.any(-1)))
+
+
+def needs_length_range(worlds: Worlds) -> Arr:
+    """Return which actuators are muscles with no length range."""
+    muscle = (worlds["mujoco:actuator_gaintype"] == _MUSCLE) | (worlds["mujoco:actuator_biastype"] == _MUSCLE)
+    return np.asarray(muscle & ~worlds["mujoco:actuator_lengthrange"].any(-1))

@@ -1,0 +1,161 @@
+"""One group of worlds: where its entries lie in a state and a control, and the inputs that they amount to."""
+
+from typing import Any
+
+import numpy as np
+
+from kinestage.model.enums import DofType
+from kinestage.model.state import Control, State
+from kinestage.solvers.backends.base import Backend, Buffers
+from kinestage.solvers.backends.native import Native
+from kinestage.solvers.backends.poses import CompiledPoses, LoopPoses, Poses
+from kinestage.solvers.compile.compiled import Compiled
+from kinestage.solvers.compile.lower import drive_gain
+from kinestage.solvers.compile.worlds import Span
+from kinestage.solvers.mujoco.frames import EQ
+from kinestage.spatial import Arr
+
+_COMPILED_POSES_FROM, _COMPILED_POSES_BODIES = 16, 200  # worlds at least, bodies at most
+
+
+class Engine:
+    """A compiled model with the backends that run it. It outlives edits that change no structure."""
+
+    def __init__(self, compiled: Compiled, dtype: np.dtype[Any], compile_poses: bool | None = None) -> None:
+        self.compiled, self.dtype = compiled, dtype
+        rows = compiled.reading.worlds.rows["body"]
+        self.bodies = compiled.reading.layout.ids["body"][rows.shared : rows.index.shape[1]]
+        if compile_poses is None:
+            compile_poses = compiled.count >= _COMPILED_POSES_FROM and 0 < len(self.bodies) <= _COMPILED_POSES_BODIES
+        self.poses: Poses = (
+            CompiledPoses(compiled, self.bodies, dtype) if compile_poses else LoopPoses(compiled, self.bodies)
+        )
+        self._backends: dict[str, Backend] = {}
+
+    def backend(self, name: str) -> Any:
+        """Return a backend by name, making it on first use."""
+        if name not in self._backends:
+            self._backends[name] = self._make(name)
+        return self._backends[name]
+
+    def _make(self, name: str) -> Backend:
+        if name == "native":
+            return Native(self.compiled, self.poses)
+        if name == "fused":
+            from kinestage.solvers.backends.fused import Fused
+
+            return Fused(self.compiled, self.bodies, self.dtype)
+        from kinestage.solvers.backends.warp import Warp
+
+        return Warp(self.compiled, self.poses, self.dtype)
+
+    def update(self, keep: str) -> None:
+        """Pass new per-world values on to the backend in use, and drop the others."""
+        self.poses.update()
+        self._backends = {name: backend for name, backend in self._backends.items() if name == keep}
+        for backend in self._backends.values():
+            backend.update()
+
+
+class Group:
+    """An engine, as the model stood when it was last read.
+
+    Attributes:
+        spans: Where the group's entries lie, by table name or by `mjData` field.
+        plain: Whether the control's `ctrl` and the state's `eq_active` are all the input that there is.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.reading = engine, engine.compiled.reading
+        worlds, layout = self.reading.worlds, self.reading.layout
+        self.ids, self.coordinates, self.drives = worlds.ids, self.reading.coordinates, layout.lowered.drives
+        tables = ("joint_coord", "joint_dof", "body", "mujoco:control", "mujoco:equality_constraint")
+        self.spans = {table: Span.of(worlds.rows[table].index[:, worlds.rows[table].shared :]) for table in tables}
+        self.spans["time"] = Span.of(self.ids)
+
+        count, base = len(self.ids), engine.compiled.base
+        self.mocap_rows = layout.rows["body"][base.body_mocapid >= 0]
+        self.mocap = worlds.rows["body"].index[:, self.mocap_rows]
+        held = layout.lowered.kinematic[layout.jnt_body]
+        self.held_qpos = np.flatnonzero(held.repeat(np.diff(layout.qpos_adr, append=base.nq)))
+        self.held_qvel = np.flatnonzero(held[base.dof_jntid])
+        self.user_inputs = self.spans["mujoco:control"].rows.shape[1]
+        self.ctrl = np.zeros((count, base.nu), engine.dtype) if base.nu > self.user_inputs else None
+        self.user_equalities = self.spans["mujoco:equality_constraint"].rows.shape[1]
+        self.eq_active = np.ones((count, base.neq), bool) if base.neq > self.user_equalities else None
+        self.enabled = worlds[EQ + "enabled"][:, : self.user_equalities]
+        self.plain = self.ctrl is None and self.eq_active is None and not self.mocap.size
+
+        self.drive_coords = worlds["joint_dof_coord"][0, self.drives.scalars]
+        gain = drive_gain(self.drives)
+        self.position_share, self.rate_share = (each[:, self.drives.scalars] / gain for each in self.drives[2:])
+        self.drive_reference = worlds["mujoco:dof_ref"][:, self.drives.scalars]
+        self.free = layout.rows["jnt"][worlds["joint_dof_type"][0, layout.rows["jnt"]] == DofType.FREE]
+        self.free = self.free[self.free == worlds["joint_qd_start"][0, worlds["joint_dof_joint"][0, self.free]]]
+        self.free_bodies = layout.ids["body"][worlds["joint_child"][0, worlds["joint_dof_joint"][0, self.free]]]
+        self.has_balls = bool((worlds["joint_dof_type"] == DofType.BALL).any())
+
+    def add_inputs(self, source: Buffers, state: State, control: Control) -> None:
+        """Complete a source that has the control's own `ctrl` with the drives, loops and mocap poses."""
+        if self.ctrl is not None:
+            self.ctrl[:, : self.user_inputs] = source["ctrl"]
+            self.ctrl[:, self.user_inputs :] = self.drive_inputs(control)
+            source["ctrl"] = self.ctrl
+        if self.eq_active is not None:
+            own = self.spans["mujoco:equality_constraint"].take(state.get_field("mujoco:eq_active"))
+            self.eq_active[:, : self.user_equalities] = own
+            source["eq_active"] = self.eq_active
+        self.add_mocap(source, state)
+
+    def add_mocap(self, source: Buffers, state: State) -> None:
+        """Add the mocap bodies' poses, which are those in `body_q`."""
+        if self.mocap.size:
+            poses = state.body_q.numpy()[self.mocap]
+            source["mocap_pos"] = np.ascontiguousarray(poses[..., :3]).reshape(len(poses), -1)
+            source["mocap_quat"] = poses.take((6, 3, 4, 5), -1).reshape(len(poses), -1)
+
+    def drive_inputs(self, control: Control) -> Arr:
+        """Return the inputs of the drives' actuators, (worlds, n)."""
+        targets = self.spans["joint_coord"].take(control.joint_target_q)
+        inputs = (targets.take(self.drive_coords, 1) + self.drive_reference) * self.position_share
+        if "joint_target_qd" in control.arrays:
+            inputs += (
+                self.spans["joint_dof"].take(control.joint_target_qd).take(self.drives.scalars, 1) * self.rate_share
+            )
+        if not len(self.drives.balls):
+            return np.asarray(inputs)
+        layout = self.reading.layout
+        qpos = self.coordinates.to_mujoco(targets, np.zeros(self.spans["joint_dof"].rows.shape))[0]
+        quats = layout.qpos_adr[layout.ids["jnt"][self.drives.balls], None] + np.arange(4)
+        return np.hstack([inputs, qpos[:, quats.ravel()]])
+
+    def add_forces(self, source: Buffers, state: State, control: Control) -> None:
+        """Add the applied forces that are not zero, in MuJoCo's frames."""
+        dofs, dtype = self.spans["joint_dof"], self.engine.dtype
+        given = [dofs.take(control.arrays[key]) for key in ("joint_f", "joint_act") if key in control.arrays]
+        if len(self.drives.balls) and "joint_target_qd" in control.arrays:  # MuJoCo's ball servo has no rate input
+            on_balls = np.isin(np.arange(dofs.rows.shape[1]), self.drives.balls[:, None] + np.arange(3))
+            given.append(dofs.take(control.joint_target_qd) * self.drives.kd * on_balls)
+        given = [each for each in given if each.any()]
+        wrenches = self.spans["body"].take(state.arrays["body_f"]) if "body_f" in state.arrays else None
+        wrenches = wrenches if wrenches is not None and wrenches.any() else None
+        on_free = None
+        if given:
+            forces = np.array(sum(given[1:], given[0]))
+            rows = self.free[:, None] + np.arange(6)
+            on_free = forces[:, rows] if forces[:, rows].any() else None
+            forces[:, rows] = 0.0
+            if self.has_balls:  # a torque turns like a spin
+                forces = self.coordinates.to_mujoco(
+                    self.coordinates.from_mujoco(source["qpos"], source["qvel"])[0], forces
+                )[1]
+            else:
+                forces = forces.take(self.coordinates.dofs, 1)
+            source["qfrc_applied"] = np.ascontiguousarray(forces, dtype)
+        if wrenches is not None or on_free is not None:
+            applied = np.zeros((len(self.ids), self.engine.compiled.base.nbody, 6), dtype)
+            if wrenches is not None:
+                applied[:, self.engine.bodies] = wrenches
+            if on_free is not None:
+                applied[:, self.free_bodies] += on_free
+            source["xfrc_applied"] = applied.reshape(len(applied), -1)

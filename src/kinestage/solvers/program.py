@@ -1,0 +1,330 @@
+"""A model's groups of worlds, and the traffic between a `State` and their arrays.
+
+A state carries MuJoCo's `qpos` and `qvel` beside `joint_q` and `joint_qd`, because converting back and forth does not
+return the same bits. Joint coordinates are converted only for the worlds in which someone has edited them.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from kinestage.model.array import Array
+from kinestage.model.enums import JointType
+from kinestage.model.model import Model
+from kinestage.model.state import Control, State
+from kinestage.solvers.backends.base import CARRIED, Buffers
+from kinestage.solvers.compile.compiled import Compiled, Reading
+from kinestage.solvers.compile.structure import structure
+from kinestage.solvers.compile.worlds import Span, partition
+from kinestage.solvers.group import Engine, Group
+from kinestage.solvers.loops import LoopCoordinates
+from kinestage.solvers.mujoco.frames import EQ
+from kinestage.spatial import Arr, transform_inverse, transform_multiply
+
+_SIZES = {"qpos": "nq", "qvel": "nv", "act": "na", "history": "nhistory", "plastic": "nplastic"}
+_SIZES |= {"qacc_warmstart": "nv", "sensordata": "nsensordata"}
+_HIDDEN = ("qpos", "qvel")
+_FORCES = frozenset({"joint_f", "joint_act", "joint_target_qd"})
+
+
+class Views:
+    """What one program keeps on a state or control: per group, its arrays as views where they are contiguous."""
+
+    def __init__(self, program: "Program") -> None:
+        self.program = program
+        self.sources: list[Buffers] = []
+        self.targets: list[Buffers] = []
+
+
+class Program:
+    """The model as it stood at one reading. An edit makes a new program, which keeps the engines that still fit."""
+
+    def __init__(self, model: Model, engines: Sequence[Engine]) -> None:
+        self.model, self.groups = model, [Group(engine) for engine in engines]
+        self.timestep = float(self.groups[0].reading.worlds["mujoco:timestep"].item())
+        self.totals = {name: self._allot(name, size) for name, size in _SIZES.items()}
+        self.direct = all(span.whole is not None for group in self.groups for span in group.spans.values())
+        self.enabled = model.tables.read(EQ + "enabled").copy()
+        self.holds = any(len(group.held_qvel) for group in self.groups)
+        self.has_mocap = any(group.mocap.size for group in self.groups)
+        self.has_shared_bodies = sum(group.spans["body"].rows.size for group in self.groups) < model.body_count
+        self.loops = [LoopCoordinates(group) for group in self.groups if not group.coordinates.complete]
+
+    def _allot(self, name: str, size: str) -> int:
+        """Lay out a flat array that has MuJoCo's number of entries per world, and return its length."""
+        sizes = np.zeros(self.model.world_count, int)
+        for group in self.groups:
+            sizes[group.ids] = getattr(group.engine.compiled.base, size)
+        starts = np.cumsum(sizes) - sizes
+        for group in self.groups:
+            group.spans[name] = Span.of(starts[group.ids, None] + np.arange(sizes[group.ids[0]]))
+        return int(sizes.sum())
+
+    @classmethod
+    def of(cls, model: Model) -> "Program":
+        """Return the program of the model's latest solver, or compile one."""
+        if "program" not in model.solver_cache:
+            engines = [Engine(Compiled(reading, 1), model.dtype) for reading in read(model, {})]
+            model.solver_cache["program"] = cls(model, engines)
+        return model.solver_cache["program"]  # type: ignore[no-any-return]
+
+    def index(self, name: str) -> Arr:
+        """Return per actuator or sensor its first entry, or its number of entries, in the state's flat array."""
+        table, flat = ("mujoco:actuator", "act") if name.startswith("actuator") else ("mujoco:sensor", "sensordata")
+        out = np.zeros(self.model.tables.count(table), int)
+        for group in self.groups:
+            rows = group.reading.worlds.rows[table].index
+            values = getattr(group.engine.compiled.base, name.replace("size", "dim"))[: rows.shape[1]]
+            starts = group.spans[flat].rows[:, :1] if name.endswith("adr") and group.spans[flat].rows.size else 0
+            out[rows] = np.where(values < 0, -1, values + starts)
+        return out
+
+    def array(self, state: State, name: str) -> Arr:
+        """Return a state's flat array by `mjData` field name."""
+        return state.hidden[name] if name in _HIDDEN else state.get_field(f"mujoco:{name}")
+
+    def fill(self, state: State) -> None:
+        """Give a state the fields whose sizes only MuJoCo's compiler knows."""
+        self._attach(state)
+        if "mujoco:sensordata" not in state.arrays:
+            state.arrays["mujoco:sensordata"] = Array.of(np.zeros(self.totals["sensordata"], self.model.dtype))
+            self.sense(state, np.ones(self.model.world_count, bool))
+
+    def sense(self, state: State, mask: Arr) -> None:
+        """Evaluate the sensors of some worlds at their state, under the model's initial control."""
+        if self.totals["sensordata"]:
+            for group, source in zip(self.groups, self.sources(state, self.model.control())):
+                chosen = np.flatnonzero(mask[group.ids])
+                if len(chosen):
+                    values = group.engine.backend("native").forward(source, self.timestep, ["sensordata"], chosen)
+                    state.arrays["mujoco:sensordata"][group.spans["sensordata"].rows[chosen]] = values["sensordata"][
+                        chosen
+                    ]
+
+    def _attach(self, state: State) -> Views:
+        """Make a state this program's, whether it is new, loaded, or was last stepped before an edit."""
+        if state.views is not None and state.views.program is self:
+            return state.views  # type: ignore[no-any-return]
+        if not isinstance(state, State):
+            raise TypeError(f"expected a State, got {state!r}")
+        state.check_model(self.model, "the state")
+        q, qd = state.joint_q, state.joint_qd
+        fresh = not self._fits(state)
+        if fresh and state.deriver is not None:
+            state.get_field("body_qd")  # while the coordinates that it follows from are still there
+        for name, total in self.totals.items():
+            known = (state.hidden if name in _HIDDEN else state.arrays).get(
+                name if name in _HIDDEN else f"mujoco:{name}"
+            )
+            if (known is None and name != "sensordata") or (known is not None and len(known) != total):
+                self._allocate(state, name)
+        state.views = Views(self)
+        if fresh:
+            state.hidden["seen_q"], state.hidden["seen_qd"] = np.full(len(q), np.nan), np.full(len(qd), np.nan)
+        else:
+            state.hidden["seen_q"], state.hidden["seen_qd"] = self._joints(state, q.numpy().copy(), qd.numpy().copy())
+        switched = state.hidden.get("enabled", self.enabled) != self.enabled
+        state.get_field("mujoco:eq_active")[switched] = self.enabled[switched]
+        state.hidden["enabled"] = self.enabled
+        if state.deriver is not None:
+            state.deriver = self.derive
+        return state.views  # type: ignore[no-any-return]
+
+    def _fits(self, state: State) -> bool:
+        return all(name in state.hidden and len(state.hidden[name]) == self.totals[name] for name in _HIDDEN)
+
+    def _allocate(self, state: State, name: str) -> None:
+        array = np.zeros(self.totals[name], self.model.dtype)
+        if name in _HIDDEN:
+            state.hidden[name] = array + np.nan  # equal to no joint_q, so that it is converted
+        else:
+            state.arrays[f"mujoco:{name}"] = Array.of(array)
+        if name == "history" and len(array):
+            self.restart(state, name, np.ones(self.model.world_count, bool))
+
+    def restart(self, state: State, name: str, mask: Arr) -> None:
+        """Give some worlds the value that MuJoCo starts a field with."""
+        for group in self.groups:
+            rows = group.spans[name].rows[mask[group.ids]]
+            if rows.size:
+                self.array(state, name)[rows] = (
+                    mujoco.MjData(group.engine.compiled.base).history if name == "history" else 0
+                )
+
+    def _joints(self, state: State, q: Arr, qd: Arr) -> tuple[Arr, Arr]:
+        """Fill flat `q` and `qd` from the state's MuJoCo coordinates, leaving those of loops that MuJoCo lacks."""
+        for group in self.groups:
+            spans, coordinates = group.spans, group.coordinates
+            values = coordinates.from_mujoco(
+                spans["qpos"].take(state.hidden["qpos"]), spans["qvel"].take(state.hidden["qvel"])
+            )
+            for table, flat, new, own in zip(
+                ("joint_coord", "joint_dof"), (q, qd), values, (coordinates.coords, coordinates.dofs)
+            ):
+                if coordinates.complete:
+                    spans[table].put(flat, new)
+                else:
+                    flat[spans[table].rows[:, own]] = new[:, own]
+        return q, qd
+
+    def derive(self, state: State, key: str) -> bool:
+        """Compute a field that follows from the MuJoCo coordinates; return False for any other."""
+        dtype = self.model.dtype
+        if key in ("joint_q", "joint_qd"):
+            for name, seen in (("joint_q", "seen_q"), ("joint_qd", "seen_qd")):
+                if name not in state.arrays:
+                    state.arrays[name] = (
+                        Array.of(state.hidden[seen], dtype) if self.loops else Array(len(state.hidden[seen]), dtype)
+                    )
+            q, qd = self._joints(state, state.arrays["joint_q"].numpy(), state.arrays["joint_qd"].numpy())
+            for loops in self.loops:
+                loops.fill(state, q, qd)
+            state.hidden["seen_q"], state.hidden["seen_qd"] = q.copy(), qd.copy()
+        elif key == "body_qd":
+            twists = state.arrays.setdefault(key, Array.of(np.zeros((self.model.body_count, 6), dtype)))
+            for group in self.groups:
+                group.spans["body"].put(twists, self.kinematics(group, state, "body_twist"))
+        else:
+            return False
+        return True
+
+    def kinematics(self, group: Group, state: State, name: str) -> Arr:
+        """Return a group's "body_pose" or "body_twist" at the state's MuJoCo coordinates, (worlds, n)."""
+        source = {field: group.spans[field].take(state.hidden[field]) for field in _HIDDEN}
+        group.add_mocap(source, state)
+        out = np.empty((len(group.ids), len(group.engine.bodies) * (7 if name == "body_pose" else 6)), self.model.dtype)
+        group.engine.poses(source, {name: out})
+        return out
+
+    def take_edits(self, state: State) -> Views:
+        """Bring a state's MuJoCo coordinates up to what was written to it."""
+        views = state.views
+        if views is None or views.program is not self:
+            views = self._attach(state)
+        if self.holds and "seen_body_q" in state.hidden:
+            self._take_body_edits(state)
+        if "joint_q" in state.arrays:
+            q, qd, hidden = state.arrays["joint_q"].numpy(), state.arrays["joint_qd"].numpy(), state.hidden
+            if not (_same(q, hidden["seen_q"]) and _same(qd, hidden["seen_qd"])):
+                self._convert_edited(state, q, qd)
+        return views  # type: ignore[no-any-return]
+
+    def _convert_edited(self, state: State, q: Arr, qd: Arr) -> None:
+        hidden = state.hidden
+        for group in self.groups:
+            coords, dofs = group.spans["joint_coord"], group.spans["joint_dof"]
+            own_q, own_qd = coords.take(q), dofs.take(qd)
+            edited = (own_q != coords.take(hidden["seen_q"])).any(1) | (own_qd != dofs.take(hidden["seen_qd"])).any(1)
+            if edited.any():
+                for name, values in zip(_HIDDEN, group.coordinates.to_mujoco(own_q, own_qd)):
+                    hidden[name][group.spans[name].rows[edited]] = values[edited]
+        hidden["seen_q"], hidden["seen_qd"] = q.copy(), qd.copy()
+
+    def _take_body_edits(self, state: State) -> None:
+        """A kinematic free body may be moved by `body_q` too. Where `joint_q` was written as well, that wins."""
+        for group in self.groups:
+            worlds, lowered = group.reading.worlds, group.reading.layout.lowered
+            joints = lowered.carrier[lowered.kinematic]
+            joints = joints[
+                (worlds["joint_type"][0, joints] == JointType.FREE) & (worlds["joint_parent"][0, joints] < 0)
+            ]
+            bodies = worlds.rows["body"].index[:, worlds["joint_child"][0, joints]]
+            poses = state.body_q.numpy()[bodies]
+            moved = (poses != state.hidden["seen_body_q"][bodies]).any(-1)
+            if moved.any():
+                coords = worlds.rows["joint_coord"].index[:, worlds["joint_q_start"][0, joints, None] + np.arange(7)]
+                q = state.joint_q.numpy()
+                seen = state.hidden["seen_q"]
+                moved &= (q[coords] == np.where(np.isnan(seen), state.hidden["start_q"], seen)[coords]).all(-1)
+                in_frame = transform_multiply(transform_inverse(worlds["joint_X_p"][:, joints]), poses)
+                q[coords[moved]] = transform_multiply(in_frame, worlds["joint_X_c"][:, joints])[moved]
+
+    def _buffers(self, state: State, group: Group, names: Sequence[str]) -> Buffers:
+        return {name: group.spans[name].take(self.array(state, name)) for name in names}
+
+    def sources(self, state: State, control: Control) -> list[Buffers]:
+        """Return each group's state and inputs."""
+        views = self.take_edits(state)
+        if not (views.sources and self.direct):
+            views.sources = [self._buffers(state, group, CARRIED) for group in self.groups]
+            for group, source in zip(self.groups, views.sources):
+                source["eq_active"] = group.spans["mujoco:equality_constraint"].take(
+                    state.get_field("mujoco:eq_active")
+                )
+        inputs = control.views
+        if inputs is None or inputs.program is not self or not self.direct:
+            inputs = self._attach_control(control)
+        forced = "body_f" in state.arrays or not _FORCES.isdisjoint(control.arrays)
+        for group, source, given in zip(self.groups, views.sources, inputs.sources):
+            source["ctrl"] = given["ctrl"]
+            if not group.plain:
+                group.add_inputs(source, state, control)
+            if "qfrc_applied" in source or "xfrc_applied" in source:
+                source.pop("qfrc_applied", None), source.pop("xfrc_applied", None)
+            if forced:
+                group.add_forces(source, state, control)
+        return views.sources
+
+    def _attach_control(self, control: Control) -> Views:
+        if not isinstance(control, Control):
+            raise TypeError(f"expected a Control, got {control!r}")
+        control.check_model(self.model, "the control")
+        control.views = views = Views(self)
+        views.sources = [
+            {"ctrl": group.spans["mujoco:control"].take(control.get_field("mujoco:ctrl"))} for group in self.groups
+        ]
+        return views
+
+    def targets(self, state: State) -> list[Buffers]:
+        """Return each group's arrays in the state that a step is about to overwrite."""
+        views = state.views
+        if views is None or views.program is not self:
+            views = self._attach(state)
+        if not (views.targets and self.direct):
+            if "body_q" not in state.arrays and not self.has_shared_bodies:
+                state.arrays["body_q"] = Array.of(np.zeros((self.model.body_count, 7), self.model.dtype))
+            if "mujoco:sensordata" not in state.arrays:
+                self._allocate(state, "sensordata")
+            names = (*CARRIED, "sensordata") if self.totals["sensordata"] else CARRIED
+            views.targets = [self._buffers(state, group, names) for group in self.groups]
+            for group, target in zip(self.groups, views.targets):
+                target["body_pose"] = group.spans["body"].take(state.body_q).reshape(len(group.ids), -1)
+        return views.targets  # type: ignore[no-any-return]
+
+    def finish(self, state: State, origin: State) -> None:
+        """Complete a state whose targets were written by a step from `origin`."""
+        if not self.direct:
+            for group, target in zip(self.groups, state.views.targets):
+                for name, values in target.items():
+                    flat = state.body_q if name == "body_pose" else self.array(state, name)
+                    group.spans["body" if name == "body_pose" else name].put(flat, values)
+        if state is not origin and len(self.enabled):
+            state.arrays["mujoco:eq_active"][:] = origin.arrays["mujoco:eq_active"]
+        self.outdate(state)
+
+    def outdate(self, state: State) -> None:
+        """The MuJoCo coordinates have changed: refresh the derived arrays that someone holds, and drop the others."""
+        arrays = state.arrays
+        if state.deriver is None:
+            state.deriver = self.derive
+        if "body_qd" in arrays:
+            self.derive(state, "body_qd") if state.is_held("body_qd") else arrays.pop("body_qd")
+        if "joint_q" in arrays:
+            if state.is_held("joint_q") or state.is_held("joint_qd"):
+                self.derive(state, "joint_q")
+            else:
+                del arrays["joint_q"], arrays["joint_qd"]
+        if self.holds:
+            state.hidden["seen_body_q"] = arrays["body_q"].numpy().copy()
+
+
+def _same(a: Arr, b: Arr) -> bool:
+    return a.tobytes() == b.tobytes() if a.size < 1000 else bool(np.array_equal(a, b))
+
+
+def read(model: Model, overrides: Mapping[str, Any]) -> list[Reading]:
+    """Read the model as it is now, one reading per group of worlds."""
+    model.settle()
+    return [Reading(worlds) for worlds in partition(model, overrides, structure)]
