@@ -52,6 +52,7 @@ class Model(ColumnOwner):
         self.identity = secrets.token_hex(8)
         self.solver_cache: dict[str, Any] = {}
         self._gravity = Array.of(np.vstack([tables.read(GRAVITY), gravity]), tables.real)
+        self._global_gravity = self._gravity[-1].copy()
         self._spellings = {}
         self._indices: dict[str, Array] = {}
         self.tables = tables
@@ -61,7 +62,7 @@ class Model(ColumnOwner):
         self.tables["world"].opened[GRAVITY] = self._gravity[:-1]
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("up_axis", "balance_inertia", "identity", "_gravity", "_spellings", "tables")
+        kept = ("up_axis", "balance_inertia", "identity", "_gravity", "_global_gravity", "_spellings", "tables")
         return {name: vars(self)[name] for name in kept}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
@@ -75,7 +76,7 @@ class Model(ColumnOwner):
 
     @property
     def gravity(self) -> Array:
-        """Gravity [m/s²] in world axes, (worlds + 1, 3). The last row is the global world's, which has no bodies."""
+        """Gravity [m/s²] in world axes, (worlds + 1, 3). The last row is the global world's; see `settle`."""
         return self._gravity
 
     @gravity.setter
@@ -90,7 +91,15 @@ class Model(ColumnOwner):
             raise ValueError(f"gravity must be finite with shape {' or '.join(map(str, shapes))}, got {gravity!r}")
         if world is not None and not -1 <= world < self.world_count:
             raise IndexError(f"world={world} is out of range: the model has {self.world_count} worlds")
+        if self.world_count == 1 and values.ndim == 1:
+            world = None
         self._gravity[slice(len(values) if values.ndim == 2 else None) if world is None else world] = values
+
+    def settle(self) -> None:
+        """Fold in edits. A lone world takes in the global one, so an edit to either's gravity counts for both."""
+        if self.world_count == 1 and (self._gravity[-1] != self._global_gravity).any():
+            self._gravity[0] = self._global_gravity[:] = self._gravity[-1]
+        super().settle()
 
     @cached_property
     def topology(self) -> Topology:

@@ -22,8 +22,8 @@ from kinestage.solvers.mujoco import enums
 from kinestage.solvers.mujoco.columns import declare_mujoco
 from kinestage.solvers.mujoco.options import option_values
 from kinestage.solvers.outputs import OUTPUTS, Outputs, evaluate
-from kinestage.solvers.reset import checked_mask, reset_worlds
 from kinestage.solvers.program import Program, read
+from kinestage.solvers.reset import checked_mask, reset_worlds
 from kinestage.solvers.stepping import RECORDS, Stepper
 from kinestage.spatial import Arr
 

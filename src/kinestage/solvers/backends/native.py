@@ -142,4 +142,5 @@ class Native:
 
 
 def _roll(batch: Any, inputs: Arr, names: list[str], seen: Buffers) -> None:
-    seen.update(batch.rollout(inputs.shape[1], inputs if inputs.size else None, record=names))
+    items = [mujoco.mjtState.mjSTATE_TIME if name == "time" else name for name in names]
+    seen.update(zip(names, batch.rollout(inputs.shape[1], inputs if inputs.size else None, record=items).values()))
