@@ -194,7 +194,7 @@ class Frame(NamedTuple):
     mat: Mat
 
 
-def row_dot(row: Row, values: Sequence[Real]) -> Real:
+def row_dot(row: Row, values: Sequence[Real] | Row) -> Real:
     """Return the product of a sparse row and a dense vector."""
     return total(entry * values[dof] for dof, entry in row.items())
 

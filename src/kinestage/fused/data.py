@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from kinestage.fused.algebra import Mat, Matrix, Row, Vec
 from kinestage.jit import Int, Mask, Real
@@ -25,7 +25,7 @@ class Contact(NamedTuple):
 
     body1: Int
     body2: Int
-    dim: int
+    dim: Int
     present: Mask  # within margin + gap: listed in mjData.contact
     active: Mask  # within margin: has constraint rows
     dist: Real
@@ -52,11 +52,7 @@ class Limit(NamedTuple):
     force: Real
 
 
-def _later() -> Any:
-    return field(init=False, repr=False)
-
-
-@dataclass
+@dataclass(repr=False, eq=False)
 class Data:
     """The state and the inputs of one evaluation of the dynamics, and what is derived from them."""
 
@@ -72,51 +68,52 @@ class Data:
     xfrc_applied: Sequence[Vec] = ()  # per body: force, then torque, at its centre of mass
 
     # kinematics
-    xpos: list[Vec] = _later()
-    xquat: list[Vec] = _later()
-    xmat: list[Mat] = _later()
-    xipos: list[Vec] = _later()
-    ximat: OnDemand[Mat] = _later()
-    xanchor: list[Vec] = _later()
-    xaxis: list[Vec] = _later()
-    geom_xpos: OnDemand[Vec] = _later()
-    geom_xmat: OnDemand[Mat] = _later()
-    site_xpos: OnDemand[Vec] = _later()
-    site_xmat: OnDemand[Mat] = _later()
+    xpos: list[Vec] = field(init=False)
+    xquat: list[Vec] = field(init=False)
+    xmat: list[Mat] = field(init=False)
+    xipos: list[Vec] = field(init=False)
+    ximat: OnDemand[Mat] = field(init=False)
+    xanchor: list[Vec] = field(init=False)
+    xaxis: list[Vec] = field(init=False)
+    geom_xpos: OnDemand[Vec] = field(init=False)
+    geom_xmat: OnDemand[Mat] = field(init=False)
+    site_xpos: OnDemand[Vec] = field(init=False)
+    site_xmat: OnDemand[Mat] = field(init=False)
 
     # com_pos and com_vel: spatial quantities are about subtree_com[body_rootid], in world axes
-    subtree_com: list[Vec] = _later()
-    cinert: list[Vec] = _later()
-    cdof: list[Vec] = _later()
-    cvel: list[Vec] = _later()
-    cdof_dot: list[Vec] = _later()
+    subtree_com: list[Vec] = field(init=False)
+    cinert: list[Vec] = field(init=False)
+    cdof: list[Vec] = field(init=False)
+    cvel: list[Vec] = field(init=False)
+    cdof_dot: list[Vec] = field(init=False)
 
     # tendons and actuators
-    ten_length: list[Real] = _later()
-    ten_J: list[Row] = _later()
-    ten_velocity: list[Real] = _later()
-    actuator_length: list[Real] = _later()
-    actuator_moment: list[Row] = _later()
-    actuator_velocity: list[Real] = _later()
-    actuator_force: list[Real] = _later()
-    act_dot: list[Real] = _later()
+    ten_length: list[Real] = field(init=False)
+    ten_J: list[Row] = field(init=False)
+    ten_velocity: list[Real] = field(init=False)
+    actuator_length: list[Real] = field(init=False)
+    actuator_moment: list[Row] = field(init=False)
+    actuator_velocity: list[Real] = field(init=False)
+    actuator_force: list[Real] = field(init=False)
+    act_dot: list[Real] = field(init=False)
 
     # smooth dynamics
-    M: Matrix = _later()  # entries (i, j) with i >= j
-    qfrc_bias: list[Real] = _later()
-    qfrc_passive: list[Real] = _later()
-    qfrc_gravcomp: list[Real] = _later()
-    qfrc_actuator: list[Real] = _later()
-    qfrc_smooth: list[Real] = _later()
+    M: Matrix = field(init=False)  # entries (i, j) with i >= j
+    qfrc_bias: list[Real] = field(init=False)
+    qfrc_passive: list[Real] = field(init=False)
+    qfrc_gravcomp: list[Real] = field(init=False)
+    qfrc_actuator: list[Real] = field(init=False)
+    qfrc_smooth: list[Real] = field(init=False)
 
     # constraints
     contacts: Iterable[Contact] = ()  # iterating emits a loop over the slots
     contact_bodies: Iterable[tuple[int, int]] = ()  # the (body1, body2) that can occur
-    equalities: list[Equality] = _later()
-    eq_force: list[Vec] = _later()
-    jnt_limit: dict[int, Limit] = _later()
-    ten_limit: dict[int, Limit] = _later()
-    qacc: list[Real] = _later()
-    qfrc_constraint: list[Real] = _later()
+    equalities: list[Equality] = field(init=False)
+    eq_force: list[Vec] = field(init=False)
+    jnt_limit: dict[int, Limit] = field(init=False)
+    ten_limit: dict[int, Limit] = field(init=False)
+    ten_constraint_force: dict[int, Real] = field(init=False)  # of its limit and friction, along its length
+    qacc: list[Real] = field(init=False)
+    qfrc_constraint: list[Real] = field(init=False)
 
-    sensordata: list[Real] = _later()
+    sensordata: list[Real] = field(init=False)

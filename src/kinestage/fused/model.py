@@ -1,14 +1,14 @@
 """The view of an `MjModel` that the physics reads: constants are folded, and fields that vary are loaded per world."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import mujoco
 import numpy as np
 
 from kinestage.fused.algebra import Vec
-from kinestage.jit import Real
+from kinestage.jit import Int, Real, Table
 
 # Generated code may not depend on these, so they stay out of the cache key. MuJoCo's narrow phase reads the assets.
 _UNREAD_PREFIXES = (
@@ -143,3 +143,15 @@ class Model:
         """Return all the DOFs that move a body, ascending."""
         dofs = self.body_dofs(self.body_weldid[body])
         return self.dof_chain(dofs[-1]) if dofs else []
+
+
+class Column:
+    """Some elements of a float field or of a list, to be indexed by position at run time."""
+
+    def __init__(self, field: Any, elements: Iterable[int]) -> None:
+        values = [field[element] for element in elements]
+        self._is_vector = any(isinstance(value, Vec) for value in values)
+        self._tables = [Table(column) for column in (zip(*values) if self._is_vector else [values])]
+
+    def __getitem__(self, index: Int) -> Any:
+        return Vec(table[index] for table in self._tables) if self._is_vector else self._tables[0][index]

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 from mujoco import mjtGeom
 
 from kinestage.fused.algebra import MINVAL, ZERO3, Mat, Vec, cross, normalize
-from kinestage.jit import Mask, Real, clip, divide, epsilon, if_any, maximum, sqrt
+from kinestage.jit import Mask, Real, clip, divide, epsilon, maximum, sqrt, where
 
 PLANE, HFIELD, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH = (
     int(getattr(mjtGeom, f"mjGEOM_{name}"))
@@ -47,13 +47,8 @@ def ball_ball(a: Geom, centre_a: Vec, b: Geom, centre_b: Vec, margin: Real) -> P
     offset, radii = centre_b - centre_a, a.size[0] + b.size[0]
     square = offset @ offset
     length = sqrt(square)
-    normal = Vec(
-        if_any(
-            length < MINVAL,
-            lambda: normalize(cross(a.mat.column(2), b.mat.column(2)))[0],
-            offset / maximum(MINVAL, length),
-        )
-    )
+    across = normalize(cross(a.mat.column(2), b.mat.column(2)))[0]  # for balls that share their centre
+    normal = where(length < MINVAL, across, offset / maximum(MINVAL, length))
     dist = length - radii
     return Point(square <= (margin + radii) ** 2, dist, centre_a + normal * (a.size[0] + 0.5 * dist), normal)
 
@@ -99,7 +94,7 @@ def parallel(a: Geom, b: Geom) -> Mask:
     """Return where two capsules are so nearly parallel that MuJoCo may give them two contacts."""
     across = cross(a.mat.column(2), b.mat.column(2))
     lengths = (a.size[1] * b.size[1]) ** 2
-    return (across @ across) * lengths < 2 * MINVAL + 4 * epsilon() ** 2 * lengths
+    return (across @ across) * lengths < 2 * MINVAL * (1 + lengths)
 
 
 COLLIDERS: dict[tuple[int, int], Collider] = {

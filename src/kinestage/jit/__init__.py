@@ -18,6 +18,7 @@ from kinestage.jit.functions import (
     equal,
     exp,
     floor,
+    highest_bit,
     is_constant,
     is_zero,
     lane_bits,
@@ -40,7 +41,7 @@ from kinestage.jit.trace import Int, Kind, Mask, Program, Real, Value
 
 __all__ = [
     "Array", "Int", "Kind", "Mask", "Program", "Real", "Record", "Records", "Table", "Value", "Var", "acos", "any_lane",
-    "asin", "atan2", "clip", "cos", "divide", "each_bit", "epsilon", "equal", "exp", "floor", "if_any", "is_constant",
-    "is_zero", "lane_bits", "log", "logical_not", "loop", "maximum", "minimum", "power", "repeat_while", "rint",
-    "routine", "sign", "sin", "sincos", "sqrt", "stage", "tanh", "total", "when", "where",
+    "asin", "atan2", "clip", "cos", "divide", "each_bit", "epsilon", "equal", "exp", "floor", "highest_bit", "if_any",
+    "is_constant", "is_zero", "lane_bits", "log", "logical_not", "loop", "maximum", "minimum", "power",
+    "repeat_while", "rint", "routine", "sign", "sin", "sincos", "sqrt", "stage", "tanh", "total", "when", "where",
 ]  # fmt: skip

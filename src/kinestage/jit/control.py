@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
-from kinestage.jit.functions import any_lane, equal, is_constant, logical_not, where
+from kinestage.jit.functions import any_lane, highest_bit, is_constant, where
 from kinestage.jit.memory import Var
 from kinestage.jit.trace import Function, Int, Kind, Mask, Real, Value, current, pure, record, tracing
 
@@ -57,13 +58,14 @@ def loop(stop: Int, start: Int = 0) -> Iterator[Int]:
         counter.set(index + 1)
 
 
-def each_bit(bits: Int) -> Iterator[Int]:
-    """In a `for` statement, visit the positions of the set bits, lowest first."""
+def each_bit(bits: Int, *, descending: bool = False) -> Iterator[Int]:
+    """In a `for` statement, visit the positions of the set bits of a non-negative integer."""
     left = Var(bits, Kind.INT)
-    for _ in repeat_while(lambda: logical_not(equal(left.get(), 0))):
+    for _ in repeat_while(lambda: left.get() > 0):
         now = left.get()
-        left.set(now & (now - 1))
-        yield pure("cttz", Kind.INT, now)
+        position = highest_bit(now) if descending else pure("cttz", Kind.INT, now)
+        left.set(now - (1 << position) if descending else now & (now - 1))
+        yield position
 
 
 @contextmanager
@@ -84,13 +86,17 @@ def stage(name: str) -> Iterator[None]:
     record("call", Kind.VOID, function)
 
 
-def routine(name: str, body: Callable[..., None]) -> Callable[..., None]:
-    """Trace `body` now, once, and return a function that calls its code. Results leave through arrays or `Var`s."""
+def routine(name: str, body: Callable[..., Sequence[Any] | None], *kinds: Kind) -> Callable[..., list[Any]]:
+    """Trace `body` now, once, with arguments of the given kinds, and return a function that calls its code."""
     program, function = current(), Function(name)
+    parameters = [Var(None, kind) for kind in kinds]
     with program.block(function.body):
-        body()
+        results = [Var(value) for value in body(*(parameter.get() for parameter in parameters)) or ()]
 
-    def call() -> None:
+    def call(*arguments: Any) -> list[Any]:
+        for parameter, argument in zip(parameters, arguments, strict=True):
+            parameter.set(argument)
         record("call", Kind.VOID, function)
+        return [result.get() for result in results]
 
     return call

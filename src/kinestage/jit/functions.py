@@ -48,6 +48,11 @@ def lane_bits(mask: Mask) -> Int:
     return pure("bits", Kind.INT, mask)
 
 
+def highest_bit(bits: Int) -> Int:
+    """Return the position of the highest set bit of a positive integer."""
+    return bits.bit_length() - 1 if is_constant(bits) else 63 - pure("ctlz", Kind.INT, bits)
+
+
 def kind_of(*values: Any) -> Kind:
     """Return the kind of the traced ones among `values`, or else the kind that suits the constants."""
     kinds = [x.kind for x in values if isinstance(x, Value)]

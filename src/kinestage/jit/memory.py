@@ -15,7 +15,8 @@ class Var:
 
     def __init__(self, initial: Any, kind: Kind | None = None) -> None:
         self.kind = kind_of(initial) if kind is None else kind
-        self.set(initial)
+        if initial is not None:
+            self.set(initial)
 
     def get(self) -> Any:
         """Return the current value."""
@@ -44,7 +45,10 @@ class Storage:
 
 
 class Array:
-    """An array in the workspace, indexed by constants or traced integers. It starts with arbitrary contents."""
+    """An array in the workspace, indexed by constants or traced integers. It keeps its contents between runs.
+
+    A workspace starts as zeros.
+    """
 
     def __init__(self, size: int, kind: Kind = Kind.REAL) -> None:
         self.storage = Storage(size, kind)

@@ -139,30 +139,28 @@ class Function:
 
 
 class Program:
-    """Records the operations made inside `with program.entry(name):`.
+    """Records the operations made inside `with program.entry():`.
 
-    Every entry takes one argument, the address of a workspace that is private to the calling thread.
+    The compiled function takes the address of a workspace that is private to the calling thread, and two integers.
     """
 
     def __init__(self, dtype: DTypeLike, lanes: int) -> None:
         self.dtype = np.dtype(dtype)
         self.lanes = lanes
-        self.entries: list[Function] = []
+        self.main = Function("main")
         self.body: list[Value] = []
         self.scope = Scope()
         self.known: dict[tuple[Any, ...], Value] = {}
 
     @contextmanager
-    def entry(self, name: str) -> Iterator[None]:
-        """Trace a function that can be called from outside."""
-        function = Function(name)
+    def entry(self) -> Iterator[tuple[Int, Int]]:
+        """Trace the function that is called from outside, and yield its two integer arguments."""
         outer, _tracing.program = _tracing.program, self
         try:
-            with self.block(function.body):
-                yield
+            with self.block(self.main.body):
+                yield pure("argument", Kind.INT, 0), pure("argument", Kind.INT, 1)
         finally:
             _tracing.program = outer
-        self.entries.append(function)
 
     @contextmanager
     def block(self, body: list[Value]) -> Iterator[None]:
@@ -193,7 +191,7 @@ def tracing() -> bool:
 def current() -> Program:
     """Return the program that this thread is tracing."""
     if _tracing.program is None:
-        raise RuntimeError("No program is being traced. Use `with program.entry(name):`.")
+        raise RuntimeError("No program is being traced. Use `with program.entry():`.")
     return _tracing.program
 
 

@@ -1,0 +1,244 @@
+"""Collision detection: cull the candidate pairs, find their contact points, and pack those into slots.
+
+The lanes share a slot's bodies and parameters, but not its geoms: each lane fills a group's slots from the first.
+Room is reserved for every contact that could occur, so none is ever dropped; room that is not used is not touched.
+"""
+
+import math
+from collections.abc import Iterator
+
+import mujoco
+
+from kinestage.fused.algebra import ZERO3, Mat, Vec, cross, normalize, vec
+from kinestage.fused.data import Contact, Data
+from kinestage.fused.model import Column, Model
+from kinestage.fused.native_pairs import box_reaches_plane, boxes_overlap, collide_natively
+from kinestage.fused.pairs import Group, Pair, Pairs
+from kinestage.fused.primitives import CAPSULE, COLLIDERS, HFIELD, PLANE, SPHERE, Collider, Geom, parallel
+from kinestage.fused.primitives_solid import SOLID_COLLIDERS
+from kinestage.jit import (
+    Array,
+    Int,
+    Kind,
+    Mask,
+    Real,
+    Record,
+    Records,
+    Table,
+    Var,
+    any_lane,
+    equal,
+    logical_not,
+    loop,
+    repeat_while,
+    stage,
+    when,
+    where,
+)
+from kinestage.jit.foreign import broadcast, to_double
+
+_COLLIDERS: dict[tuple[int, int], Collider] = {**COLLIDERS, **SOLID_COLLIDERS}
+_POINT: dict[str, int | None] = {"dist": None, "pos": 3, "normal": 3, "tangent": 3}
+_MOST_POINTS = 8  # of any pair without a height field
+
+
+def most_contacts(m: Model, pair: Pair) -> int:
+    """Return a bound on the number of contacts between two geoms."""
+    return int(mujoco.mjMAXCONPAIR) if m.geom_type[pair.geom1] == HFIELD else _MOST_POINTS
+
+
+class Contacts:
+    """The contact slots of one evaluation. Iterating emits a loop over them.
+
+    Attributes:
+        count: The number of slots in use.
+        forces: Six numbers for each slot, filled in after the solver has run.
+    """
+
+    def __init__(self, m: Model, pairs: Pairs) -> None:
+        self.pairs = pairs
+        self.capacity = sum(most_contacts(m, pair) for pair in pairs.pairs)
+        self.slots = Records(self.capacity + 1, {**_POINT, "pair": None}, ["group"])
+        self.count = Var(0)
+        self.forces = Array(6 * self.capacity)
+        self._group_tables = [Table(column, Kind.INT) for column in zip(*pairs.groups)]
+
+    def group(self, index: Int) -> Group:
+        """Return a group, given its index at run time."""
+        return Group(*(table[index] for table in self._group_tables))
+
+    def each_slot(self) -> Iterator[tuple[Int, Contact]]:
+        """In a `for` statement, visit each slot's index and contact."""
+        if not self.capacity:
+            return
+        for index in loop(self.count.get()):
+            slot = self.slots[index]
+            group = self.group(slot["group"])
+            margin = self.pairs.margin_and_gap(group.margin1, group.margin2)[0]
+            dist, frame = slot["dist"], _contact_frame(Vec(slot["normal"]), Vec(slot["tangent"]))
+            force = Vec(self.forces.read(6, 6 * index))
+            place = (dist, Vec(slot["pos"]), frame)
+            yield index, Contact(group.body1, group.body2, group.dim, dist < math.inf, dist < margin, *place, force)
+
+    def __iter__(self) -> Iterator[Contact]:
+        return (contact for _, contact in self.each_slot())
+
+
+def _contact_frame(normal: Vec, hint: Vec) -> Mat:
+    fallback = where(abs(normal[1]) < 0.5, vec(0.0, 1.0, 0.0), vec(0.0, 0.0, 1.0))
+    hint = where(hint @ hint < 0.25, fallback, hint)
+    tangent = normalize(hint - normal * (normal @ hint))[0]
+    return Mat((normal, tangent, cross(normal, tangent)))
+
+
+def collide(m: Model, d: Data, narrow_phase: Int) -> Contacts:
+    """Find the contacts. `narrow_phase` is the address of this thread's row of `NarrowPhase.contexts`."""
+    contacts = Contacts(m, Pairs(m))
+    if contacts.capacity:
+        with stage("place_geoms"):
+            detector = _Detector(m, d, contacts, narrow_phase)
+        with stage("cull"):
+            near, count = detector.cull()
+        with stage("narrow_phase"):
+            detector.find_contacts(near, count)
+    return contacts
+
+
+class _Detector:
+    def __init__(self, m: Model, d: Data, contacts: Contacts, narrow_phase: Int) -> None:
+        self.m, self.contacts, self.narrow_phase = m, contacts, narrow_phase
+        self.pairs = pairs = contacts.pairs.pairs
+        geoms = sorted({geom for pair in pairs for geom in (pair.geom1, pair.geom2)})
+        index = {geom: i for i, geom in enumerate(geoms)}
+        group_index = {group: i for i, group in enumerate(contacts.pairs.groups)}
+        types = [(m.geom_type[pair.geom1], m.geom_type[pair.geom2]) for pair in pairs]
+        # A method is a pair of types with a SIMD collider, or else whether the first geom is a plane.
+        methods = [kinds if kinds in _COLLIDERS else kinds[0] == PLANE for kinds in types]
+        self.methods = list(dict.fromkeys(methods))
+
+        def per_pair(values: Iterator[int]) -> Table:
+            return Table(values, Kind.INT)
+
+        self.first, self.second = per_pair(index[p.geom1] for p in pairs), per_pair(index[p.geom2] for p in pairs)
+        self.group = per_pair(group_index[pair.group] for pair in pairs)
+        self.method = per_pair(map(self.methods.index, methods))
+        self.geom_id, self.geom_type = Table(geoms, Kind.INT), Table((m.geom_type[g] for g in geoms), Kind.INT)
+        self.radius = Column(m.geom_rbound, geoms)
+        self.size, self.box = Column(m.geom_size, geoms), Column(m.geom_aabb, geoms)
+
+        self.centres, self.axes = Array(3 * len(geoms)), Array(9 * len(geoms))
+        boxed = {g for pair, method in zip(pairs, methods) if isinstance(method, bool) for g in pair[1:]}
+        for i, geom in enumerate(geoms):
+            self.centres.write(d.geom_xpos[geom], 3 * i)
+            symmetric = geom not in boxed and m.geom_type[geom] in (PLANE, SPHERE, CAPSULE)
+            for column in (2,) if symmetric else range(3):
+                self.axes.write(d.geom_xmat[geom].column(column), 9 * i + 3 * column)
+        self.points, self.point_count = Records(mujoco.mjMAXCONPAIR + _MOST_POINTS, _POINT), Var(None, Kind.INT)
+
+    def geom(self, index: Int) -> Geom:
+        axes = Mat(Vec(self.axes.read(3, 9 * index + 3 * column)) for column in range(3))
+        return Geom(Vec(self.centres.read(3, 3 * index)), axes.T, self.size[index])
+
+    def reach(self, pair: Int) -> Real:
+        group = self.contacts.group(self.group[pair])
+        margin, gap = self.contacts.pairs.margin_and_gap(group.margin1, group.margin2)
+        return margin + gap
+
+    def spheres_touch(self, pair: Int, *, on_plane: bool) -> Mask:
+        first, second = self.first[pair], self.second[pair]
+        a, b, reach = self.geom(first), self.geom(second), self.radius[second] + self.reach(pair)
+        offset = b.pos - a.pos
+        return offset @ a.mat.column(2) <= reach if on_plane else offset @ offset <= (reach + self.radius[first]) ** 2
+
+    def cull(self) -> tuple[Array, Int]:
+        """Return a list of the pairs whose bounding spheres touch in some lane, and its length."""
+        near, count = Array(len(self.pairs) + 1, Kind.INT), Var(0)
+        split = sum(not pair.group.on_plane for pair in self.pairs)
+        for start, stop, on_plane in ((0, split, False), (split, len(self.pairs), True)):
+            for pair in loop(stop, start):
+                near[count.get()] = pair  # a branch here would be unpredictable
+                count.add(where(any_lane(self.spheres_touch(pair, on_plane=on_plane)), 1, 0))
+        return near, count.get()
+
+    def find_contacts(self, near: Array, count: Int) -> None:
+        packer = _Packer(self.contacts)
+        for position in loop(count):
+            pair = near[position]
+            self.point_count.set(0)
+            native = Var(False)
+            for number, method in enumerate(self.methods):
+                with when(equal(self.method[pair], number)):
+                    native.set(self.boxes_touch(pair, method) if isinstance(method, bool) else self.simd(pair, method))
+            if any(isinstance(method, bool) or method == (CAPSULE, CAPSULE) for method in self.methods):
+                with when(native.get()), stage("native_pair"):
+                    self.native(pair, native.get())
+            for point in loop(self.point_count.get()):
+                packer.add(self.group[pair], pair, self.points[point])
+
+    def simd(self, pair: Int, types: tuple[int, int]) -> Mask:
+        """Append the pair's points, and return the lanes that are left to MuJoCo."""
+        a, b = self.geom(self.first[pair]), self.geom(self.second[pair])
+        left = Var(False)
+        for point in _COLLIDERS[types](a, b, self.reach(pair)):
+            with when(point.found):
+                unsure = parallel(a, b) if types == (CAPSULE, CAPSULE) else False
+                left.set(point.found & unsure)
+                record = self.points[self.point_count.get()]
+                record["dist"] = where(point.found & logical_not(unsure), point.dist, math.inf)
+                record["pos"], record["normal"], record["tangent"] = point.pos, point.normal, point.tangent
+                self.point_count.add(1)
+        return left.get()
+
+    def boxes_touch(self, pair: Int, on_plane: bool) -> Mask:
+        first, second = self.first[pair], self.second[pair]
+        a, b, reach = self.geom(first), self.geom(second), self.reach(pair)
+        box_a, box_b = self.box[first], self.box[second]
+        touch = box_reaches_plane(a, b, box_b, reach) if on_plane else boxes_overlap(a, box_a, b, box_b, reach)
+        # The spheres are tested again so that a lane's contacts never depend on its neighbours.
+        return touch & self.spheres_touch(pair, on_plane=on_plane)
+
+    def native(self, pair: Int, lanes: Mask) -> None:
+        first, second = self.first[pair], self.second[pair]
+        fields = []
+        for index in (first, second):
+            geom = self.geom(index)
+            own = {"geom_xpos": geom.pos, "geom_xmat": Vec(entry for row in geom.mat for entry in row)}
+            if "geom_size" in self.m.varying:
+                box = self.box[index]
+                own |= {"geom_size": geom.size, "geom_rbound": vec(self.radius[index]), "geom_aabb": box}
+            fields.append(own)
+        types, ids = ((table[first], table[second]) for table in (self.geom_type, self.geom_id))
+        collide_natively(self.narrow_phase, lanes, types, ids, fields, self.reach(pair), self.points, self.point_count)
+
+
+class _Packer:
+    """Puts each point in its lane's first free slot of the group. The slot after the last in use is kept empty."""
+
+    def __init__(self, contacts: Contacts) -> None:
+        self.slots, self.count = contacts.slots, contacts.count
+        self.group, self.first_slot = Var(-1), Var(0)
+        self._clear(0)
+
+    def _clear(self, index: Int) -> None:
+        slot = self.slots[index]
+        slot["dist"], slot["pair"] = math.inf, 0.0
+        slot["pos"] = slot["normal"] = slot["tangent"] = ZERO3
+
+    def add(self, group: Int, pair: Int, point: Record) -> None:
+        self.first_slot.set(where(equal(group, self.group.get()), self.first_slot.get(), self.count.get()))
+        self.group.set(group)
+        waiting, index = Var(point["dist"] < math.inf), Var(self.first_slot.get())
+        for _ in repeat_while(waiting.get):
+            slot = self.slots[index.get()]
+            taken = slot["dist"] < math.inf
+            here = waiting.get() & logical_not(taken)
+            slot["group"] = group
+            slot["pair"] = where(here, broadcast(to_double(pair)), slot["pair"])
+            slot["dist"] = where(here, point["dist"], slot["dist"])
+            for name in ("pos", "normal", "tangent"):
+                slot[name] = where(here, Vec(point[name]), Vec(slot[name]))
+            waiting.set(waiting.get() & taken)
+            index.add(1)
+        with when(index.get() > self.count.get()):
+            self.count.add(1)
+            self._clear(self.count.get())

@@ -1,0 +1,136 @@
+"""The convex cost of each kind of constraint, per unit weight, as a function of x = J qacc - aref.
+
+The constraint's force is minus the weight times the gradient.
+"""
+
+from typing import Protocol
+
+from kinestage.fused.algebra import MINVAL, Mat, Vec, vec, zeros
+from kinestage.jit import Mask, Real, Record, clip, logical_not, maximum, minimum, sqrt, total, where
+
+
+class Cost(Protocol):
+    """A kind of constraint.
+
+    Attributes:
+        dim: The length of x.
+        parameters: The names of the numbers that it reads from a row's record.
+    """
+
+    dim: int
+    parameters: tuple[str, ...]
+
+    def gradient(self, row: Record, x: Vec) -> tuple[Real, Vec]:
+        """Return the cost and its gradient."""
+
+    def hessian(self, row: Record, x: Vec, weight: Real) -> tuple[Mask, Mat]:
+        """Return where the Hessian is not zero, and the Hessian times `weight`."""
+
+    def along(self, row: Record, x: Vec, direction: Vec) -> Vec:
+        """Return twice the cost, and the cost's first and second derivatives in a direction."""
+
+
+class Clamped:
+    """Quadratic between `low` and `high`, and linear beyond them.
+
+    An equality has no bounds, a limit or a frictionless contact has one bound at zero, and friction loss has both.
+    """
+
+    dim = 1
+    parameters: tuple[str, ...] = ("low", "high")
+
+    def gradient(self, row: Record, x: Vec) -> tuple[Real, Vec]:
+        held = clip(x[0], row["low"], row["high"])
+        return held * (x[0] - 0.5 * held), vec(held)
+
+    def hessian(self, row: Record, x: Vec, weight: Real) -> tuple[Mask, Mat]:
+        inside = (row["low"] < x[0]) & (x[0] < row["high"])
+        return inside, Mat([vec(where(inside, weight, 0.0))])
+
+    def along(self, row: Record, x: Vec, direction: Vec) -> Vec:
+        held, inside = self.gradient(row, x)[1][0], self.hessian(row, x, 1.0)[0]
+        return vec(held * (2 * x[0] - held), held * direction[0], where(inside, direction[0] ** 2, 0.0))
+
+
+class Pyramid:
+    """A pyramidal friction cone, whose edges x[0] + x[j] and x[0] - x[j] are each one-sided.
+
+    The rows of the Jacobian after the first are scaled by their friction coefficients.
+    """
+
+    parameters: tuple[str, ...] = ()
+
+    def __init__(self, dim: int) -> None:
+        self.dim = dim
+
+    def _edges(self, x: Vec) -> Vec:
+        return Vec(edge for tangent in x[1:] for edge in (x[0] + tangent, x[0] - tangent))
+
+    def gradient(self, row: Record, x: Vec) -> tuple[Real, Vec]:
+        held = Vec(minimum(edge, 0.0) for edge in self._edges(x))
+        return 0.5 * (held @ held), vec(total(held), *(held[::2] - held[1::2]))
+
+    def hessian(self, row: Record, x: Vec, weight: Real) -> tuple[Mask, Mat]:
+        weights = Vec(where(edge < 0, weight, 0.0) for edge in self._edges(x))
+        sums, differences = weights[::2] + weights[1::2], weights[::2] - weights[1::2]
+        others = [vec(differences[j], *zeros(j), sums[j], *zeros(self.dim - 2 - j)) for j in range(self.dim - 1)]
+        return total(sums) > 0, Mat((vec(total(sums), *differences), *others))
+
+    def along(self, row: Record, x: Vec, direction: Vec) -> Vec:
+        edges = self._edges(x)
+        held = Vec(minimum(edge, 0.0) for edge in edges)
+        rates = Vec(where(edge < 0, rate, 0.0) for edge, rate in zip(edges, self._edges(direction)))
+        return vec(held @ held, held @ rates, rates @ rates)
+
+
+class _Zones:
+    """Where x lies: above the dual cone (no force), below it (sticking), or beside it (sliding)."""
+
+    def __init__(self, mu: Real, x: Vec) -> None:
+        length = sqrt(x[1:] @ x[1:])
+        inverse = 1 / maximum(MINVAL, length)
+        self.gap = x[0] - mu * length
+        self.touching = self.gap < 0
+        self.sticking = self.touching & (mu * x[0] + length <= 0)
+        self.sliding = self.touching & logical_not(self.sticking)
+        self.tangent = x[1:] * inverse
+        self.normal = vec(1.0, *(self.tangent * -mu))  # the gradient of the gap
+        self.bend = -self.gap * mu * inverse
+
+
+class Ellipse:
+    """An elliptic friction cone, with the Jacobian's rows scaled to make it circular: half the squared distance to it.
+
+    `mu` is its slope, and `projection` is 1 / (1 + mu²).
+    """
+
+    parameters: tuple[str, ...] = ("mu", "projection")
+
+    def __init__(self, dim: int) -> None:
+        self.dim = dim
+
+    def gradient(self, row: Record, x: Vec) -> tuple[Real, Vec]:
+        zones = _Zones(row["mu"], x)
+        depth = where(zones.sliding, zones.gap * row["projection"], 0.0)
+        return 0.5 * where(zones.sticking, x @ x, depth * zones.gap), where(zones.sticking, x, zones.normal * depth)
+
+    def hessian(self, row: Record, x: Vec, weight: Real) -> tuple[Mask, Mat]:
+        zones, span = _Zones(row["mu"], x), range(self.dim)
+        sliding, sticking = where(zones.sliding, weight * row["projection"], 0.0), where(zones.sticking, weight, 0.0)
+        bend, tangent = where(zones.sliding, sliding * zones.bend, 0.0), vec(0.0, *zones.tangent)
+        lower = {
+            (i, j): sliding * zones.normal[i] * zones.normal[j] - bend * tangent[i] * tangent[j]
+            for i in span
+            for j in range(i + 1)
+        }
+        for i in span:
+            lower[i, i] += sticking + bend if i else sticking
+        return zones.touching, Mat(Vec(lower[max(i, j), min(i, j)] for j in span) for i in span)
+
+    def along(self, row: Record, x: Vec, direction: Vec) -> Vec:
+        zones = _Zones(row["mu"], x)
+        radial = zones.tangent @ direction[1:]
+        rate, across = direction[0] - row["mu"] * radial, direction[1:] - zones.tangent * radial
+        sliding = vec(zones.gap**2, zones.gap * rate, rate * rate + zones.bend * (across @ across)) * row["projection"]
+        sticking = vec(x @ x, x @ direction, direction @ direction)
+        return Vec(where(zones.sticking, sticking, where(zones.sliding, sliding, zeros(3))))

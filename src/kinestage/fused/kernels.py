@@ -1,0 +1,170 @@
+"""The kernels of `Simulator`: they read a group of worlds, run the physics on it, and write the results."""
+
+from kinestage.fused.algebra import Vec
+from kinestage.fused.collision import Contacts
+from kinestage.fused.data import Data
+from kinestage.fused.dynamics import Environment, Evaluation, forward, is_bad, sense
+from kinestage.fused.integrate import State, step
+from kinestage.fused.linalg import System
+from kinestage.fused.native_pairs import CONTEXT
+from kinestage.fused.ports import CONTACT_COLUMNS, FORWARD, Group, Shape, each_group
+from kinestage.fused.poses import rows_of, store_bodies
+from kinestage.fused.tiling import Tiling
+from kinestage.jit import (
+    Array,
+    Int,
+    Kind,
+    Mask,
+    Real,
+    Table,
+    Var,
+    each_bit,
+    equal,
+    lane_bits,
+    loop,
+    routine,
+    stage,
+    when,
+    where,
+)
+from kinestage.jit.foreign import atomic_update, get_lane, peek, poke, set_lane, to_double, to_int
+
+
+class _Worlds:
+    """The state and the inputs of a group of worlds, in the workspace."""
+
+    def __init__(self, group: Group, thread: Int) -> None:
+        self.group, self.m = group, group.model
+        self.state = State(*map(group.load, State._fields))
+        self.mocap = group.load("mocap_pos"), group.load("mocap_quat")
+        self.ctrl, self.xfrc_applied = group.array("ctrl"), group.load_optional("xfrc_applied")
+        self.time, self.eq_active = Array(group.lanes, Kind.DOUBLE), group.array("eq_active")
+        for lane in loop(group.lanes):
+            world = group.world(lane)
+            self.time[lane] = peek(group.argument("source.time") + 8 * world, "double")
+            for i in loop(self.m.neq):
+                flag = peek(group.argument("source.eq_active") + world * self.m.neq + i, "int8")
+                set_lane(self.eq_active, i, lane, to_double(flag))
+        tiling = Tiling.best(self.m.dof_parentid)
+        assert tiling is not None, "the gate refuses such a model"
+        self.environment = Environment(
+            System(tiling),
+            group.argument("narrow_phase") + thread * (8 * len(CONTEXT)),
+            group.load_optional("qfrc_applied"),
+            group.argument("source.xfrc_applied") > 0,
+        )
+
+    def evaluate(self, elapsed: Real) -> tuple[Data, Evaluation]:
+        """Run forward dynamics at the state, `elapsed` [s] after `self.time`."""
+        with stage("read_state"):
+            time = Array(1)
+            for lane in loop(self.group.lanes):
+                set_lane(time, 0, lane, self.time[lane])
+            d = Data(
+                **{name: Vec(array.read()) for name, array in self.state._asdict().items()},
+                mocap_pos=rows_of(self.mocap[0], 3),
+                mocap_quat=rows_of(self.mocap[1], 4),
+                time=time[0] + elapsed,
+                ctrl=Vec(self.ctrl.read()),
+                eq_active=[flag > 0 for flag in self.eq_active.read()],
+                xfrc_applied=rows_of(self.xfrc_applied, 6),
+            )
+            bad = is_bad(d.qpos, d.qvel, d.ctrl)
+        evaluation = forward(self.m, d, self.environment)
+        return d, evaluation._replace(diverged=evaluation.diverged | bad)
+
+    def each_lane(self, mask: Mask) -> Int:
+        """In a `for` statement, visit the lanes that have a world of their own and are in `mask`."""
+        return each_bit(lane_bits(mask) & ((2 << self.group.last_lane) - 1))
+
+
+def trace_step(shape: Shape, job: Int, thread: Int) -> None:
+    """The kernel of `step` and `rollout`."""
+    for group in each_group(shape, job, thread):
+        worlds, sensordata = _Worlds(group, thread), group.array("sensordata")
+        write = routine(
+            "write", lambda role, skip, w=worlds, s=sensordata: _write(w, shape, s, role, skip), Kind.INT, Kind.INT
+        )
+        for index in loop(group.argument("steps")):
+            group.load("ctrl", worlds.ctrl, skip=index * group.argument("ctrl_stride"))
+            _control_step(worlds, sensordata)
+            write(1, index * group.argument("worlds"))
+        write(0, 0)
+
+
+def _control_step(worlds: _Worlds, sensordata: Array) -> None:
+    """Take the substeps of one control. A world that diverges goes back to where it was."""
+    group, m, diverged = worlds.group, worlds.m, Var(False)
+    saved = [Array(array.storage.size) for array in worlds.state]
+    for array, copy in zip(worlds.state, saved):
+        for i in loop(array.storage.size):
+            copy[i] = array[i]
+    substeps = group.argument("substeps")
+    sensed = group.wants("sensordata") | group.wants("sensordata", 1)
+    start = Array(group.lanes, Kind.DOUBLE)
+    start.write(worlds.time.read())
+
+    for substep in loop(substeps):
+
+        def evaluate(elapsed: Real, first: Mask, substep: Int = substep) -> Data:
+            d, evaluation = worlds.evaluate(elapsed)
+            diverged.set(diverged.get() | evaluation.diverged)
+            if m.nsensordata:
+                with when(sensed & first & equal(substep + 1, substeps)):
+                    sense(m, d, evaluation)
+                    sensordata.write(d.sensordata)
+            return d
+
+        failed = step(m, worlds.state, worlds.environment.system, evaluate)
+        diverged.set(diverged.get() | failed)
+        worlds.time.add([group.dt] * group.lanes)
+
+    with when(lanes := diverged.get()):
+        for array, copy in zip(worlds.state, saved):
+            for i in loop(array.storage.size):
+                array[i] = where(lanes, copy[i], array[i])
+        for i in loop(m.nsensordata):
+            sensordata[i] = where(lanes, 0.0, sensordata[i])
+        for lane in each_bit(lane_bits(lanes)):
+            worlds.time[lane] = start[lane]
+            poke(group.argument("diverged") + group.world(lane), 1, "int8")
+        poke(group.argument("diverged") + group.argument("worlds"), 1, "int8")
+
+
+def _write(worlds: _Worlds, shape: Shape, sensordata: Array, role: Int, skip: Int) -> None:
+    group, state = worlds.group, worlds.state
+    for name, array in (*state._asdict().items(), ("sensordata", sensordata)):
+        group.store(name, array, role, skip)
+    with when(group.wants("time", role)):
+        for lane in loop(group.last_lane + 1):
+            poke(group.argument("target.time", role) + 8 * (skip + group.first + lane), worlds.time[lane], "double")
+    store_bodies(group, shape.bodies, state.qpos, state.qvel, worlds.mocap, role, skip)
+
+
+def trace_forward(shape: Shape, job: Int, thread: Int) -> None:
+    """The kernel of `forward`."""
+    for group in each_group(shape, job, thread):
+        worlds = _Worlds(group, thread)
+        group.load("ctrl", worlds.ctrl)
+        d, evaluation = worlds.evaluate(0.0)
+        sense(worlds.m, d, evaluation)
+        for name in FORWARD:
+            group.store(name, Array.of(getattr(d, name)))
+        with when(group.argument("contacts") > 0), stage("list_contacts"):
+            _list_contacts(worlds, evaluation.contacts)
+
+
+def _list_contacts(worlds: _Worlds, contacts: Contacts) -> None:
+    """Append a row for each contact to the shared list. Rows that do not fit are only counted."""
+    header, columns = worlds.group.argument("contacts"), sum(CONTACT_COLUMNS.values())
+    pairs = contacts.pairs.pairs
+    geoms = Table((pair.geom1 for pair in pairs), Kind.INT), Table((pair.geom2 for pair in pairs), Kind.INT)
+    for slot, contact in contacts.each_slot():
+        values = Array.of((contact.dist, *contact.pos, *(x for axis in contact.frame for x in axis), *contact.force))
+        for lane in worlds.each_lane(contact.present):
+            row = atomic_update(header, "add", 1)
+            with when(row < peek(header + 8)):
+                pair = to_int(get_lane(contacts.slots[slot].array("pair"), 0, lane))
+                indices = map(to_double, (worlds.group.first + lane, slot, geoms[0][pair], geoms[1][pair]))
+                for i, entry in enumerate((*indices, *(get_lane(values, i, lane) for i in range(values.storage.size)))):
+                    poke(header + 16 + 8 * (row * columns + i), entry, "double")

@@ -1,0 +1,225 @@
+"""Newton's method on the constrained accelerations, with MuJoCo's warm start, islands and stopping rule.
+
+It minimises (qacc - qacc_smooth)' M (qacc - qacc_smooth) / 2 plus the constraints' costs. The loop runs until the
+slowest lane has converged; a lane that has stopped is left exactly as it was, and its constraints drop out.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from mujoco import mjtDisableBit
+
+from kinestage.fused.algebra import MINVAL, Vec, zeros
+from kinestage.fused.data import Data
+from kinestage.fused.islands import Islands
+from kinestage.fused.linalg import System, Vars
+from kinestage.fused.linesearch import LineSearch, Point
+from kinestage.fused.model import Model
+from kinestage.fused.rows import Rows
+from kinestage.jit import (
+    Array,
+    Int,
+    Kind,
+    Mask,
+    Real,
+    Table,
+    Var,
+    each_bit,
+    epsilon,
+    equal,
+    highest_bit,
+    logical_not,
+    maximum,
+    repeat_while,
+    routine,
+    sqrt,
+    stage,
+    total,
+    when,
+    where,
+)
+
+# Below these multiples of epsilon(), a quantity is rounding error. In float64 MuJoCo's tolerances come first.
+_GRADIENT_NOISE = 100.0  # of the forces that were summed into it
+_SLOPE_NOISE = 1000.0  # of the slope at the start of the line search
+_COST_NOISE = 8.0  # of the cost
+_DECREMENT_NOISE = 0.01  # of the cost
+
+
+class Newton:
+    """The solver for one evaluation.
+
+    Attributes:
+        qacc: A padded vector, which comes in as `qacc_smooth` and leaves as the solution.
+        qfrc: A padded vector, the constraint force.
+        failed: Where the search direction was not finite.
+    """
+
+    def __init__(self, m: Model, d: Data, system: System, blocks: list[Rows], qacc: Array) -> None:
+        self.m, self.d, self.system, self.blocks, self.qacc = m, d, system, blocks, qacc
+        length = system.tiling.length
+        self.qfrc, self.failed = Array.of(zeros(length)), Var(False)
+        self._inertial = Array.of(zeros(length))  # M (qacc - qacc_smooth)
+        self._new_qfrc = Array(length)
+        self._trace = Table(total(d.M[dof, dof] for dof in dofs) for dofs in system.tiling.dofs)
+        self._project = routine("project_search", self._project_search)
+        self._evaluate = routine("evaluate_line", self._constraints_along, Kind.REAL)
+
+    def solve(self) -> None:
+        """Run the solver."""
+        with stage("islands"):
+            self._islands = Islands(self.m, self.system.tiling, self.blocks)
+        if not self.m.disabled(mjtDisableBit.mjDSBL_WARMSTART):
+            with stage("warm_start"):
+                self._warm_start()
+        with stage("newton"):
+            for island, lanes, tiles in self._islands:
+                self._solve_island(island, lanes, tiles)
+
+    def _warm_start(self) -> None:
+        """Move to `qacc_warmstart` where it costs no more than `qacc_smooth`, judged over all islands together."""
+        system, tiles = self.system, self.system.all_tiles
+        system.solution.write(Vec(system.tiling.pad(self.d.qacc_warmstart)) - self.qacc.read())
+        system.multiply(tiles)
+        for rows in self.blocks:
+            rows.choose_all()
+        self._project()
+        rise = Var(self._evaluate(1.0)[0] - self._evaluate(0.0)[0])
+        for tile in each_bit(tiles):
+            rise.add(0.5 * (system.read(system.solution, tile) @ system.read(system.product, tile)))
+        better = rise.get() <= 0
+        for tile in each_bit(tiles):
+            self._move(tile, better & self._islands.constrained(tile), 1.0)
+        for rows in self.blocks:
+            for row in rows.every():
+                x = Vec(row["x"])
+                row["x"] = where(better, x + row["dx"], x)
+
+    def _solve_island(self, island: Int, lanes: Mask, tiles: Int) -> None:
+        options, trace = self.m.opt, Var(0.0)
+        for tile in each_bit(tiles):
+            trace.add(where(self._islands.contains(island, tile), self._trace[tile], 0.0))
+        tolerance = options.tolerance * maximum(MINVAL, trace.get())
+        live, iteration, alpha, stalled, last_square = Var(lanes), Var(0), Var(0.0), Var(False), Var(0.0)
+        for rows in self.blocks:
+            rows.choose_all()
+            if self._islands.count > 1:
+                rows.choose(lambda row: lanes & self._islands.contains(island, highest_bit(row["tiles"])))
+
+        for _ in repeat_while(live.get):
+            started = iteration.get() > 0
+            with stage("gradient"):
+                cost, square, force_square = self._step_and_gradient(island, tiles, live.get(), alpha.get())
+            noise_square = (_GRADIENT_NOISE * epsilon()) ** 2 * (force_square + last_square.get())
+            level = (square < tolerance * tolerance) | (square < noise_square)
+            last_square.set(square)
+            converged = started & (level | stalled.get())
+            live.set(live.get() & (iteration.get() < options.iterations) & logical_not(converged))
+            with when(live.get()):
+                with stage("hessian"):
+                    self._hessian(tiles, live.get())
+                self.system.solve(tiles, True)
+                self.system.multiply(tiles)
+                with stage("search_sums"):
+                    slope, length_square, inertial_slope, inertial_curvature = self._search_sums(tiles)
+                finite = abs(slope) < math.inf
+                self.failed.set(self.failed.get() | (live.get() & logical_not(finite)))
+                slight = maximum(0.0, -0.5 * slope) < maximum(tolerance, _DECREMENT_NOISE * epsilon() * cost)
+                live.set(live.get() & finite & logical_not(slight & (started | level)) & (length_square >= MINVAL**2))
+                with when(live.get()), stage("line_search"):
+                    flat = tolerance * options.ls_tolerance * sqrt(length_square)
+                    flat, noise = maximum(flat, -_SLOPE_NOISE * epsilon() * slope), _COST_NOISE * epsilon() * cost
+                    line = _Line(self._evaluate, cost, inertial_slope, inertial_curvature)
+                    self._project()
+                    point = LineSearch(line.point, slope, flat, noise, options.ls_iterations).run(live.get())
+                    live.set(live.get() & logical_not(equal(point.alpha, 0.0)))
+                    alpha.set(where(live.get(), point.alpha, 0.0))
+                    stalled.set((-point.cost > noise) & (-point.cost < tolerance))
+            iteration.add(1)
+
+    def _move(self, tile: Int, lanes: Mask, alpha: Real) -> Vec:
+        """Step one tile along the search direction, and return its inertial force."""
+        system = self.system
+        for vector, direction in ((self.qacc, system.solution), (self._inertial, system.product)):
+            old = system.read(vector, tile)
+            new = where(lanes, old + system.read(direction, tile) * alpha, old)
+            system.write(vector, tile, new)
+        return Vec(new)
+
+    def _step_and_gradient(self, island: Int, tiles: Int, live: Mask, alpha: Real) -> tuple[Real, Real, Real]:
+        """Take the step, and leave minus the gradient as the system's right-hand side.
+
+        Returns:
+            The constraints' cost, and the squared lengths of the gradient and of the constraint force.
+        """
+        system, cost, moving = self.system, Var(0.0), logical_not(equal(alpha, 0.0))
+        for tile in each_bit(tiles):
+            system.write(self._new_qfrc, tile, zeros(system.size))
+        for rows in self.blocks:
+            for row in rows.chosen():
+                x = Vec(row["x"])
+                row["x"] = x = where(moving, x + Vec(row["dx"]) * alpha, x)
+                own_cost, force = rows.force(row, x, row["weight"])
+                cost.add(own_cost)
+                rows.add_transposed(row, force, self._new_qfrc)
+        squares = Vars(zeros(2))
+        for tile in each_bit(tiles):
+            member = live & self._islands.contains(island, tile)
+            inertial = self._move(tile, member & moving, alpha)
+            force = where(member, system.read(self._new_qfrc, tile), zeros(system.size))
+            system.write(self.qfrc, tile, where(member, force, system.read(self.qfrc, tile)))
+            descent = where(member, force - inertial, zeros(system.size))
+            system.write(system.solution, tile, descent)
+            squares.add((descent @ descent, force @ force))
+        gradient_square, force_square = squares.get()
+        return cost.get(), gradient_square, force_square
+
+    def _hessian(self, tiles: Int, live: Mask) -> None:
+        for rows in self.blocks:
+            rows.choose(lambda row: live)
+            rows.couple()
+        self.system.reset(tiles)
+        for rows in self.blocks:
+            for row in rows.chosen():
+                rows.add_hessian(row)
+
+    def _search_sums(self, tiles: Int) -> Vec:
+        """Return the slope, the direction's squared length, and the slope and curvature of the inertial cost."""
+        system, sums = self.system, Vars(zeros(4))
+        for tile in each_bit(tiles):
+            search, inertial = system.read(system.solution, tile), system.read(self._inertial, tile)
+            gradient = inertial - system.read(self._new_qfrc, tile)
+            sums.add([search @ other for other in (gradient, search, inertial, system.read(system.product, tile))])
+        return sums.get()
+
+    def _project_search(self) -> None:
+        for rows in self.blocks:
+            for row in rows.chosen():
+                row["dx"] = rows.multiply(row, self.system.solution)
+
+    def _constraints_along(self, alpha: Real) -> tuple[Real, Real, Real]:
+        sums = Vars(zeros(3))
+        for rows in self.blocks:
+            for row in rows.chosen():
+                dx = Vec(row["dx"])
+                sums.add(rows.cost.along(row, Vec(row["x"]) + dx * alpha, dx) * row["weight"])
+        twice_cost, slope, curvature = sums.get()
+        return 0.5 * twice_cost, slope, curvature
+
+
+class _Line(NamedTuple):
+    """The cost along the search direction: the constraints' part, and the quadratic inertial part."""
+
+    constraints: Callable[[Real], list[Real]]
+    initial_cost: Real
+    slope: Real
+    curvature: Real
+
+    def point(self, alpha: Real) -> Point:
+        cost, slope, curvature = self.constraints(alpha)
+        inertial_cost = alpha * (self.slope + 0.5 * alpha * self.curvature)
+        slope += self.slope + alpha * self.curvature
+        return Point(
+            alpha, cost - self.initial_cost + inertial_cost, slope, maximum(MINVAL, curvature + self.curvature)
+        )

@@ -1,0 +1,101 @@
+"""Shares a kernel's tasks among threads.
+
+Threads claim tasks from a counter in the generated code. After a job the helpers spin there for a moment, so the
+next job reaches them without the operating system or the GIL; then they sleep until Python wakes them.
+"""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from kinestage.jit.control import repeat_while, when
+from kinestage.jit.foreign import atomic_read, atomic_update, pause, peek
+from kinestage.jit.functions import equal, where
+from kinestage.jit.memory import Var
+from kinestage.jit.trace import Int
+
+# Indices into the job, an int64 array. The two counters have cache lines of their own.
+_UNCLAIMED, _FINISHED, _TASKS, _ARGUMENTS = 0, 16, 32, 33
+_SPINS = 10_000  # some hundreds of microseconds
+
+
+def each_task(job: Int, thread: Int) -> Iterator[tuple[Int, Int]]:
+    """In a `for` statement over a program's two arguments, visit this thread's (task, address of the arguments)."""
+    unclaimed, finished, tasks = (job + 8 * index for index in (_UNCLAIMED, _FINISHED, _TASKS))
+    caller = equal(thread, 0)
+    with when(caller):
+        atomic_update(finished, "xchg", 0)
+        atomic_update(unclaimed, "xchg", peek(tasks))
+    idle = Var(0)
+    for _ in repeat_while(lambda: where(caller, atomic_read(finished) < peek(tasks), idle.get() < _SPINS)):
+        left = atomic_read(unclaimed)
+        with when(left <= 0):
+            pause()
+            idle.add(1)
+        with when(left > 0):
+            ticket = atomic_update(unclaimed, "add", -1)
+            with when(ticket > 0):
+                yield peek(tasks) - ticket, job + 8 * _ARGUMENTS
+                atomic_update(finished, "add", 1)
+                idle.set(0)
+
+
+class Pool:
+    """The threads, workspaces and arguments of one kernel. The thread that calls `run` is thread 0.
+
+    Args:
+        kernel: A `Kernel` whose program is a loop over `each_task`.
+        threads: How many threads share the tasks.
+        tasks: How many tasks a job has.
+        arguments: The length of `self.arguments`, an int64 array that the tasks read.
+        keep: Whatever else the running code refers to.
+    """
+
+    def __init__(self, kernel: Any, threads: int, tasks: int, arguments: int, keep: object = None) -> None:
+        job = np.zeros(_ARGUMENTS + arguments, np.int64)
+        job[_TASKS] = tasks
+        self.arguments = job[_ARGUMENTS:]
+        workspaces = [kernel.workspace() for _ in range(threads)]
+        owned = (kernel, job, workspaces, keep)
+        calls = [
+            _Call(kernel.function, work.ctypes.data, job.ctypes.data, i, owned) for i, work in enumerate(workspaces)
+        ]
+        self._call = calls[0]
+        self._helpers = [_Helper(call) for call in calls[1:]]
+        for helper in self._helpers:
+            weakref.finalize(self, helper.close)
+
+    def run(self) -> None:
+        """Do all the tasks."""
+        for helper in self._helpers:
+            helper.wake()
+        call = self._call
+        call.function(*call.arguments)
+
+
+class _Call:
+    def __init__(self, function: Callable[..., None], workspace: int, job: int, thread: int, owned: object) -> None:
+        self.function, self.arguments, self._owned = function, (workspace, job, thread), owned
+
+
+class _Helper:
+    def __init__(self, call: _Call) -> None:
+        self._open = True
+        self._token = threading.Lock()  # free while there may be work that the thread has not looked for
+        self._token.acquire()
+        threading.Thread(target=self._serve, args=(call,), name="kinestage", daemon=True).start()
+
+    def _serve(self, call: _Call) -> None:
+        while self._open and self._token.acquire() and self._open:
+            call.function(*call.arguments)
+
+    def wake(self) -> None:
+        if self._token.locked():
+            self._token.release()
+
+    def close(self) -> None:
+        self._open = False
+        self.wake()
