@@ -1,0 +1,117 @@
+"""How colliders make contact: friction, stiffness and margins, from each collider and its physics material."""
+
+import numpy as np
+
+from kinestage.bridge.importer.geometry import Geometry
+from kinestage.bridge.importer.reader import (
+    NON_NEGATIVE,
+    POSITIVE_OR_ZERO_FOR_UNSET,
+    UNSET,
+    Reader,
+    Rule,
+    filled,
+    given,
+)
+from kinestage.model.base import BuilderBase
+from kinestage.model.columns import condim_of_friction_mode, solref_of_gains
+from kinestage.spatial import Arr
+
+INTEGER = Rule("a 32-bit integer", -(2**31), 2**31 - 1)
+
+
+def contact_columns(reader: Reader, scene: BuilderBase, geometry: Geometry, collider: Arr) -> dict[str, Arr]:
+    """Return the shapes' contact columns. What the stage leaves unsaid comes from the builder's defaults."""
+    cfg, rows, length = scene.default_shape_cfg, geometry.holders, reader.length
+    for row in np.flatnonzero(reader.sample("material:binding:physics").authored):
+        reader.targets(row, "material:binding:physics")
+    materials = np.full(len(rows), -1)
+    materials[collider] = reader.target(geometry.rows[collider], "resolved:physicsMaterial")
+    _note_subsets(reader, geometry.rows[collider])
+    distinct, which = np.unique(materials, return_inverse=True)
+    real = np.append(reader.prims.with_schema("PhysicsMaterialAPI"), False)[distinct]
+    material = {}
+    for name, values in _read_materials(reader, distinct[real]).items():
+        spread = np.full(len(distinct), UNSET)
+        spread[real] = values
+        material[name] = spread[which]
+
+    def lengths(*names: str) -> Arr:
+        return reader.first(rows, {name: reader.numbers(rows, name, rule=NON_NEGATIVE) * length for name in names})
+
+    condim = reader.numbers(rows, "mjc:condim", condim_of_friction_mode(cfg.friction_mode), INTEGER)
+    reader.invalid(rows[~np.isin(condim, (1, 3, 4, 6))], "mjc:condim must be 1, 3, 4 or 6")
+    rest = np.maximum(reader.numbers(rows, "physxCollision:restOffset", rule=Rule("finite", unset=-np.inf)), 0) * length
+    defaults = {
+        "mu": cfg.mu,
+        "mu_torsional": cfg.mu_torsional,
+        "mu_rolling": cfg.mu_rolling,
+        "kf": cfg.kf,
+        "ka": cfg.ka,
+    }
+    defaults |= {"restitution": cfg.restitution, "mu_static": -1.0 if cfg.mu_static is None else cfg.mu_static}
+    return {
+        **{f"shape_material_{name}": filled(material[name], default) for name, default in defaults.items()},
+        "shape_margin": filled(lengths("newton:contactMargin", "mjc:margin"), filled(rest, cfg.margin)),
+        "shape_gap": filled(lengths("newton:contactGap", "mjc:gap"), scene.rigid_gap if cfg.gap is None else cfg.gap),
+        "shape_collision_filter_parent": np.full(len(rows), cfg.collision_filter_parent),
+        "mujoco:solref": _solref(reader, rows, material, cfg.ke, cfg.kd),
+        "mujoco:geom_solimp": reader.impedance(rows, "mjc:solimp", length),
+        "mujoco:condim": condim,
+        "mujoco:geom_priority": reader.numbers(rows, "mjc:priority", 0, INTEGER),
+        "mujoco:geom_group": reader.numbers(rows, "mjc:group", 0, INTEGER),
+    }
+
+
+def _read_materials(reader: Reader, rows: Arr) -> dict[str, Arr]:
+    def read(*names: str, unit: float = 1.0, rule: Rule = NON_NEGATIVE) -> Arr:
+        return reader.first(rows, {name: reader.numbers(rows, name, rule=rule) * unit for name in names})
+
+    static = read("physics:staticFriction")
+    mu = filled(read("physics:dynamicFriction"), filled(static, 0.0))
+    distinct = given(static) & ~np.isclose(static, mu)
+    reader.note("static-friction-ignored", rows[distinct], "MuJoCo has one sliding friction: the dynamic one is used")
+    restitution = read("physics:restitution")
+    reader.note("restitution-ignored", rows[restitution > 0], "MuJoCo has no restitution; tune mjc:solref to bounce")
+    kf = read("newton:contactFrictionGain", unit=reader.mass)
+    ka = read("newton:contactAdhesion", unit=reader.length, rule=Rule("finite", unset=-np.inf))
+    text = "newton:contactFrictionGain and newton:contactAdhesion have no counterpart in MuJoCo"
+    reader.note("newton-material-value-ignored", rows[given(kf) | (ka > 0)], text)
+    compliance = {
+        name: read(f"physxMaterial:compliantContact{name}", unit=reader.mass, rule=POSITIVE_OR_ZERO_FOR_UNSET)
+        for name in ("Stiffness", "Damping")
+    }
+    return {
+        "mu": mu,
+        "mu_static": np.where(distinct, static, -1.0),
+        "mu_torsional": read("newton:torsionalFriction", "mjc:torsionalfriction", unit=reader.length),
+        "mu_rolling": read("newton:rollingFriction", "mjc:rollingfriction", unit=reader.length),
+        "restitution": filled(restitution, 0.0),
+        "kf": kf,
+        "ka": ka,
+        "ke": read("newton:contactStiffness", unit=reader.mass),
+        "kd": read("newton:contactDamping", unit=reader.mass),
+        "physx_ke": compliance["Stiffness"],
+        "physx_kd": np.where(given(compliance["Stiffness"]), compliance["Damping"], UNSET),
+    }
+
+
+def _solref(reader: Reader, rows: Arr, material: dict[str, Arr], default_ke: float, default_kd: float) -> Arr:
+    """Newton's gains on the material beat `mjc:solref`, which is kept where it says the same, being more precise."""
+    solref = reader.solver_pair(rows, "mjc:solref", UNSET)
+    time, ratio = solref.T
+    with np.errstate(all="ignore"):
+        own_ke, own_kd = np.where(time > 0, [1 / (time * ratio) ** 2, 2 / time], [-time, -ratio])
+    ke = filled(material["ke"], filled(own_ke, filled(material["physx_ke"], default_ke)))
+    kd = filled(material["kd"], filled(own_kd, filled(material["physx_kd"], default_kd)))
+    agree = np.isclose(ke, own_ke, rtol=1e-5) & np.isclose(kd, own_kd, rtol=1e-5)
+    text = "the material's newton:contactStiffness and newton:contactDamping override a different mjc:solref"
+    reader.note("conflicting-values", rows[given(solref) & ~agree], text)
+    return np.where(agree[:, None], solref, solref_of_gains(ke, kd))
+
+
+def _note_subsets(reader: Reader, colliders: Arr) -> None:
+    parents = reader.prims.parents
+    subsets = np.flatnonzero(reader.prims.of_type("GeomSubset") & np.isin(parents, colliders))
+    own, whole = (reader.target(rows, "resolved:physicsMaterial") for rows in (subsets, parents[subsets]))
+    differs = (own != whole) & np.append(reader.prims.with_schema("PhysicsMaterialAPI"), False)[own]
+    reader.note("subset-material-ignored", subsets[differs], "a collider has one physics material: that of its mesh")

@@ -1,0 +1,21 @@
+"""Columns that say where an imported row came from, so that a binding can find its way back to the stage."""
+
+import numpy as np
+
+from kinestage.model.schema import Schema
+from kinestage.spatial import IDENTITY
+
+
+def declare_provenance(schema: Schema) -> None:
+    """Declare the `usd:` columns. Rows that no stage gave keep the defaults."""
+    column = schema.declare("body")
+    column("usd:body_stage", "", "the source's Stage.id")
+    column("usd:body_placement", IDENTITY, "the stage's frame, in metres, in the world", placed=True, dtype=np.float64)
+
+    column = schema.declare("joint")
+    column("usd:joint_stage", "", "the source's Stage.id")
+
+    column = schema.declare("joint_dof")
+    column("usd:dof_prim", "", "path of the joint prim; empty for a free body")
+    column("usd:dof_instance", "", "the instance name of its drive and state: angular, linear, or transX to rotZ")
+    column("usd:dof_sign", 1.0, "the stage's value over the model's; -1 on a ball whose body0 is the child")

@@ -1,0 +1,156 @@
+"""Import USD physics into a builder, from a populated stage or straight from a file."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kinestage import spatial
+from kinestage.bridge.importer.reader import Reader
+from kinestage.bridge.importer.scene import Imported, Options, import_stage
+from kinestage.errors import StageError
+from kinestage.model.builder import CoreBuilder
+from kinestage.stage import Desc, Stage, population
+from kinestage.stage.population import register_usd_schemas
+
+__all__ = ["OvstageImportResult", "add_ovstage", "add_usd", "population_desc", "register_usd_schemas"]
+
+_DESC = Desc(
+    (
+        *("physics:*", "drive:*", "limit:*", "state:*", "newton:*", "mjc:*", "physx*", "material:binding:physics"),
+        *("size", "radius", "radiusBottom", "radiusTop", "height", "width", "length", "axis"),
+        *("points", "faceVertexCounts", "faceVertexIndices", "holeIndices", "orientation"),
+        *("visibility", "purpose", "primvars:displayColor", "primvars:displayOpacity"),
+    )
+)
+
+
+@dataclass(frozen=True)
+class OvstageImportResult:
+    """What `add_ovstage` added.
+
+    Attributes:
+        has_orphan_joints: Whether some joint is in no articulation, because it closes a loop.
+        path_body_map: The builder's index of each rigid body, by prim path.
+        path_joint_map: The same for joints. Joints that were stacked into one D6 share its index.
+        path_shape_map: The same for shapes and sites. A mesh that was split has its first piece's index.
+    """
+
+    has_orphan_joints: bool
+    path_body_map: dict[str, int]
+    path_joint_map: dict[str, int]
+    path_shape_map: dict[str, int]
+
+
+def population_desc() -> Desc:
+    """Return the description that keeps all that the importer and the binding read."""
+    return _DESC
+
+
+def add_ovstage(
+    builder: CoreBuilder, stage: Stage, ordinal: int | None = None, *, xform: Any = None
+) -> OvstageImportResult:
+    """Add the physics of a populated stage to a builder, in SI units and radians, labelled with prim paths.
+
+    The builder may hold other things already, and is not finalized. Its defaults fill in what the stage leaves unsaid.
+    If the call raises, the builder is unchanged.
+
+    Args:
+        builder: The builder; rows go into its current world.
+        stage: A stage whose population is sealed.
+        ordinal: The ordinal to read at; None: the sealed floor.
+        xform: Pose [m] of the stage's frame in the world, applied after the turn to the builder's up axis.
+
+    Raises:
+        InvalidPhysicsError: Some prims are malformed. The message lists them all.
+        UnsupportedPhysicsError: Some prims have physics that cannot be simulated. The message lists them all.
+        StageError: The stage is not populated and sealed at `ordinal`, or not with `population_desc()`.
+    """
+    return _add(builder, stage, ordinal, xform, Options())[0]
+
+
+def add_usd(
+    builder: CoreBuilder,
+    source: Any,
+    *,
+    xform: Any = None,
+    floating: bool | None = None,
+    variants: population.Variants | None = None,
+    enable_self_collisions: bool = True,
+    load_visual_shapes: bool = True,
+    load_sites: bool = True,
+    time: float = population.DEFAULT_TIME,
+) -> dict[str, Any]:
+    """Populate a private stage from `source`, and add it as `add_ovstage` does.
+
+    Args:
+        builder: The builder; rows go into its current world.
+        source: A `.usd`, `.usda`, `.usdc` or `.usdz` file, USD text that starts with `#usda`, or a `Usd.Stage`.
+        xform: Pose [m] of the stage's frame in the world, applied after the turn to the builder's up axis.
+        floating: True frees each body that a fixed joint holds to the world; False fixes each free root.
+        variants: `{set: variant}` for every prim with that set, or `{prim path: {set: variant}}`.
+        enable_self_collisions: Whether the links of an articulation collide, where the stage does not say.
+        load_visual_shapes: Whether geometry without collisions becomes shapes, for display.
+        load_sites: Whether to import the sites that nothing refers to.
+        time: The USD time code at which to read values.
+
+    Returns:
+        `path_body_map`, `path_joint_map` and `path_shape_map`, from prim paths to the builder's indices;
+        `path_shape_scale`, each shape prim's world scale; the stage's `up_axis`, `linear_unit` [m], `mass_unit` [kg],
+        `fps` and `duration` [s]; `physics_dt` [s], or None if the stage has none; `has_orphan_joints`; and `stage`,
+        the private stage, for `attach_ovstage`.
+    """
+    if floating not in (None, True, False):
+        raise TypeError(f"floating must be None, True or False, got {floating!r}")
+    stage = Stage()
+    is_text = isinstance(source, str) and source.lstrip("\ufeff \t\r\n").startswith("#usda")
+    populate = population.open_usd_from_string_with_desc if is_text else population.open_usd_with_desc
+    populate(stage, source, 1, time, _DESC, variants=variants)
+    stage.advance_write_floor(1)
+    options = Options(floating, bool(enable_self_collisions), bool(load_visual_shapes), bool(load_sites))
+    result, scene = _add(builder, stage, None, xform, options)
+    info, scales = stage.info, stage.sample(stage.query(result.path_shape_map), "world:scale").values
+    return vars(result) | {
+        "path_shape_scale": dict(zip(result.path_shape_map, map(tuple, scales.tolist()))),
+        "up_axis": scene.up_axis,
+        "linear_unit": info.meters_per_unit,
+        "mass_unit": info.kilograms_per_unit,
+        "physics_dt": scene.settings.values.get("mujoco:timestep"),
+        "fps": info.frames_per_second,
+        "duration": (info.end_time_code - info.start_time_code) / (info.time_codes_per_second or 24.0),
+        "stage": stage,
+    }
+
+
+def _add(
+    builder: CoreBuilder, stage: Stage, ordinal: int | None, xform: Any, options: Options
+) -> tuple[OvstageImportResult, CoreBuilder]:
+    if not isinstance(builder, CoreBuilder):
+        raise TypeError(f"builder must be a ModelBuilder, got {type(builder).__name__}")
+    if not isinstance(stage, Stage):
+        raise TypeError(f"stage must be a kinestage.stage.Stage, got {type(stage).__name__}; add_usd takes a file")
+    xform, scene = spatial.as_transform(xform), builder.blank()
+    with stage.reading(ordinal) as at:
+        if not stage.structure_version:
+            raise StageError("the stage is empty: populate it, then call advance_write_floor with that ordinal")
+        dropped = [pattern for pattern in _DESC.attributes if not stage.info.desc.keeps(pattern)]
+        if dropped:
+            raise StageError(f"the stage was populated without {', '.join(dropped)}; add population_desc() to descs")
+        reader = Reader(stage, at)
+        imported = import_stage(reader, scene, options)
+    starts = [builder.tables.count(table) for table in ("body", "joint", "shape")]
+    builder.add_builder(scene, xform)
+    reader.log_notes()
+    return _result(reader, imported, *starts), scene
+
+
+def _result(reader: Reader, imported: Imported, body: int, joint: int, shape: int) -> OvstageImportResult:
+    def by_path(rows: Any, indices: Any, start: int) -> dict[str, int]:
+        return {reader.paths[row]: start + index for row, index in zip(rows.tolist(), indices.tolist()) if index >= 0}
+
+    return OvstageImportResult(
+        bool((imported.joints.articulation < 0).any()),
+        by_path(imported.bodies.rows, np.arange(len(imported.bodies.rows)), body),
+        by_path(imported.links.rows, imported.joints.of_link, joint),
+        by_path(np.arange(len(reader.paths)), imported.shapes.first, shape),
+    )
