@@ -117,7 +117,7 @@ def _transmissions(
     rows: Arr,
     targets: Arr,
 ) -> tuple[Arr, Arr, Arr, Arr]:
-    """Return each actuator's `TrnType`, its two ids, the unit of each gear entry, and its target's range on the stage."""
+    """Return each actuator's `TrnType` and two ids, the unit of each gear entry, and its target's stated range."""
     dofs, count = joints.dofs, len(rows)
     kind, ids, unit, span = (
         np.zeros(count, int),

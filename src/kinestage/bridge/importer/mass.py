@@ -84,13 +84,14 @@ def read_masses(
         "body_mass": mass,
         "body_com": com,
         "body_inertia": inertia,
+        "body_lock_inertia": given(own.mass),
         "body_principal_axes": filled(axes, 0.0),
         "body_principal_inertia": filled(moments, 0.0),
     }
 
 
 def _authored(reader: Reader, bodies: Bodies, rows: Arr) -> tuple[Masses, Arr, Arr]:
-    """Return what MassAPI states, in each prim's rigid frame, and the principal axes and moments where it gives them."""
+    """Return what MassAPI states, in each prim's rigid frame, and any principal axes and moments."""
     mass = reader.numbers(rows, "physics:mass", rule=POSITIVE_OR_ZERO_FOR_UNSET) * reader.mass
     stretch = bodies.stretch[rows]
     com = np.einsum("nij,nj->ni", stretch, reader.numbers(rows, "physics:centerOfMass", rule=_CENTRE, width=3))

@@ -167,8 +167,8 @@ class Reader:
 
     def choice(self, rows: Array, name: str, default: str, choices: Sequence[str]) -> Array:
         """Return the (n,) position in `choices` of each prim's token."""
-        tokens = self.tokens(rows, name, default, choices)
-        return np.asarray(np.argmax(tokens[:, None] == np.array(choices, object), axis=1))
+        tokens = self.tokens(rows, name, default, tuple(choices))
+        return np.asarray(np.argmax(tokens[:, None] == np.array(tuple(choices), object), axis=1))
 
     def solver_pair(self, rows: Array, name: str, default: Any = SOLREF) -> Array:
         """Return (n, 2) values of MuJoCo's solref."""
@@ -305,8 +305,8 @@ class Reader:
 def _schemas_of(name: str) -> tuple[str, ...]:
     """Return the UsdPhysics schemas of which a prim needs one for the attribute to count; none for other names."""
     namespace, _, rest = name.partition(":")
-    if namespace in ("drive", "limit"):
-        return (f"Physics{namespace.title()}API:{rest.partition(':')[0]}",)
+    if namespace == "drive":  # limits count regardless: files lock the axes of a D6 joint by attributes alone
+        return (f"PhysicsDriveAPI:{rest.partition(':')[0]}",)
     return _SCHEMAS.get(rest, ()) if namespace == "physics" else ()
 
 

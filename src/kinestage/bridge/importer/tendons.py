@@ -1,5 +1,6 @@
 """MuJoCo's fixed and spatial tendons, and the tendons that hold a spherical joint inside its cone."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from kinestage.bridge.importer.shapes import ShapeIndex
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import DofType, GeoType, ShapeFlags
 from kinestage.solvers.mujoco.enums import Limited, WrapType
-from kinestage.spatial import IDENTITY, Arr
+from kinestage.spatial import IDENTITY
 
 Row = dict[str, Any]
 
@@ -116,7 +117,7 @@ def _wraps(reader: Reader, shapes: ShapeIndex, row: int, path: list[int]) -> lis
         problem = "mjc:path takes sites, spheres and cylinders, and mjc:sideSites takes sites"
     elif any(len(branch) < 2 or not is_site[branch[[0, -1]]].all() for branch in branches):
         problem = "each segment of mjc:path must start and end at a site"
-    elif any(path[a] == path[b] for branch in branches for a, b in zip(branch, branch[1:])):
+    elif any(path[a] == path[b] for branch in branches for a, b in itertools.pairwise(branch)):
         problem = "mjc:path visits one prim twice in a row"
     elif not all(0 <= segment < len(divisors) and divisors[segment] > 0 for segment in segments):
         problem = "mjc:path:divisors needs a positive number for each segment"
