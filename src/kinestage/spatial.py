@@ -161,7 +161,7 @@ def quat_multiply(a: ArrayLike, b: ArrayLike) -> Arr:
 
 def quat_inverse(q: ArrayLike) -> Arr:
     """Return the inverse of unit quaternions, (..., 4)."""
-    return np.asarray(q) * (-1.0, -1.0, -1.0, 1.0)
+    return join(conj(split(q)))
 
 
 def quat_rotate(q: ArrayLike, v: ArrayLike) -> Arr:

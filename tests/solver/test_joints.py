@@ -172,7 +172,8 @@ def platform(joint):
 
 @pytest.mark.parametrize(("joint", "field"), [("fixed", "body_q"), ("free", "body_q"), ("free", "joint_q")])
 def test_a_kinematic_body_moves_as_a_mocap_body_does(joint, field):
-    xml = """<mujoco><option integrator="implicitfast"/><worldbody><body mocap="true"><geom type="box" size="2 2 .1"/></body>
+    xml = """<mujoco><option integrator="implicitfast"/><worldbody>
+        <body mocap="true"><geom type="box" size="2 2 .1"/></body>
         <body pos="0 0 .2"><freejoint/><geom type="box" size=".1 .1 .1"/></body></worldbody></mujoco>"""
     oracle, model = mujoco.MjModel.from_xml_string(xml), platform(joint)
     data, solver, states = mujoco.MjData(oracle), SolverMuJoCo(model), [model.state(), model.state()]

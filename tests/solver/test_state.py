@@ -15,12 +15,15 @@ STACK = """
 <mujoco><worldbody><geom type="plane" size="0 0 1"/>
   <body pos="0 0 .1"><freejoint/><geom type="box" size=".1 .1 .1" pos=".02 0 0"/></body>
   <body pos=".05 0 .31" euler="3 2 30"><freejoint/><geom type="box" size=".1 .1 .1"/></body>
-  <body pos=".6 0 .2"><joint name="h" axis="0 0 1" ref="30"/><geom type="capsule" size=".03" fromto="0 0 0 -.5 .2 0"/></body>
+  <body pos=".6 0 .2"><joint name="h" axis="0 0 1" ref="30"/>
+    <geom type="capsule" size=".03" fromto="0 0 0 -.5 .2 0"/></body>
   <body name="marker" mocap="true" pos="1 1 1"/>
 </worldbody>
-<actuator><general joint="h" dyntype="filter" dynprm=".05" gainprm="3"/><motor joint="h" delay=".01" nsample="8"/></actuator>
+<actuator><general joint="h" dyntype="filter" dynprm=".05" gainprm="3"/>
+  <motor joint="h" delay=".01" nsample="8"/></actuator>
 <sensor><jointvel joint="h"/></sensor>
-<keyframe><key name="late" time="2" qpos="0 0 1 1 0 0 0 1 0 1 0 1 0 0 1" qvel="1 2 3 4 5 6 0 0 0 0 0 0 7" act=".5" ctrl="1 2" mpos="3 2 1"/></keyframe>
+<keyframe><key name="late" time="2" qpos="0 0 1 1 0 0 0 1 0 1 0 1 0 0 1"
+  qvel="1 2 3 4 5 6 0 0 0 0 0 0 7" act=".5" ctrl="1 2" mpos="3 2 1"/></keyframe>
 </mujoco>
 """
 FIELDS = [

@@ -8,12 +8,15 @@ import kinestage as ks
 from kinestage.solvers import SolverMuJoCo
 
 ARM = """
-<mujoco><option density="1.2" viscosity=".01"/><worldbody><geom type="plane" size="0 0 1"/><site name="top" pos="0 0 1"/>
+<mujoco><option density="1.2" viscosity=".01"/>
+<worldbody><geom type="plane" size="0 0 1"/><site name="top" pos="0 0 1"/>
   <body pos="0 0 .3"><joint name="a" axis="0 1 0" range="-20 20" damping=".1" stiffness="1" frictionloss=".01"/>
     <geom type="capsule" size=".04" fromto="0 0 0 .3 0 0"/>
-    <body pos=".3 0 0" euler="10 0 20"><joint name="b" axis="0 1 1" ref="10" armature=".01"/><geom size=".05" pos=".2 0 0"/>
+    <body pos=".3 0 0" euler="10 0 20"><joint name="b" axis="0 1 1" ref="10" armature=".01"/>
+      <geom size=".05" pos=".2 0 0"/>
       <site name="tip" pos=".2 0 0"/></body></body>
-  <body name="box" pos=".4 0 .09"><freejoint/><geom name="box" type="box" size=".1 .1 .1"/><geom size=".05" pos=".1 0 -.05"/></body>
+  <body name="box" pos=".4 0 .09"><freejoint/><geom name="box" type="box" size=".1 .1 .1"/>
+    <geom size=".05" pos=".1 0 -.05"/></body>
 </worldbody>
 <tendon><spatial name="t" stiffness="5" damping=".1"><site site="top"/><site site="tip"/></spatial></tendon>
 <equality><joint joint1="a" joint2="b" polycoef=".1 .5 0 0 0"/></equality>

@@ -140,12 +140,12 @@ def solref_of_gains(ke: Arr, kd: Arr) -> Arr:
 
 
 def _contact_ke(get: Getter) -> Arr:
-    time, ratio = get("mujoco:solref").T
+    time, ratio = get("mujoco:solref")[:, 0], get("mujoco:solref")[:, 1]
     return np.where(time > 0, 1 / np.maximum((time * ratio) ** 2, 1e-30), -time)
 
 
 def _contact_kd(get: Getter) -> Arr:
-    time, ratio = get("mujoco:solref").T
+    time, ratio = get("mujoco:solref")[:, 0], get("mujoco:solref")[:, 1]
     return np.where(time > 0, 2 / np.maximum(time, 1e-30), -ratio)
 
 

@@ -117,7 +117,7 @@ class MergeBuilder(BuilderBase):
 def _grid(count: int, pitch: Sequence[float]) -> Arr:
     """Return poses on a centred grid that fills the first spaced axis first."""
     poses = np.tile(np.array(IDENTITY), (count, 1))
-    axes = np.flatnonzero(pitch)
+    axes = np.flatnonzero(pitch).tolist()
     side = math.ceil(count ** (1 / max(len(axes), 1)) - 1e-9)
     for order, axis in enumerate(axes):
         cells = np.arange(count) // side**order % side

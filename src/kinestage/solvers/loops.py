@@ -11,7 +11,7 @@ from kinestage.spatial import IDENTITY, Arr, transform_inverse, transform_point
 
 
 class LoopCoordinates:
-    """Reads hinge, ball and free coordinates off the two bodies. A hinge's angle is the one within half a turn of zero."""
+    """Reads hinge, ball and free coordinates off the two bodies. A hinge's angle is within half a turn of zero."""
 
     def __init__(self, group: Group) -> None:
         self.worlds = worlds = group.reading.worlds

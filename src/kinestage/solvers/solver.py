@@ -247,8 +247,8 @@ class SolverMuJoCo:
         needed = sum(self._stepper.blank(name, 1).nbytes for name in names) * len(inputs)
         if needed > MAX_ROLLOUT_BYTES:
             raise ValueError(
-                f"recording {len(inputs)} steps of {self.model.world_count} worlds takes {needed / 2**30:.1f} GiB, and the "
-                f"limit is {MAX_ROLLOUT_BYTES >> 30} GiB; record less, or roll out in several calls"
+                f"recording {len(inputs)} steps of {self.model.world_count} worlds takes {needed / 2**30:.1f} GiB, "
+                f"and the limit is {MAX_ROLLOUT_BYTES >> 30} GiB; record less, or roll out in several calls"
             )
         flat, failed = self._stepper.rollout(state, control or self._idle(), inputs, names, self._dt(dt), substeps)
         records = Outputs({name: self._stepper.by_world(name, values, failed) for name, values in flat.items()})

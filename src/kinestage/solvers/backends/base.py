@@ -28,7 +28,7 @@ class Backend(Protocol):
     def rollout(
         self, source: Buffers, target: Buffers, dt: float, controls: Arr, records: Buffers, substeps: int
     ) -> Sequence[int]:
-        """Step once per row of `controls`, (steps, worlds, nu), filling (steps, worlds, n) `records` of target fields."""
+        """Step once per row of `controls`, (steps, worlds, nu), filling `records`, (steps, worlds, n)."""
 
     def forward(self, source: Buffers, dt: float, names: Sequence[str]) -> dict[str, Any]:
         """Return `mjData` fields after `mj_forward`; for "contacts", arrays world, geom, dist, pos, frame and force."""

@@ -14,7 +14,7 @@ _KINEMATIC_FIELDS = ("qpos0", "body_pos", "body_quat", "body_ipos", "jnt_pos", "
 
 
 class LoopPoses:
-    """MuJoCo's kinematics, one world after another: quickest for a few worlds, and cheap beside a large model's step."""
+    """MuJoCo's kinematics, one world after another: quickest for a few, and cheap beside a large model's step."""
 
     def __init__(self, compiled: Compiled, bodies: Arr) -> None:
         self.compiled, self.bodies = compiled, bodies

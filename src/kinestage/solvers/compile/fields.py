@@ -90,7 +90,7 @@ def _joints(worlds: Worlds, layout: Layout, coordinates: Coordinates) -> Fields:
 
     reference = worlds["mujoco:dof_ref"][:, dofs]
     low, high = worlds["joint_limit_lower"][:, dofs], worlds["joint_limit_upper"][:, dofs]
-    limited = np.where(scalar, (low > -MAXVAL) | (high < MAXVAL), ball & (high < MAXVAL)).any(0)
+    limited = ((scalar & (low > -MAXVAL)) | ((scalar | ball) & (high < MAXVAL))).any(0)
     limits = join((np.where(scalar, low + reference, 0.0), np.where(scalar, high + reference, high)))
     effort = worlds["mujoco:jnt_actfrcrange"][:, dofs]
     return {
@@ -112,7 +112,7 @@ def _reference_poses(worlds: Worlds, layout: Layout, coordinates: Coordinates) -
     zero[:, coordinates.quaternions[:, 3]] = 1.0
     zero[:, free] = start
     unsprung = np.zeros(zero.shape[1], bool)
-    unsprung[free] = ~worlds["joint_stiffness"][:, dofs[layout.jnt_type == DofType.FREE]].any(0)[:, None]
+    unsprung[free.T] = ~worlds["joint_stiffness"][:, dofs[layout.jnt_type == DofType.FREE]].any(0)
     poses = {"qpos0": zero, "qpos_spring": np.where(unsprung, zero, worlds["joint_rest_q"])}
 
     for name, q in poses.items():

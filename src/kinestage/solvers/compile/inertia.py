@@ -1,5 +1,7 @@
 """Inertia matrices as MuJoCo's principal axes and moments."""
 
+from typing import Any
+
 import numpy as np
 
 from kinestage.errors import diagnose
@@ -23,7 +25,7 @@ def principal_inertia(worlds: Worlds) -> tuple[Arr, Arr]:
     turned = (rotation.mT @ inertia @ rotation).reshape(-1, inertia.shape[1], 9)
     moments = turned[..., ::4]
     slack = max(16 * float(np.finfo(worlds.model.dtype).eps), 1e-12) * np.abs(moments).max(-1, keepdims=True)
-    skewed = (np.abs(turned[..., [1, 2, 3, 5, 6, 7]]) > slack).any(-1)
+    skewed: Any = (np.abs(turned[..., [1, 2, 3, 5, 6, 7]]) > slack).any(-1)
     moments = np.where((np.abs(moments - given) <= slack).all(-1, keepdims=True), given, moments)
     if skewed.any():
         lopsided = np.abs(inertia - inertia.mT).max((-1, -2)) > 1e-4 * np.abs(inertia).max((-1, -2))

@@ -55,7 +55,7 @@ class Layout:
 
     @classmethod
     def of(cls, worlds: Worlds, *, visuals: bool) -> "Layout":
-        """Lower `worlds` and order its rows. Without `visuals`, meshes that take no part in the physics are left out."""
+        """Lower `worlds` and order its rows. Without `visuals`, meshes that are only for show are left out."""
         if worlds.counts["body"] > MAX_BODIES:
             raise UnsupportedPhysicsError(
                 f"world {worlds.ids[0]} has {worlds.counts['body']} bodies, and the solver takes at most {MAX_BODIES} "
@@ -119,7 +119,7 @@ def _motions(worlds: Worlds, carrier: Arr, order: list[int]) -> list[tuple[int, 
     parents, of_joint = worlds.first("joint_parent"), defaultdict(list)
     for dof in motion_starts(worlds["joint_dof_coord"][0]).tolist():
         of_joint[owners[dof]].append(dof)
-    motions = []
+    motions: list[tuple[int, int, int, int]] = []
     for body, joint in zip(order, carrier[order].tolist()):
         for dof in of_joint[joint]:
             if kinds[dof] == DofType.FREE and parents[joint] >= 0:

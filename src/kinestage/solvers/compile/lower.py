@@ -135,6 +135,13 @@ def _lower_loops(worlds: Worlds, carrier: Arr) -> Arr:
         "a free or distance joint that closes a loop cannot have a drive, spring, damper or other user of its DOFs",
         UnsupportedPhysicsError,
     )
+    driven = worlds["joint_target_ke"].any(0) | worlds["joint_target_kd"].any(0)
+    worlds.require(
+        ~(driven & projected[worlds["joint_dof_joint"][0]])[None],
+        "joint_dof",
+        "its joint only stands for an equality, so it cannot have a drive",
+        UnsupportedPhysicsError,
+    )
     loop &= ~projected & ~loose
     simple = loop & ~needed & np.isin(kind, (JointType.FIXED, JointType.BALL, JointType.REVOLUTE))
     for each in (JointType.FIXED, JointType.BALL, JointType.REVOLUTE):

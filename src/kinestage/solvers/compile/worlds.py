@@ -1,6 +1,7 @@
 """Sorting a model's worlds into groups that one compiled MuJoCo model can serve."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from kinestage.spatial import Arr
 _NEVER_GLOBAL = ("joint_dof", "mujoco:actuator", "mujoco:tendon", "mujoco:equality_constraint", "mujoco:sensor")
 
 
-class Rows(NamedTuple):
+@dataclass(frozen=True)
+class Rows:
     """The rows of one table in each world of a group."""
 
     index: Arr  # (worlds, n): the global world's rows, then the world's own
@@ -39,7 +41,7 @@ class Worlds:
 
     def subset(self, chosen: Arr) -> "Worlds":
         """Return a fresh reading of some of these worlds."""
-        rows = {table: each._replace(index=each.index[chosen]) for table, each in self.rows.items()}
+        rows = {table: replace(each, index=each.index[chosen]) for table, each in self.rows.items()}
         return Worlds(self.model, self.ids[chosen], rows, self.overrides)
 
     def __getitem__(self, key: str) -> Arr:
@@ -85,7 +87,7 @@ class Worlds:
         key = self.model.tables.schema.label_keys.get(table)
         return f"{table} {self[key][0, row] if key else row!r}"
 
-    def require(self, ok: Arr, table: str, problem: str, error: type[Exception] = InvalidPhysicsError) -> None:
+    def require(self, ok: Any, table: str, problem: str, error: type[Exception] = InvalidPhysicsError) -> None:
         """Raise an error that names the first row for which `ok`, (worlds, rows, ...), is false."""
         if not ok.all():
             world, row = np.argwhere(~ok)[0, :2]
@@ -190,11 +192,9 @@ def _split(traits: list[Arr], count: int) -> list[Arr]:
 
 def _by_size(model: Model) -> list[tuple[Arr, dict[str, Rows]]]:
     count, tables = model.world_count, {}
+    settings = {"once": np.array([-1]), "world": np.arange(count)}
     for table in model.tables.schema.world_keys:
-        if table == "once":
-            worlds = np.array([-1])
-        else:
-            worlds = np.arange(count) if table == "world" else model.worlds_of(table)
+        worlds = settings[table] if table in settings else model.worlds_of(table)
         sizes = np.bincount(worlds + 1, minlength=count + 1)
         if sizes[0]:
             _check_global(model, table, np.flatnonzero(worlds < 0))
@@ -219,5 +219,5 @@ def _check_global(model: Model, table: str, rows: Arr) -> None:
         name = model.describe("joint", model.tables.get("joint_dof_joint", row)) if table == "joint_dof" else ""
         raise UnsupportedPhysicsError(
             f"{name or model.describe(table, row)} is in the global world, which the {model.world_count} worlds share, "
-            "so it can hold only static bodies and shapes. Add it between begin_world and end_world, or before replicate."
+            "so it can hold only static bodies and shapes. Add it to a world, or to the builder that is replicated."
         )
