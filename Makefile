@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/kinestage run --worlds 1024 --controls random --seconds 5 --out demo.usdc
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
