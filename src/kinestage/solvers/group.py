@@ -74,8 +74,13 @@ class Group:
         self.spans["time"] = Span.of(self.ids)
 
         count, base = len(self.ids), engine.compiled.base
+        self._buffers: Buffers = {}
         self.mocap_rows = layout.rows["body"][base.body_mocapid >= 0]
         self.mocap = worlds.rows["body"].index[:, self.mocap_rows]
+        parts = {"mocap_pos": (0, 1, 2), "mocap_quat": (6, 3, 4, 5)}
+        self.mocap_entries = {
+            name: (7 * self.mocap[..., None] + part).reshape(count, -1) for name, part in parts.items()
+        }
         held = layout.lowered.kinematic[layout.jnt_body]
         self.held_qpos = np.flatnonzero(held.repeat(np.diff(layout.qpos_adr, append=base.nq)))
         self.held_qvel = np.flatnonzero(held[base.dof_jntid])
@@ -95,6 +100,12 @@ class Group:
         self.free_bodies = layout.ids["body"][worlds["joint_child"][0, worlds["joint_dof_joint"][0, self.free]]]
         self.has_balls = bool((worlds["joint_dof_type"] == DofType.BALL).any())
 
+    def buffer(self, name: str, width: int) -> Arr:
+        """Return a (worlds, width) array that is reused from call to call, as backends recognize arrays that they know."""
+        if name not in self._buffers:
+            self._buffers[name] = np.zeros((len(self.ids), width), self.engine.dtype)
+        return self._buffers[name]
+
     def add_inputs(self, source: Buffers, state: State, control: Control) -> None:
         """Complete a source that has the control's own `ctrl` with the drives, loops and mocap poses."""
         if self.ctrl is not None:
@@ -110,9 +121,9 @@ class Group:
     def add_mocap(self, source: Buffers, state: State) -> None:
         """Add the mocap bodies' poses, which are those in `body_q`."""
         if self.mocap.size:
-            poses = state.body_q.numpy()[self.mocap]
-            source["mocap_pos"] = np.ascontiguousarray(poses[..., :3]).reshape(len(poses), -1)
-            source["mocap_quat"] = poses.take((6, 3, 4, 5), -1).reshape(len(poses), -1)
+            poses = state.body_q.numpy()
+            for name, entries in self.mocap_entries.items():
+                source[name] = poses.take(entries, out=self.buffer(name, entries.shape[1]), mode="clip")
 
     def drive_inputs(self, control: Control) -> Arr:
         """Return the inputs of the drives' actuators, (worlds, n)."""
@@ -131,7 +142,7 @@ class Group:
 
     def add_forces(self, source: Buffers, state: State, control: Control) -> None:
         """Add the applied forces that are not zero, in MuJoCo's frames."""
-        dofs, dtype = self.spans["joint_dof"], self.engine.dtype
+        dofs = self.spans["joint_dof"]
         given = [dofs.take(control.arrays[key]) for key in ("joint_f", "joint_act") if key in control.arrays]
         if len(self.drives.balls) and "joint_target_qd" in control.arrays:  # MuJoCo's ball servo has no rate input
             on_balls = np.isin(np.arange(dofs.rows.shape[1]), self.drives.balls[:, None] + np.arange(3))
@@ -151,11 +162,11 @@ class Group:
                 )[1]
             else:
                 forces = forces.take(self.coordinates.dofs, 1)
-            source["qfrc_applied"] = np.ascontiguousarray(forces, dtype)
+            source["qfrc_applied"] = self.buffer("qfrc_applied", forces.shape[1])
+            source["qfrc_applied"][...] = forces
         if wrenches is not None or on_free is not None:
-            applied = np.zeros((len(self.ids), self.engine.compiled.base.nbody, 6), dtype)
-            if wrenches is not None:
-                applied[:, self.engine.bodies] = wrenches
+            source["xfrc_applied"] = self.buffer("xfrc_applied", 6 * self.engine.compiled.base.nbody)
+            applied = source["xfrc_applied"].reshape(len(self.ids), -1, 6)
+            applied[:, self.engine.bodies] = 0.0 if wrenches is None else wrenches
             if on_free is not None:
                 applied[:, self.free_bodies] += on_free
-            source["xfrc_applied"] = applied.reshape(len(applied), -1)

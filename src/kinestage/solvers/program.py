@@ -192,9 +192,11 @@ class Program:
 
     def kinematics(self, group: Group, state: State, name: str) -> Arr:
         """Return a group's "body_pose" or "body_twist" at the state's MuJoCo coordinates, (worlds, n)."""
-        source = {field: group.spans[field].take(state.hidden[field]) for field in _HIDDEN}
+        views = state.views
+        cached = self.direct and views is not None and views.program is self and views.sources
+        source = views.sources[self.groups.index(group)] if cached else self._buffers(state, group, _HIDDEN)
         group.add_mocap(source, state)
-        out = np.empty((len(group.ids), len(group.engine.bodies) * (7 if name == "body_pose" else 6)), self.model.dtype)
+        out = group.buffer(name, len(group.engine.bodies) * (7 if name == "body_pose" else 6))
         group.engine.poses(source, {name: out})
         return out
 
