@@ -53,7 +53,7 @@ def exercise(backend):
     state.body_f.assign(rng.normal(size=(model.body_count, 6)))
     for _ in range(2):
         for key in ("body_mass", "shape_material_mu", "joint_target_ke"):
-            model.get_field(key)[:] *= rng.uniform(0.8, 1.2, len(model.get_field(key)))
+            model.get_field(key).reshape(19, -1)[:] *= rng.uniform(0.8, 1.2, (19, 1))
         model.mujoco.gravcomp[model.body_world == 3] = 0.5
         model.set_gravity((1, 0, -5), world=4)
         solver.notify_model_changed(ks.ModelFlags.ALL)

@@ -101,7 +101,7 @@ class Group:
         self.has_balls = bool((worlds["joint_dof_type"] == DofType.BALL).any())
 
     def buffer(self, name: str, width: int) -> Arr:
-        """Return a (worlds, width) array that is reused from call to call, as backends recognize arrays that they know."""
+        """Return a (worlds, width) array that is reused, since a backend checks each new array that it sees."""
         if name not in self._buffers:
             self._buffers[name] = np.zeros((len(self.ids), width), self.engine.dtype)
         return self._buffers[name]
