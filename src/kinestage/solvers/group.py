@@ -18,6 +18,19 @@ from kinestage.spatial import Arr
 _COMPILED_POSES_FROM, _COMPILED_POSES_BODIES = 16, 200  # worlds at least, bodies at most
 
 
+def make_backend(name: str, compiled: Compiled, bodies: Arr, poses: Poses, dtype: np.dtype[Any]) -> Backend:
+    """Return a new backend, which reports the poses of MuJoCo's `bodies`."""
+    if name == "native":
+        return Native(compiled, poses)
+    if name == "fused":
+        from kinestage.solvers.backends.fused import Fused
+
+        return Fused(compiled, bodies, dtype)
+    from kinestage.solvers.backends.warp import Warp
+
+    return Warp(compiled, poses, dtype)
+
+
 class Engine:
     """A compiled model with the backends that run it. It outlives edits that change no structure."""
 
@@ -35,19 +48,8 @@ class Engine:
     def backend(self, name: str) -> Any:
         """Return a backend by name, making it on first use."""
         if name not in self._backends:
-            self._backends[name] = self._make(name)
+            self._backends[name] = make_backend(name, self.compiled, self.bodies, self.poses, self.dtype)
         return self._backends[name]
-
-    def _make(self, name: str) -> Backend:
-        if name == "native":
-            return Native(self.compiled, self.poses)
-        if name == "fused":
-            from kinestage.solvers.backends.fused import Fused
-
-            return Fused(self.compiled, self.bodies, self.dtype)
-        from kinestage.solvers.backends.warp import Warp
-
-        return Warp(self.compiled, self.poses, self.dtype)
 
     def update(self, keep: str) -> None:
         """Pass new per-world values on to the backend in use, and drop the others."""

@@ -117,10 +117,13 @@ class SolverMuJoCo:
             engine.update(self.backend)
         self._engines = engines
         self.program = self.model.solver_cache["program"] = Program(self.model, engines)
-        self._stepper = Stepper(self.program, self.backend)
+        self._stepper = Stepper(self.program, [self._backend_of(engine) for engine in engines])
         self._no_control: Control | None = None
         for reading in readings:
             self._report(reading)
+
+    def _backend_of(self, engine: Engine) -> Any:
+        return engine.backend(self.backend)
 
     def _engine(self, reading: Reading, known: Engine | None) -> Engine:
         if known is not None and known.compiled.accepts(reading):

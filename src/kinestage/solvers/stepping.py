@@ -28,9 +28,8 @@ _ENTRY = {"body_q": (7,), "body_qd": (6,)}
 class Stepper:
     """A program and the backend of each of its groups. Each call returns the worlds that diverged."""
 
-    def __init__(self, program: Program, backend: str) -> None:
-        self.program = program
-        self.backends: list[Backend] = [group.engine.backend(backend) for group in program.groups]
+    def __init__(self, program: Program, backends: Sequence[Backend]) -> None:
+        self.program, self.backends = program, backends
 
     def step(self, state_in: State, state_out: State, control: Control, dt: float, substeps: int) -> list[int]:
         program = self.program

@@ -165,11 +165,16 @@ class Compiled:
         return self._batch
 
     @property
+    def per_world(self) -> dict[str, Arr]:
+        """Every field that may differ from `base`, derived constants included, (worlds, ...)."""
+        found = {name: self.batch.expanded(name) for name in _PER_WORLD} if self.expanded else {}
+        return {name: each for name, each in found.items() if each is not None}
+
+    @property
     def varying(self) -> dict[str, Arr]:
-        """The floating-point fields that may differ from `base`, derived constants included, (worlds, ...)."""
+        """The floating-point fields of `per_world`."""
         if self._varying is None:
-            found = {name: self.batch.expanded(name) for name in _PER_WORLD} if self.expanded else {}
-            self._varying = {name: each for name, each in found.items() if each is not None and each.dtype.kind == "f"}
+            self._varying = {name: each for name, each in self.per_world.items() if each.dtype.kind == "f"}
         return self._varying
 
     def model_of(self, world: int) -> Any:
