@@ -1,13 +1,21 @@
-"""MuJoCo's line search, step for step, with each lane at its own point.
+"""The line search, with each lane at its own point.
 
-Models that cap `ls_iterations` match MuJoCo only if the same points are tried in the same order.
+Models that cap `ls_iterations` match MuJoCo only if the same step lengths are tried in the same order, so the rules
+for choosing them are MuJoCo's. The search opens with plain Newton steps from one side. Once the minimum is
+bracketed it prefers Newton steps from either end, then an Illinois secant, and bisects when those shrink the bracket
+too slowly.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from kinestage.fused.algebra import MINVAL, vec
 from kinestage.fused.linalg import Vars
-from kinestage.jit import Mask, Real, Var, logical_not, repeat_while, when, where
+from kinestage.jit import Mask, Real, Var, clip, equal, logical_not, repeat_while, where
+
+_NEWTON, _SECANT, _BISECT = 0.0, 1.0, 2.0
+_OPENING_RETREATS = 2  # Newton steps back from a first step that overshot
 
 
 class Point(NamedTuple):
@@ -18,112 +26,111 @@ class Point(NamedTuple):
     slope: Real
     curvature: Real
 
-    def newton(self) -> Real:
-        """Return the step length at which the slope would vanish."""
-        return self.alpha - self.slope / self.curvature
+
+class _End:
+    """One end of the bracket.
+
+    Attributes:
+        target: Where a Newton step from here would land.
+        spent: Where that step has been taken already.
+        weight: The factor on its slope in the secant, halved whenever the other end moves.
+    """
+
+    def __init__(self, alpha: Real, cost: Real, slope: Real) -> None:
+        self.alpha, self.cost, self.slope, self.target, self.weight = (
+            Var(x) for x in (alpha, cost, slope, math.nan, 1.0)
+        )
+        self.spent = Var(True)
+
+    def update(self, moves: Mask, point: Point, target: Real, opening: Mask) -> None:
+        for var, value in zip((self.alpha, self.cost, self.slope, self.target), (*point[:3], target)):
+            var.set(where(moves, value, var.get()))
+        self.spent.set(logical_not(moves) & (self.spent.get() | opening))
+        self.weight.set(where(moves | opening, 1.0, 0.5 * self.weight.get()))
 
 
-def _select(mask: Mask, a: Point, b: Point) -> Point:
-    return Point(*(where(mask, x, y) for x, y in zip(a, b)))
+class _Bracket:
+    """The interval that holds the minimum, and the choice of the next point in it."""
+
+    def __init__(self, slope: Real) -> None:
+        self.low, self.high = _End(0.0, 0.0, slope), _End(math.inf, math.inf, math.inf)
+        self._method, self._slow_steps = Var(_NEWTON), Var(0.0)
+        self._from_low, self._from_high = Var(False), Var(False)
+
+    def inside(self, alpha: Real) -> Mask:
+        return (self.low.alpha.get() < alpha) & (alpha < self.high.alpha.get())
+
+    def propose(self) -> Real:
+        low, high, method = self.low, self.high, self._method.get()
+        low_ready, high_ready = (
+            equal(method, _NEWTON) & logical_not(end.spent.get()) & self.inside(end.target.get()) for end in (low, high)
+        )
+        from_low = low_ready & (logical_not(high_ready) | (-low.slope.get() <= high.slope.get()))
+        from_high = high_ready & logical_not(from_low)
+        down, up = -low.slope.get() * low.weight.get(), high.slope.get() * high.weight.get()
+        secant = (method < _BISECT) & (down + up > MINVAL)
+        fraction = where(secant, clip(down / (down + up), 0.1, 0.9), 0.5)
+        between = low.alpha.get() + fraction * (high.alpha.get() - low.alpha.get())
+        for end, chosen, last in ((low, from_low, self._from_low), (high, from_high, self._from_high)):
+            end.spent.set(end.spent.get() | chosen)
+            last.set(chosen)
+        self._method.set(where(from_low | from_high, _NEWTON, where(secant, _SECANT, _BISECT)))
+        return where(from_low, low.target.get(), where(from_high, high.target.get(), between))
+
+    def narrow(self, lanes: Mask, point: Point, opening: Mask) -> None:
+        """Move one end to `point`, and choose the next method by how much that helped."""
+        low, high, method = self.low, self.high, self._method.get()
+        width = high.alpha.get() - low.alpha.get()
+        crept = (self._from_low.get() & (point.slope < 0.5 * low.slope.get())) | (
+            self._from_high.get() & (point.slope > 0.5 * high.slope.get())
+        )
+        target = point.alpha - point.slope / point.curvature
+        low.update(lanes & (point.slope < 0), point, target, opening)
+        high.update(lanes & (point.slope > 0), point, target, opening)
+        slow = logical_not(opening) & (method < _BISECT) & (high.alpha.get() - low.alpha.get() > 0.5 * width)
+        after_newton = where(crept | (self._slow_steps.get() >= 2), _SECANT, _NEWTON)
+        self._method.set(where(slow, where(equal(method, _NEWTON), after_newton, _BISECT), _NEWTON))
+        self._slow_steps.set(where(slow, self._slow_steps.get() + 1, 0.0))
 
 
-class _Held(Vars):
-    def point(self) -> Point:
-        return Point(*self.get())
-
-    def replace(self, mask: Mask, point: Point) -> None:
-        self.set(_select(mask, point, self.point()))
-
-
-class LineSearch:
-    """A search along a Newton direction.
+def line_search(
+    evaluate: Callable[[Real], Point], lanes: Mask, slope: Real, tolerance: Real, noise: Real, limit: int
+) -> tuple[Real, Real]:
+    """Return the step length along a Newton direction, or 0 if none lowers the cost, and the change in cost.
 
     Args:
         evaluate: Returns the point at a step length.
+        lanes: Where to search.
         slope: The slope at zero.
         tolerance: The slope that counts as flat.
         noise: The change in cost that rounding could hide.
-        limit: The most evaluations.
+        limit: The most evaluations, counting one at zero.
     """
+    bracket, result, settled = _Bracket(slope), Vars(vec(0.0, 0.0)), Var(False)
+    # The direction minimises the quadratic model, so the first Newton step is 1.
+    searching, alpha, evaluations = Var(lanes), Var(1.0), Var(1)
+    opening, overshot = Var(True), Var(False)
+    for _ in repeat_while(searching.get):
+        point, active, was_opening = evaluate(alpha.get()), searching.get(), opening.get()
+        evaluations.add(1)
+        first = equal(evaluations.get(), 2)
+        # The cost is convex, so a slope that is not between those at the ends is rounding error.
+        useful = (bracket.low.slope.get() < point.slope) & (point.slope < bracket.high.slope.get())
+        flat = (abs(point.slope) < tolerance) | equal(point.slope, 0.0)
+        done = active & ((flat & ((point.cost < noise) | logical_not(was_opening))) | logical_not(useful))
+        result.set(where(done, vec(point.alpha, point.cost), result.get()))
+        settled.set(settled.get() | done)
+        active &= logical_not(done)
+        bracket.narrow(active, point, was_opening)
 
-    def __init__(
-        self, evaluate: Callable[[Real], Point], slope: Real, tolerance: Real, noise: Real, limit: int
-    ) -> None:
-        self._evaluate, self._tolerance, self._noise, self._limit = evaluate, tolerance, noise, limit
-        # The direction solves the quadratic model, so the curvature at zero is known and the first step is 1.
-        self._previous, self._current = _Held(Point(0.0, 0.0, slope, -slope)), _Held(evaluate(1.0))
-        self._evaluations = Var(2.0)
+        overshot.set(where(first, point.slope > 0, overshot.get()))
+        retreat = (point.slope > 0) & bracket.inside(bracket.high.target.get())
+        retreat &= evaluations.get() < 2 + _OPENING_RETREATS
+        opening.set(was_opening & logical_not(flat) & where(overshot.get(), retreat, point.slope < 0))
+        proposal = bracket.propose()
+        alpha.set(where(active, proposal, 0.0))
+        searching.set(active & bracket.inside(proposal) & (evaluations.get() < limit))
 
-    def run(self, lanes: Mask) -> Point:
-        """Return the point that MuJoCo would choose. Only its step length and cost are meaningful."""
-        unfinished = self._search_one_side(lanes)
-        result = _Held(self._current.point())
-        with when(unfinished):
-            result.replace(unfinished, self._search_bracket(unfinished))
-        return result.point()
-
-    def _try(self, lanes: Mask, alpha: Real) -> Point:
-        self._evaluations.add(where(lanes, 1.0, 0.0))
-        return self._evaluate(alpha)
-
-    def _may_continue(self) -> Mask:
-        return self._evaluations.get() < self._limit
-
-    def _flat(self, point: Point) -> Mask:
-        return abs(point.slope) < self._tolerance
-
-    def _search_one_side(self, lanes: Mask) -> Mask:
-        """Take Newton steps until the slope is flat or changes sign. Return the lanes that must go on."""
-        downhill = where(self._current.point().slope < 0, 1.0, -1.0)
-
-        def same_side() -> Mask:
-            return lanes & (self._current.point().slope * downhill <= -self._tolerance) & self._may_continue()
-
-        for _ in repeat_while(same_side):
-            moving, point = same_side(), self._current.point()
-            self._previous.replace(moving, point)
-            self._current.replace(moving, self._try(moving, point.newton()))
-        point = self._current.point()
-        return lanes & logical_not(self._flat(point) & (point.cost < self._noise)) & self._may_continue()
-
-    def _search_bracket(self, lanes: Mask) -> Point:
-        ends = (self._current, self._previous)
-        result, settled = _Held(self._current.point()), Var(False)
-        successors = (_Held(self._try(lanes, self._current.point().newton())), _Held(self._current.point()))
-
-        def searching() -> Mask:
-            return lanes & logical_not(settled.get()) & self._may_continue()
-
-        for _ in repeat_while(searching):
-            active = searching()
-            middle = self._try(active, 0.5 * (ends[0].point().alpha + ends[1].point().alpha))
-            candidates = (successors[0].point(), successors[1].point(), middle)
-            best, found = middle, False
-            for candidate in candidates:
-                better = self._flat(candidate) & (logical_not(found) | (candidate.cost < best.cost))
-                best, found = _select(better, candidate, best), found | better
-            tightened: Mask = False
-            for end, successor in zip(ends, successors):
-                moved = self._tighten(end, candidates, active & logical_not(found))
-                with when(moved):
-                    successor.replace(moved, self._try(moved, end.point().newton()))
-                tightened |= moved
-            done = active & logical_not(tightened)  # a flat point, or else no progress and the midpoint
-            result.replace(done, best)
-            settled.set(settled.get() | done)
-
-        first, second = ends[0].point(), ends[1].point()
-        cheaper = _select(first.cost <= second.cost, first, second)
-        fallback = _select(cheaper.cost < 0, cheaper, Point(0.0, 0.0, 0.0, 0.0))
-        return _select(settled.get(), result.point(), fallback)
-
-    def _tighten(self, end: _Held, candidates: tuple[Point, ...], lanes: Mask) -> Mask:
-        """Move an end of the bracket to the flattest candidate on its side. Return where it moved."""
-        point, moved = end.point(), False
-        for candidate in candidates:
-            below = (point.slope < candidate.slope) & (candidate.slope < 0)
-            above = (point.slope > candidate.slope) & (candidate.slope > 0)
-            closer = lanes & (below | above)
-            point, moved = _select(closer, candidate, point), moved | closer
-        end.set(point)
-        return moved
+    low, high = (vec(end.alpha.get(), end.cost.get()) for end in (bracket.low, bracket.high))
+    best = where(settled.get(), result.get(), where(low[1] <= high[1], low, high))
+    return where(best[1] < noise, best[0], 0.0), best[1]

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from mujoco import mjtDisableBit
 
-from kinestage.fused.algebra import MINVAL, Vec, zeros
+from kinestage.fused.algebra import MINVAL, Vec, vec, zeros
 from kinestage.fused.data import Data
 from kinestage.fused.islands import Islands
 from kinestage.fused.linalg import System, Vars
-from kinestage.fused.linesearch import LineSearch, Point
+from kinestage.fused.linesearch import Point, line_search
 from kinestage.fused.model import Model
 from kinestage.fused.rows import Rows
 from kinestage.jit import (
@@ -40,11 +40,18 @@ from kinestage.jit import (
     where,
 )
 
-# Below these multiples of epsilon(), a quantity is rounding error. In float64 MuJoCo's tolerances come first.
-_GRADIENT_NOISE = 100.0  # of the forces that were summed into it
-_SLOPE_NOISE = 1000.0  # of the slope at the start of the line search
-_COST_NOISE = 8.0  # of the cost
-_DECREMENT_NOISE = 0.01  # of the cost
+_COST_NOISE = 8.0  # times epsilon() and the cost: a change that rounding could hide
+
+
+class _Floors(NamedTuple):
+    """Relative sizes at which float32 counts as converged. It cannot reach MuJoCo's tolerances, which float64 uses."""
+
+    gradient: float = 0.0  # against the forces that were summed into it
+    slope: float = 0.0  # against the slope at the start of the line search
+    decrement: float = 0.0  # against the inertial cost
+
+
+_SINGLE = _Floors(gradient=1e-5, slope=1e-4, decrement=1e-9)
 
 
 class Newton:
@@ -61,7 +68,7 @@ class Newton:
         length = system.tiling.length
         self.qfrc, self.failed = Array.of(zeros(length)), Var(False)
         self._inertial = Array.of(zeros(length))  # M (qacc - qacc_smooth)
-        self._new_qfrc = Array(length)
+        self._qacc_smooth, self._new_qfrc = Array.of(qacc.read()), Array(length)
         self._trace = Table(total(d.M[dof, dof] for dof in dofs) for dofs in system.tiling.dofs)
         self._project = routine("project_search", self._project_search)
         self._evaluate = routine("evaluate_line", self._constraints_along, Kind.REAL)
@@ -98,6 +105,7 @@ class Newton:
 
     def _solve_island(self, island: Int, lanes: Mask, tiles: Int) -> None:
         options, trace = self.m.opt, Var(0.0)
+        floors = _SINGLE if epsilon() > 1e-10 else _Floors()
         for tile in each_bit(tiles):
             trace.add(where(self._islands.contains(island, tile), self._trace[tile], 0.0))
         tolerance = options.tolerance * maximum(MINVAL, trace.get())
@@ -110,8 +118,8 @@ class Newton:
         for _ in repeat_while(live.get):
             started = iteration.get() > 0
             with stage("gradient"):
-                cost, square, force_square = self._step_and_gradient(island, tiles, live.get(), alpha.get())
-            noise_square = (_GRADIENT_NOISE * epsilon()) ** 2 * (force_square + last_square.get())
+                cost, square, force_square, work = self._step_and_gradient(island, tiles, live.get(), alpha.get())
+            noise_square = floors.gradient**2 * (force_square + last_square.get())
             level = (square < tolerance * tolerance) | (square < noise_square)
             last_square.set(square)
             converged = started & (level | stalled.get())
@@ -125,17 +133,17 @@ class Newton:
                     slope, length_square, inertial_slope, inertial_curvature = self._search_sums(tiles)
                 finite = abs(slope) < math.inf
                 self.failed.set(self.failed.get() | (live.get() & logical_not(finite)))
-                slight = maximum(0.0, -0.5 * slope) < maximum(tolerance, _DECREMENT_NOISE * epsilon() * cost)
+                slight = maximum(0.0, -0.5 * slope) < maximum(tolerance, floors.decrement * work)
                 live.set(live.get() & finite & logical_not(slight & (started | level)) & (length_square >= MINVAL**2))
                 with when(live.get()), stage("line_search"):
                     flat = tolerance * options.ls_tolerance * sqrt(length_square)
-                    flat, noise = maximum(flat, -_SLOPE_NOISE * epsilon() * slope), _COST_NOISE * epsilon() * cost
+                    flat, noise = maximum(flat, -floors.slope * slope), _COST_NOISE * epsilon() * cost
                     line = _Line(self._evaluate, cost, inertial_slope, inertial_curvature)
                     self._project()
-                    point = LineSearch(line.point, slope, flat, noise, options.ls_iterations).run(live.get())
-                    live.set(live.get() & logical_not(equal(point.alpha, 0.0)))
-                    alpha.set(where(live.get(), point.alpha, 0.0))
-                    stalled.set((-point.cost > noise) & (-point.cost < tolerance))
+                    step, change = line_search(line.point, live.get(), slope, flat, noise, options.ls_iterations)
+                    live.set(live.get() & (step > 0))
+                    alpha.set(where(live.get(), step, 0.0))
+                    stalled.set((-change > noise) & (-change < tolerance))
             iteration.add(1)
 
     def _move(self, tile: Int, lanes: Mask, alpha: Real) -> Vec:
@@ -147,11 +155,12 @@ class Newton:
             system.write(vector, tile, new)
         return Vec(new)
 
-    def _step_and_gradient(self, island: Int, tiles: Int, live: Mask, alpha: Real) -> tuple[Real, Real, Real]:
+    def _step_and_gradient(self, island: Int, tiles: Int, live: Mask, alpha: Real) -> Vec:
         """Take the step, and leave minus the gradient as the system's right-hand side.
 
         Returns:
-            The constraints' cost, and the squared lengths of the gradient and of the constraint force.
+            The constraints' cost, the squared lengths of the gradient and of the constraint force, and twice the
+            inertial cost.
         """
         system, cost, moving = self.system, Var(0.0), logical_not(equal(alpha, 0.0))
         for tile in each_bit(tiles):
@@ -163,7 +172,7 @@ class Newton:
                 own_cost, force = rows.force(row, x, row["weight"])
                 cost.add(own_cost)
                 rows.add_transposed(row, force, self._new_qfrc)
-        squares = Vars(zeros(2))
+        sums = Vars(zeros(3))
         for tile in each_bit(tiles):
             member = live & self._islands.contains(island, tile)
             inertial = self._move(tile, member & moving, alpha)
@@ -171,9 +180,9 @@ class Newton:
             system.write(self.qfrc, tile, where(member, force, system.read(self.qfrc, tile)))
             descent = where(member, force - inertial, zeros(system.size))
             system.write(system.solution, tile, descent)
-            squares.add((descent @ descent, force @ force))
-        gradient_square, force_square = squares.get()
-        return cost.get(), gradient_square, force_square
+            work = inertial @ (system.read(self.qacc, tile) - system.read(self._qacc_smooth, tile))
+            sums.add((descent @ descent, force @ force, where(member, work, 0.0)))
+        return vec(cost.get(), *sums.get())
 
     def _hessian(self, tiles: Int, live: Mask) -> None:
         for rows in self.blocks:

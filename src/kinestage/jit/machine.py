@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import itertools
 import mmap
+import sys
 from typing import Any, NamedTuple
 
 import llvmlite
@@ -64,17 +66,24 @@ def build(program: Program, target: Target) -> Binary:
         return Binary(machine.emit_object(module), workspace)
 
 
+@functools.cache
+def _linker() -> Any:
+    # JITLink keeps the code and its constants in one block of memory, as the small code model needs.
+    return llvm.create_lljit_compiler(host().machine(), use_jit_link=sys.platform != "win32")
+
+
+_serial = itertools.count()
+
+
 class Kernel:
     """Loaded machine code. `function(workspace_address, a, b)` runs it, without the GIL."""
 
     def __init__(self, binary: Binary) -> None:
         self.binary = binary
-        # llvmlite's memory manager keeps code and constants together, as the small code model needs.
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host().machine(), use_lmm=True)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary.code))
-        self._engine.finalize_object()
+        builder = llvm.JITLibraryBuilder().add_object_img(binary.code).add_current_process().export_symbol(ENTRY)
+        self._library = builder.link(_linker(), f"kernel{next(_serial)}")
         signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-        self.function = signature(self._engine.get_function_address(ENTRY))
+        self.function = signature(self._library[ENTRY])
 
     def workspace(self) -> np.ndarray:
         """Return a new workspace. Its pages cost nothing until they are touched."""
