@@ -1,0 +1,5 @@
+"""`python -m kinestage`."""
+
+from kinestage.cli import main
+
+main()

@@ -1,0 +1,159 @@
+"""The `kinestage` command. Each subcommand imports what it needs when it is called, so that `--help` is quick."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kinestage import __version__
+from kinestage.cli.terminal import Terminal
+from kinestage.scenes import DEMO
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+class Backend(StrEnum):
+    """The choices of `--backend`."""
+
+    auto = "auto"
+    native = "native"
+    fused = "fused"
+    warp = "warp"
+
+
+class Dtype(StrEnum):
+    """The choices of `--dtype`."""
+
+    float64 = "float64"
+    float32 = "float32"
+
+
+SceneFile = Annotated[Path, typer.Argument(metavar="SCENE", help="A USD, MJCF or URDF file.")]
+SceneOrDemo = Annotated[
+    Path,
+    typer.Argument(metavar="[SCENE]", help="A USD, MJCF or URDF file; else the shipped scene.", show_default=False),
+]
+Variants = Annotated[
+    list[str] | None,
+    typer.Option("--variant", metavar="[PRIM:]SET=CHOICE", help="Select a USD variant. May be repeated."),
+]
+Worlds = Annotated[int, typer.Option(min=1, help="How many copies of the scene.")]
+BackendOption = Annotated[Backend, typer.Option(help="What steps the worlds.")]
+Threads = Annotated[int | None, typer.Option(min=1, max=1024, help="Threads that step; by default one per core.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"kinestage {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Simulate USD, MJCF and URDF scenes with MuJoCo's physics, in one world or thousands."""
+
+
+@app.command()
+def run(
+    scene: SceneOrDemo = DEMO,
+    seconds: Annotated[float, typer.Option(help="Simulated time.")] = 5.0,
+    fps: Annotated[float, typer.Option(help="Frames per simulated second.")] = 60.0,
+    worlds: Worlds = 1,
+    controls: Annotated[str, typer.Option(metavar="zero|random|FILE.npy", help="What the inputs get.")] = "zero",
+    seed: Annotated[int, typer.Option(min=0, help="Seed of the random controls.")] = 0,
+    backend: BackendOption = Backend.auto,
+    dtype: Annotated[Dtype, typer.Option(help="Precision of the model and the state.")] = Dtype.float64,
+    threads: Threads = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="World 0 as .usd, .usda or .usdc, or all worlds as .npz.")
+    ] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Step on this Dask cluster.")] = None,
+    variants: Variants = None,
+) -> None:
+    """Simulate a scene, and optionally record it."""
+    with Terminal() as terminal:
+        from kinestage.cli.running import Job, run_job
+
+        job = Job(seconds, fps, worlds, controls, seed, backend.value, dtype.value, threads, out, scheduler)
+        run_job(terminal, scene, _parse_variants(variants), job)
+
+
+@app.command()
+def inspect(
+    scene: SceneFile,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    worlds: Annotated[int, typer.Option(min=1, help="Choose the backend for this many copies.")] = 1,
+    variants: Variants = None,
+) -> None:
+    """Describe a scene. Fails if it cannot be simulated."""
+    with Terminal(show_diagnostics=False) as terminal:
+        from kinestage.cli.inspection import inspect_scene
+
+        inspect_scene(terminal, scene, _parse_variants(variants), worlds, as_json=as_json)
+
+
+@app.command()
+def export(
+    scene: SceneFile,
+    out: Annotated[Path, typer.Argument(metavar="OUT.xml", help="The MJCF file to write.")],
+    variants: Variants = None,
+) -> None:
+    """Write a scene as MJCF."""
+    with Terminal() as terminal:
+        from kinestage.cli.outputs import check_output
+        from kinestage.scenes.loading import MJCF_SUFFIXES, Scene
+        from kinestage.solvers import SolverMuJoCo
+
+        check_output(out, MJCF_SUFFIXES, [scene])
+        opened = Scene.open(scene, _parse_variants(variants))
+        check_output(out, MJCF_SUFFIXES, opened.files())
+        SolverMuJoCo(opened.model(), backend="native").to_mjcf(out)
+        terminal.say(f"wrote: {out}")
+
+
+@app.command()
+def view(
+    scene: SceneOrDemo = DEMO,
+    worlds: Worlds = 1,
+    host: Annotated[
+        str, typer.Option(help="Address to listen on. Whoever reaches it controls the scene.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Port to listen on; 0 takes any free one.")] = 8080,
+    paused: Annotated[bool, typer.Option("--paused", help="Wait for Play.")] = False,
+    backend: BackendOption = Backend.auto,
+    threads: Threads = None,
+    variants: Variants = None,
+) -> None:
+    """Show the running scene in a browser."""
+    with Terminal() as terminal:
+        from kinestage.cli.memory import check_memory
+        from kinestage.scenes.loading import Scene
+        from kinestage.viewer import Viewer
+
+        opened = Scene.open(scene, _parse_variants(variants))
+        check_memory(opened.model(), worlds)
+        with Viewer(
+            opened, worlds, host=host, port=port, paused=paused, backend=backend.value, threads=threads
+        ) as viewer:
+            terminal.say(f"Open {viewer.url} in a browser. Ctrl-C stops.")
+            viewer.serve()
+
+
+def _parse_variants(given: list[str] | None) -> dict[str, str | dict[str, str]] | None:
+    everywhere: dict[str, str] = {}
+    by_prim: dict[str, dict[str, str]] = {}
+    for text in given or ():
+        key, _, choice = text.partition("=")
+        prim, _, name = key.rpartition(":")
+        if not name or not choice or name.startswith("/") or prim[:1] not in ("", "/"):
+            raise ValueError(f"--variant must be SET=CHOICE or /prim/path:SET=CHOICE, got {text!r}")
+        (by_prim.setdefault(prim, {}) if prim else everywhere)[name] = choice
+    return {**everywhere, **by_prim} or None
+
+
+def main() -> None:
+    """Run the command line."""
+    app(prog_name="kinestage")

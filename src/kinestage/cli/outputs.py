@@ -1,0 +1,101 @@
+"""The files that commands write. Each appears whole or not at all."""
+
+import errno
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import kinestage
+from kinestage.cli.memory import size_text
+from kinestage.model.model import Model
+from kinestage.model.state import State
+from kinestage.scenes.loading import Scene
+from kinestage.spatial import Arr
+from kinestage.stage import recording
+from kinestage.stage.output import replacing
+
+RUN_SUFFIXES = (*recording.SUFFIXES, ".npz")
+
+AddFrame = Callable[[State, float], None]
+"""Records a state at a time [s]."""
+
+_ARRAYS = ("body_q", "joint_q", "joint_qd", "mujoco:sensordata")
+_INDEX = ("body_label", "joint_label", "joint_q_start", "joint_qd_start")
+_USD_BYTES_PER_POSE = 400  # in OpenUSD's layer, while it is saved
+
+
+def check_output(path: Path, suffixes: Sequence[str], sources: Iterable[Path]) -> None:
+    """Raise unless `path` can be written, has one of the suffixes, and is none of the sources."""
+    if path.suffix.lower() not in suffixes:
+        raise ValueError(f"cannot write {path}: its name must end in {', '.join(suffixes)}")
+    folder = Path(os.path.realpath(path)).parent
+    if not folder.is_dir():
+        raise ValueError(f"cannot write {path}: there is no folder {folder}")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"cannot write {path}: it exists, and is not an ordinary file")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
+        raise ValueError(f"cannot write {path}: it is part of the scene; choose another name")
+    if not os.access(folder, os.W_OK | os.X_OK) or (path.exists() and not os.access(path, os.W_OK)):
+        raise ValueError(f"cannot write {path}: it or its folder is read-only")
+
+
+def recorded_bytes(path: Path | None, single: Model, worlds: int, frames: int) -> int:
+    """Return the memory that recording to `path` takes."""
+    if path is None:
+        return 0
+    if path.suffix.lower() == ".npz":
+        return frames * (8 + worlds * sum(single.state().get_field(key).nbytes for key in _ARRAYS))
+    return frames * (single.tables.count("body") + 1) * _USD_BYTES_PER_POSE
+
+
+@contextmanager
+def record(path: Path, scene: Scene, model: Model, fps: float, frames: int) -> Iterator[AddFrame]:
+    """Give the function that takes frames, and write the file if the block ends without an error."""
+    if path.suffix.lower() == ".npz":
+        with _record_arrays(path, scene.model(dtype=model.dtype), model.world_count, frames) as add_frame:
+            yield add_frame
+    elif scene.stage is None:
+        with recording.ModelRecorder(model, path, fps=fps, world=0, sources=scene.files()) as of_model:
+            yield lambda state, time: of_model.add_frame(state, time=time)
+    else:
+        stage, binding = scene.stage, kinestage.attach_ovstage(scene.stage, model=model, world=0)
+
+        def publish(state: State, time: float) -> None:
+            ordinal = stage.write_floor + 1
+            binding.update_to_ovstage(state, ordinal=ordinal)
+            stage.advance_write_floor(ordinal).wait()
+            of_stage.add_frame(time=time)
+
+        with recording.Recorder(stage, path, fps=fps) as of_stage:
+            yield publish
+
+
+@contextmanager
+def _record_arrays(path: Path, single: Model, worlds: int, frames: int) -> Iterator[AddFrame]:
+    like = {key: single.state().get_field(key) for key in _ARRAYS}
+    arrays = {key: np.empty((frames, worlds, *each.shape), each.dtype) for key, each in like.items()}
+    times: list[float] = []
+    size, free = sum(each.nbytes for each in arrays.values()), shutil.disk_usage(path.resolve().parent).free
+    if size > free:
+        raise OSError(errno.ENOSPC, f"it takes {size_text(size)}, and the disk has {size_text(free)} free", str(path))
+
+    def add_frame(state: State, time: float) -> None:
+        for key, array in arrays.items():
+            if array.size:
+                array[len(times)] = state.get_field(key).reshape(array.shape[1:])
+        times.append(time)
+
+    with replacing(path) as temporary:
+        yield add_frame
+        saved: dict[str, Any] = {key.removeprefix("mujoco:"): array for key, array in arrays.items()}
+        with open(temporary, "wb") as file:
+            np.savez(file, time=times, **saved, **{key: _plain(single, key) for key in _INDEX})
+
+
+def _plain(model: Model, key: str) -> Arr:
+    return np.array(model.get_field(key), str if key.endswith("label") else int)

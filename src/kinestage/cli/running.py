@@ -1,0 +1,139 @@
+"""`kinestage run`."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kinestage.cli import outputs, timeline
+from kinestage.cli.memory import check_memory, size_text
+from kinestage.cli.terminal import Terminal
+from kinestage.errors import KinestageError, MissingExtraError, SimulationError
+from kinestage.model.model import Model
+from kinestage.scenes.inputs import Inputs
+from kinestage.scenes.loading import Scene
+from kinestage.solvers import SolverMuJoCo
+from kinestage.stage.population import Variants
+
+_LONGEST_CALL = 50
+"""Steps per call of the solver, which the progress bar and Ctrl-C wait for."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """The options of `kinestage run`."""
+
+    seconds: float
+    fps: float
+    worlds: int
+    controls: str
+    seed: int
+    backend: str
+    dtype: str
+    threads: int | None
+    out: Path | None
+    scheduler: str | None
+
+    def __post_init__(self) -> None:
+        for name, value in (("seconds", self.seconds), ("fps", self.fps)):
+            if not 0 < value < math.inf:
+                raise ValueError(f"--{name} must be a positive number, got {value:g}")
+
+
+def run_job(terminal: Terminal, path: Path, variants: Variants | None, job: Job) -> None:
+    """Check all that can be checked, simulate, write the output, and print a summary."""
+    if job.out is not None:
+        outputs.check_output(job.out, outputs.RUN_SUFFIXES, [path])
+    scene = Scene.open(path, variants)
+    timestep = float(scene.model().tables.read("mujoco:timestep")[0])
+    single = scene.model(dtype=job.dtype)
+    frames = timeline.Beat.of(job.fps, timestep, timeline.count_steps(job.seconds, timestep))
+    check_memory(single, job.worlds, outputs.recorded_bytes(job.out, single, job.worlds, frames.intervals + 1))
+    inputs = Inputs(single)
+    controls = timeline.Controls.parse(job.controls, job.seed, inputs, job.worlds, frames, timestep)
+    if job.controls == "random" and not inputs:
+        terminal.note("warning: the scene has no actuators or drives, so --controls random changes nothing")
+    model = scene.model(job.worlds, job.dtype)
+
+    with ExitStack() as stack:
+        if job.out is None:
+            add_frame, frames = None, timeline.Beat(frames.steps, frames.steps)
+        else:
+            add_frame = stack.enter_context(outputs.record(job.out, scene, model, job.fps, frames.intervals + 1))
+        solver = stack.enter_context(_solver(model, job))
+        segments = timeline.segments(frames, controls, _LONGEST_CALL)
+        elapsed = _simulate(terminal, solver, inputs, segments, frames.steps, timestep, add_frame)
+
+    count = single.tables.count
+    terminal.say(
+        f"scene: {path.name} ({count('body')} bodies, {count('joint_dof')} DOFs, {len(inputs)} inputs)",
+        f"worlds: {job.worlds:,} in {job.dtype}, on {job.scheduler or f'{solver.threads} thread(s)'}",
+        f"backend: {solver.backend}",
+        f"reason: {solver.backend_reason}",
+        f"simulated: {frames.steps * timestep:g} s in {frames.steps:,} steps of {timestep * 1e3:.4g} ms",
+        f"speed: {job.worlds * frames.steps / elapsed:,.0f} world-steps per second ({elapsed:.2f} s)",
+    )
+    if job.out is not None:
+        terminal.say(f"wrote: {job.out} ({frames.intervals + 1:,} frames, {size_text(job.out.stat().st_size)})")
+
+
+@contextmanager
+def _solver(model: Model, job: Job) -> Iterator[SolverMuJoCo]:
+    if job.scheduler is None:
+        yield SolverMuJoCo(model, backend=job.backend, threads=job.threads)
+        return
+    try:
+        import distributed
+    except ImportError:
+        raise MissingExtraError.of("--scheduler", "cluster") from None
+    from kinestage.solvers.sharding import ShardedSolver
+
+    try:
+        client = distributed.Client(job.scheduler, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ConnectionError(f"cannot reach a Dask scheduler at {job.scheduler!r}: {error}") from None
+    with client:
+        yield ShardedSolver(model, client, backend=job.backend, threads=job.threads)
+
+
+def _simulate(
+    terminal: Terminal,
+    solver: SolverMuJoCo,
+    inputs: Inputs,
+    segments: Iterator[timeline.Segment],
+    steps: int,
+    timestep: float,
+    add_frame: outputs.AddFrame | None,
+) -> float:
+    """Step through the segments, and return the seconds that this took."""
+    state, control = solver.model.state(), solver.model.control()
+    with suppress(SimulationError):  # a trial step keeps what is compiled on first use out of the timing
+        solver.step(state, solver.model.state(), control)
+    solver.reset(state)  # evaluates the sensors for the first frame
+    started = time.perf_counter()
+    if add_frame:
+        add_frame(state, 0.0)
+    with terminal.progress(steps) as show_progress:
+        for segment in segments:
+            if segment.values is not None:
+                inputs.write(control, segment.values)
+            with _divergence_explained(segment.stop * timestep):
+                solver.step(state, state, control, substeps=segment.stop - segment.start)
+            if add_frame and segment.is_frame:
+                add_frame(state, segment.stop * timestep)
+            show_progress(segment.stop)
+    return time.perf_counter() - started
+
+
+@contextmanager
+def _divergence_explained(seconds: float) -> Iterator[None]:
+    try:
+        yield
+    except SimulationError as error:
+        others = f" and {len(error.worlds) - 1} more" if len(error.worlds) > 1 else ""
+        raise KinestageError(
+            f"world {error.worlds[0]}{others} diverged by t = {seconds:g} s: {error.args[1]}. "
+            "Give the scene a smaller timestep, the implicitfast integrator, or gentler gains or controls."
+        ) from None

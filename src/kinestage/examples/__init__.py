@@ -1,0 +1,1 @@
+"""Short programs that check their own results. Run one with `python -m kinestage.examples.NAME`."""
