@@ -26,6 +26,7 @@ from kinestage.spatial import Arr, transform_inverse, transform_multiply
 _SIZES = {"qpos": "nq", "qvel": "nv", "act": "na", "history": "nhistory", "plastic": "nplastic"}
 _SIZES |= {"qacc_warmstart": "nv", "sensordata": "nsensordata"}
 _HIDDEN = ("qpos", "qvel")
+_PRESET = ("history", "plastic")  # they do not start at zero
 _FORCES = frozenset({"joint_f", "joint_act", "joint_target_qd"})
 
 
@@ -141,7 +142,7 @@ class Program:
             state.hidden[name] = array + np.nan  # equal to no joint_q, so that it is converted
         else:
             state.arrays[f"mujoco:{name}"] = Array.of(array)
-        if name == "history" and len(array):
+        if name in _PRESET and len(array):
             self.restart(state, name, np.ones(self.model.world_count, bool))
 
     def restart(self, state: State, name: str, mask: Arr) -> None:
@@ -149,9 +150,8 @@ class Program:
         for group in self.groups:
             rows = group.spans[name].rows[mask[group.ids]]
             if rows.size:
-                self.array(state, name)[rows] = (
-                    mujoco.MjData(group.engine.compiled.base).history if name == "history" else 0
-                )
+                base = group.engine.compiled.base
+                self.array(state, name)[rows] = getattr(mujoco.MjData(base), name) if name in _PRESET else 0
 
     def _joints(self, state: State, q: Arr, qd: Arr) -> tuple[Arr, Arr]:
         """Fill flat `q` and `qd` from the state's MuJoCo coordinates, leaving those of loops that MuJoCo lacks."""

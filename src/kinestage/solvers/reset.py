@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import mujoco
 import numpy as np
 
 from kinestage.model.enums import DofType, StateFlags
@@ -42,13 +43,19 @@ def reset_worlds(
         program.restart(state, name, mask)
     for group, key_rows in zip(groups, keys):
         chosen = mask[group.ids]
-        start = _initial(group, state, flags)
-        if key_rows is not None:
-            _apply_keys(group, key_rows, start)
+        start = start_of(group, state, key_rows, flags)
         _write(program, group, state, control if key_rows is not None else None, chosen, start, flags)
     program.outdate(state)
     if "mujoco:sensordata" in state.arrays:
         program.sense(state, mask)
+
+
+def start_of(group: Group, state: State, keys: list[int] | None, flags: int = StateFlags.ALL) -> dict[str, Arr]:
+    """Return a group's initial state, or that of some keyframes, as (worlds, ...) arrays in MuJoCo's conventions."""
+    start = _initial(group, state, flags)
+    if keys is not None:
+        _apply_keys(group, keys, start)
+    return start
 
 
 def _find_keys(group: Group, keyframe: int | str | None) -> list[int] | None:
@@ -96,6 +103,8 @@ def _apply_keys(group: Group, keys: list[int], start: dict[str, Arr]) -> None:
         ctrl=np.zeros((count, group.user_inputs)),
     )
     start["ctrl"] += worlds["mujoco:ctrl"][:, : group.user_inputs]
+    if base.nplastic:
+        start["plastic"] = np.tile(mujoco.MjData(base).plastic, (count, 1))
     for row in np.flatnonzero(np.isin(worlds["mujoco:key_owner"][0], keys)):
         kind, target = worlds["mujoco:key_kind"][0, row], worlds["mujoco:key_target"][0, row]
         value, placement = values[:, row], placements[:, worlds["mujoco:key_owner"][0, row]]
@@ -103,7 +112,13 @@ def _apply_keys(group: Group, keys: list[int], start: dict[str, Arr]) -> None:
             start["ctrl"][:, target] = value[:, 0]
         elif kind == KeyKind.ACT:
             first, size = base.actuator_actadr[target], base.actuator_actnum[target]
-            start["act"][:, first : first + size] = value[:, :size]
+            start["act"][:, first : first + min(size, 7)] = value[:, :size]
+        elif kind in (KeyKind.JOINT_PLASTIC, KeyKind.TENDON_PLASTIC):
+            joint = layout.ids["jnt"][target] if kind == KeyKind.JOINT_PLASTIC else -1
+            first = base.jnt_plasticadr[joint] if joint >= 0 else base.tendon_plasticadr[target]
+            size = 4 if joint >= 0 and layout.jnt_type[joint] == DofType.BALL else 1
+            if first >= 0:
+                start["plastic"][:, first : first + size] = value[:, :size]
         elif kind == KeyKind.MOCAP:
             if target in group.mocap_rows:
                 start["mocap"][:, group.mocap_rows.tolist().index(target)] = transform_multiply(

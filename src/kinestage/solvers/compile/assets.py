@@ -8,6 +8,7 @@ from kinestage.model.enums import GeoType
 from kinestage.model.geometry import Heightfield, Mesh, MeshSource, cone_mesh
 
 _SHELL, _CONVEX = 3, 0  # mjtMeshInertia; a shell also compiles when it is flat
+_FEWEST_VERTICES = 4  # that MuJoCo takes, even for a lone triangle
 
 
 class Assets:
@@ -21,7 +22,9 @@ class Assets:
     def mesh(self, kind: int, mesh: Mesh | None, scale: tuple[float, ...], collides: bool) -> str:
         """Return the name of the mesh for a shape."""
         source = exact_source(kind, mesh, scale)
-        key = (kind == GeoType.CONE, mesh, scale, collides or source is not None)
+        # Two sources may compile to the same vertices in different frames, or with different normals.
+        origin = source and (source.frame, len(source.attributes.get("usernormal", ())))
+        key = (kind == GeoType.CONE, mesh, scale, origin or collides)
         if key in self._names:
             return self._names[key]
         name = self._names[key] = f"mesh_{len(self._names)}"
@@ -33,8 +36,9 @@ class Assets:
         else:
             if kind == GeoType.CONE or mesh is None:
                 mesh, scale = cone_mesh(*scale[:2]), (1.0, 1.0, 1.0)
+            vertices = np.resize(mesh.vertices, (max(len(mesh.vertices), _FEWEST_VERTICES), 3))
             attributes = {
-                "uservert": (mesh.vertices * scale).ravel(),
+                "uservert": (vertices * scale).ravel(),
                 "userface": mesh.triangles[:, :: 1 if np.prod(scale) > 0 else -1].ravel(),
                 "maxhullvert": mesh.maxhullvert or -1,
                 "inertia": _CONVEX if collides else _SHELL,

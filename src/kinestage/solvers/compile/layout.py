@@ -24,7 +24,10 @@ TABLES |= {"eq": "mujoco:equality_constraint", "cam": "mujoco:camera"}
 
 _WIDTHS = {DofType.FREE: (7, 6), DofType.BALL: (4, 3), DofType.LINEAR: (1, 1), DofType.ANGULAR: (1, 1)}
 _QPOS_ORDER = {7: (0, 1, 2, 6, 3, 4, 5), 4: (3, 0, 1, 2), 1: (0,)}  # MuJoCo's quaternions start with w
-_RAY_SENSORS, _GEOM = (7,), 5
+_GEOM, _SLEEP = 5, 1 << 4
+
+SHAPE_SENSORS = (7, 39, 40, 41)
+"""The rangefinder and the geom distance sensors, which also see shapes that do not collide."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +136,8 @@ def _motions(worlds: Worlds, carrier: Arr, order: list[int]) -> list[tuple[int, 
 
 def _kept_shapes(worlds: Worlds, visuals: bool) -> Arr:
     kept = np.append(~np.isin(worlds["shape_type"][0], MESH_TYPES), True)
-    kept |= visuals or np.isin(worlds["mujoco:sensor_type"], _RAY_SENSORS).any()
+    sleeps = bool(worlds["mujoco:enableflags"].item() & _SLEEP)  # its threshold depends on each body's extent
+    kept |= visuals or sleeps or np.isin(worlds["mujoco:sensor_type"], SHAPE_SENSORS).any()
     kept[:-1] |= (worlds["mujoco:contype"][0] | worlds["mujoco:conaffinity"][0] != 0) | (
         worlds["mujoco:geom_fluid"][0, :, 0] != 0
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from kinestage import spatial
 from kinestage.errors import InvalidPhysicsError
-from kinestage.model.enums import DofType, GeoType
+from kinestage.model.enums import DofType, GeoType, ShapeFlags
 from kinestage.solvers.compile.assets import Assets, exact_source
 from kinestage.solvers.compile.fields import Fields
 from kinestage.solvers.compile.layout import TABLES, Layout, kind_of
@@ -29,6 +29,10 @@ GEOM_TYPES |= {
 TRANSMISSIONS = {TrnType.JOINT: 0, TrnType.JOINT_IN_PARENT: 1, TrnType.SLIDERCRANK: 2, TrnType.TENDON: 3}
 TRANSMISSIONS |= {TrnType.SITE: 4, TrnType.BODY: 5}
 OBJECT_KINDS = {1: "body", 2: "body", 3: "jnt", 5: "geom", 6: "site", 7: "cam", 18: "tendon", 19: "actuator"}
+_TARGET_KINDS = {TrnType.JOINT: "jnt", TrnType.JOINT_IN_PARENT: "jnt", TrnType.TENDON: "tendon", TrnType.BODY: "body"}
+_TARGET_KINDS |= {TrnType.SITE: "site", TrnType.SLIDERCRANK: "site"}
+_PID_RANGES, _PID_INPUTS = {1: "ctrlrange", 2: "velrange", 4: "ffrange"}, 3  # by mjtCtrlInput; the default inputs
+_VISIBLE, _HIDDEN_GROUP = ShapeFlags.VISIBLE.value, 3
 
 # A field sets the attribute that is named as it is without its prefix, except for these. None: it is set by hand.
 _ATTRIBUTES = {
@@ -60,7 +64,7 @@ class SpecWriter:
         self.worlds, self.layout, self.fields = worlds, layout, fields
         self.spec = spec = mujoco.MjSpec()
         self.assets = Assets(spec)
-        self.names = {kind: _unique(self._labels(kind), kind) for kind in TABLES if kind not in ("dof", "control")}
+        self.names = {kind: unique_names(self._labels(kind), kind) for kind in TABLES if kind not in ("dof", "control")}
         spec.compiler.degree = False
         spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
         if not needs_length_range(worlds).any():
@@ -121,10 +125,9 @@ class SpecWriter:
         )
         bodies = {-1: self.spec.worldbody}
         for row, each, allowed in list(zip(self.layout.rows["body"].tolist(), self._elements("body"), simple))[1:]:
-            if 2 * max(each["inertia"]) >= sum(
-                each["inertia"]
-            ):  # the compiler allows no rounding here; we write it back
-                each["inertia"] = [moment + 1e-6 * max(each["inertia"]) for moment in each["inertia"]]
+            low, middle, high = sorted(each["inertia"])
+            if low + middle < high:  # the compiler allows no rounding here
+                each["inertia"] = [moment + (high - middle - low) + 1e-15 * high for moment in each["inertia"]]
             body = bodies[row] = bodies[parents[row]].add_body(**each, mocap=bool(lowered.mocap[row]), sleep=sleep[row])
             body.explicitinertial, body.simple = True, allowed
         return bodies
@@ -146,17 +149,11 @@ class SpecWriter:
 
     def _add_shapes(self, element: str) -> None:
         rows = self.layout.rows[element]
-        names = (
-            "shape_body",
-            "shape_type",
-            "shape_source",
-            "shape_scale",
-            "shape_color",
-            "shape_opacity",
-            "mujoco:geom_group",
-        )
-        columns = (self.worlds[key][0, rows].tolist() for key in names)
-        for each, body, kind, source, scale, color, opacity, group in zip(self._elements(element), *columns):
+        names = ("body", "type", "source", "scale", "color", "opacity")
+        columns = (self.worlds[f"shape_{name}"][0, rows].tolist() for name in names)
+        groups, shown = self.worlds["mujoco:geom_group"][0, rows], self.worlds["shape_flags"][0, rows] & _VISIBLE
+        groups = np.where(shown, groups, np.maximum(groups, _HIDDEN_GROUP)).tolist()
+        for each, group, body, kind, source, scale, color, opacity in zip(self._elements(element), groups, *columns):
             each.update(type=GEOM_TYPES[kind], rgba=[*color, opacity], group=group)
             if kind in MESH_TYPES:
                 collides = bool(each.get("contype") or each.get("conaffinity"))
@@ -248,25 +245,31 @@ class SpecWriter:
 
     def _add_actuators(self) -> None:
         get = self.worlds.first
-        columns = (get(f"mujoco:actuator_{name}") for name in ("trntype", "trnid", "ctrladr", "actdim"))
-        elements = self._elements("actuator", {"control": get("mujoco:actuator_ctrladr")})
-        for each, kind, (target, second), _, actdim in zip(elements, *columns):
+        columns = (get(f"mujoco:actuator_{name}") for name in ("trntype", "trnid", "ctrladr", "ctrlnum", "actdim"))
+        for each, kind, (target, second), first_input, inputs, actdim in zip(self._elements("actuator"), *columns):
             if kind not in TRANSMISSIONS:
                 raise InvalidPhysicsError(
                     f"actuator {each['name']!r} has transmission type {kind}, which is no TrnType"
                 )
-            element = {
-                TrnType.JOINT: "jnt",
-                TrnType.JOINT_IN_PARENT: "jnt",
-                TrnType.TENDON: "tendon",
-                TrnType.BODY: "body",
-            }
-            each.update(
-                trntype=TRANSMISSIONS[kind], target=self._name(element.get(kind, "site"), target), actdim=actdim
-            )
+            each.update(trntype=TRANSMISSIONS[kind], target=self._name(_TARGET_KINDS[kind], target), actdim=actdim)
+            each.update(self._input_ranges(each, range(first_input, first_input + inputs)))
             if second >= 0 and kind in (TrnType.SITE, TrnType.SLIDERCRANK):
                 each["refsite" if kind == TrnType.SITE else "slidersite"] = self._name("site", second)
             self.spec.add_actuator(**each)
+
+    def _input_ranges(self, actuator: dict[str, Any], rows: range) -> dict[str, Any]:
+        """A PID has a range for each input. All other actuators have one for all."""
+        names = ["ctrlrange"]
+        if actuator["gaintype"] == mujoco.mjtGain.mjGAIN_PID.value:
+            names = [name for bit, name in _PID_RANGES.items() if bit & (actuator["ctrlspec"] or _PID_INPUTS)]
+        ranges: dict[str, Any] = {}
+        for name, row in zip(names, rows):
+            limited = int(self.fields["actuator_ctrllimited"][0, row])
+            if name == "ctrlrange":
+                ranges["ctrllimited"] = limited
+            if limited or name == "ctrlrange":
+                ranges[name] = self.fields["actuator_ctrlrange"][0, row]
+        return ranges
 
     def _add_sensors(self) -> None:
         for row, each in enumerate(self._elements("sensor")):
@@ -274,6 +277,9 @@ class SpecWriter:
                 kind = OBJECT_KINDS.get(each[f"{role}type"])
                 if kind:
                     each[f"{role}name"] = self._name(kind, self.worlds[f"mujoco:sensor_{role}id"][0, row])
+            if each["objtype"] == mujoco.mjtObj.mjOBJ_MESH.value:
+                taxels = self.worlds["mujoco:sensor_mesh"][0, row]
+                each["objname"] = self.assets.mesh(GeoType.MESH, taxels, (1.0, 1.0, 1.0), collides=False)
             self.spec.add_sensor(**each)
 
 
@@ -283,7 +289,8 @@ def _shift(attributes: dict[str, Any], offset: Any) -> None:
     attributes["quat"] = [w, x, y, z]
 
 
-def _unique(labels: list[str], kind: str) -> list[str]:
+def unique_names(labels: list[str], kind: str) -> list[str]:
+    """Return the labels, with a number added to those that repeat or are empty."""
     reserved, taken, names = set(labels), set(), []
     for index, label in enumerate(labels):
         name = label

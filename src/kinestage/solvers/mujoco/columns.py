@@ -288,6 +288,7 @@ def _sensors(schema: Schema) -> None:
     for role in ("obj", "ref"):
         column(f"sensor_{role}type", 0, "mjtObj")
         column(f"sensor_{role}id", -1, "", False, references=Switch(f"mujoco:sensor_{role}type", OBJECT_TABLES))
+    column("sensor_mesh", None, "the Mesh whose vertices are a tactile sensor's taxels", False)
     column("sensor_intprm", (0, 0, 0))
     column("sensor_dim", 0, "outputs of a user sensor; MuJoCo knows the others'")
     column("sensor_datatype", 0, "mjtDataType, of a user sensor")

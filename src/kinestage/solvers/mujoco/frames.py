@@ -31,9 +31,12 @@ class KeyKind(IntEnum):
     CTRL = 3
     MOCAP = 4
     """A position, then a wxyz quaternion."""
+    JOINT_PLASTIC = 5
+    TENDON_PLASTIC = 6
 
 
 KEY_TABLES = {0: "joint_dof", 1: "joint_dof", 2: "mujoco:actuator", 3: "mujoco:control", 4: "body"}
+KEY_TABLES |= {5: "joint_dof", 6: "mujoco:tendon"}
 
 
 def place(get: Getter, poses: Arr) -> dict[str, Arr]:

@@ -1,0 +1,145 @@
+"""Running MuJoCo's parser and compiler, with their errors and warnings turned into ours."""
+
+import contextlib
+import re
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from kinestage.errors import UnsupportedPhysicsError, diagnose
+from kinestage.formats.source import Source
+from kinestage.solvers.compile.layout import SHAPE_SENSORS
+from kinestage.solvers.xml_text import unnest
+
+_FAILURES = (ValueError, mujoco.FatalError, mujoco.UnexpectedError)
+_LISTENING = threading.Lock()  # both ways to hear warnings are global to the process
+_HINTS = {
+    "mass and inertia of moving bodies": "Give the body a mass and an inertia, or a collider.",
+    "Error opening file": "Relative paths start at the model's folder, then at the compiler's meshdir.",
+}
+
+
+def parse(source: Source) -> Any:
+    """Return the `MjSpec` of a model, without what only a renderer needs."""
+    files: dict[str, bytes] = {}
+
+    def store(text: bytes) -> str:
+        name = f"kinestage-part-{len(files)}.xml"
+        files[str(source.folder / name)] = text
+        return name
+
+    path = source.folder / store(unnest(source.text, store))
+    with _listening(source):
+        try:
+            spec = mujoco.MjSpec.from_file(str(path), include=files)
+        except _FAILURES as error:
+            raise _translated(source, error) from None
+    _refuse_plugins(source, spec)
+    _drop_decoration(spec)
+    return spec
+
+
+def compile_model(source: Source, spec: Any) -> Any:
+    """Return the `MjModel` of a spec. A mesh that cannot be read is left out if it is only there to be seen."""
+    while True:
+        with _listening(source):
+            try:
+                return spec.compile()
+            except _FAILURES as error:
+                if not _drop_unreadable_visual(source, spec, error):
+                    raise _translated(source, error) from None
+
+
+@contextlib.contextmanager
+def _listening(source: Source) -> Iterator[None]:
+    """Turn warnings into diagnostics. Left alone, MuJoCo prints them and writes a log into the working folder."""
+    heard: list[str] = []
+    with _LISTENING, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        previous = mujoco.get_mju_user_warning()
+        mujoco.set_mju_user_warning(heard.append)
+        try:
+            yield
+        finally:
+            mujoco.set_mju_user_warning(previous)
+    for message in dict.fromkeys([*heard, *(str(each.message) for each in caught)]):
+        diagnose("mujoco-warning", f"{source.name}: {_one_line(message)}")
+
+
+def _one_line(message: object) -> str:
+    return "; ".join(re.sub(r"^(XML )?Error: ", "", line.strip()) for line in str(message).splitlines() if line.strip())
+
+
+def _translated(source: Source, error: Exception) -> Exception:
+    problem = _one_line(error)
+    problem = ". ".join([problem, *(hint for cause, hint in _HINTS.items() if cause in problem)])
+    if "Error opening file" in problem:
+        return FileNotFoundError(f"{source.name}: {problem}")
+    if re.search(r"plugin \S+ not found|unrecognized plugin", problem):
+        return UnsupportedPhysicsError(f"{source.name}: plugins are not supported: {problem}")
+    return source.invalid(problem)
+
+
+def _refuse_plugins(source: Source, spec: Any) -> None:
+    names = sorted({plugin.plugin_name for plugin in spec.plugins})
+    if names:
+        raise UnsupportedPhysicsError(
+            f"{source.name}: plugins are not supported, and the model uses {', '.join(names)}; "
+            "replace them with MuJoCo's own elements"
+        )
+
+
+def _drop_decoration(spec: Any) -> None:
+    """Delete textures and skins, so that their files are never opened. A built-in texture leaves its mean colour."""
+    tints = {
+        texture.name: texture.rgb1 if texture.builtin.name == "mjBUILTIN_FLAT" else (texture.rgb1 + texture.rgb2) / 2
+        for texture in spec.textures
+        if texture.builtin != mujoco.mjtBuiltin.mjBUILTIN_NONE
+    }
+    for material in spec.materials:
+        layers = list(material.textures)
+        material.rgba[:3] *= np.asarray(tints.get(layers[mujoco.mjtTextureRole.mjTEXROLE_RGB], 1.0))
+        material.textures = [""] * len(layers)
+    for light in spec.lights:
+        light.texture = ""
+    for element in (*spec.tuples, *spec.numerics, *spec.skins, *spec.textures):
+        spec.delete(element)
+
+
+def _drop_unreadable_visual(source: Source, spec: Any, error: Exception) -> bool:
+    """Delete the mesh that an error is about, with its geoms, unless that would change the physics or a sensor."""
+    message = str(error)
+    meshes = [
+        mesh
+        for mesh in spec.meshes
+        if mesh.file
+        and (
+            re.search(rf"['/]{re.escape(mesh.file)}'", message)
+            or ("mesh" in message and f"Element name '{mesh.name}'" in message)
+        )
+    ]
+    names = {mesh.name for mesh in meshes}
+    geoms = [geom for geom in spec.geoms if geom.meshname in names]
+    used = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
+    used |= {name for sensor in spec.sensors for name in (sensor.objname, sensor.refname)}
+    used |= {site.meshname for site in spec.sites}
+    sensed = geoms and any(int(sensor.type) in SHAPE_SENSORS for sensor in spec.sensors)
+    named = (names | {geom.name for geom in geoms}) & (used - {""})
+    if not meshes or sensed or named or not all(_only_seen(spec, geom) for geom in geoms):
+        return False
+    for element in (*geoms, *meshes):
+        spec.delete(element)
+    diagnose("visual-skipped", f"{source.name}: a visual mesh is left out: {_one_line(error)}")
+    return True
+
+
+def _only_seen(spec: Any, geom: Any) -> bool:
+    body, rule, (low, high) = geom.parent, spec.compiler.inertiafromgeom, spec.compiler.inertiagrouprange
+    stated = body.explicitinertial and rule != mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE
+    weightless = (geom.density if np.isnan(geom.mass) else geom.mass) == 0 or not low <= geom.group <= high
+    adds_mass = not (stated or weightless or body.name == "world")
+    return not (geom.contype or geom.conaffinity or geom.fluid_ellipsoid or adds_mass)

@@ -1,0 +1,222 @@
+"""How an imported model joins a builder: its base joints, its parent, its pose and its self-collisions."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from kinestage import spatial
+from kinestage.errors import UnsupportedPhysicsError
+from kinestage.formats.compiler import compile_model
+from kinestage.formats.source import Source
+from kinestage.model.builder import CoreBuilder
+from kinestage.model.enums import Axis, BodyFlags, DofType, GeoType, JointType, ShapeFlags
+from kinestage.model.settings import up_axis_turn
+from kinestage.model.topology import motion_starts
+from kinestage.solvers.mujoco.enums import EqType
+from kinestage.solvers.mujoco.frames import EQ
+from kinestage.spatial import Arr
+
+_BASE_JOINT_KEYS = ("joint_type", "linear_axes", "angular_axes", "label", "custom_attributes")
+
+
+@dataclass(kw_only=True)
+class Mounting:
+    """The keywords that `add_mjcf` and `add_urdf` share. A root is a body whose parent is the model's world.
+
+    Attributes:
+        xform: The pose that the model's origin is moved to; with `parent_body`, in that body's frame.
+        floating: True gives each fixed root a free joint, and False fixes each free root. None: as in the file.
+        base_joint: The joint to give each fixed or free root, as the keywords `joint_type`, `linear_axes`,
+            `angular_axes`, `label` and `custom_attributes` of `add_joint`. Its axes are in the root's frame.
+        parent_body: A body of the builder that takes the place of the model's world. Free roots become fixed to it.
+        enable_self_collisions: False keeps the bodies under each root from colliding with each other.
+        collapse_fixed_joints: Whether to merge each body that has no joint into its parent. Roots stay, as do bodies
+            that other elements name.
+        up_axis: The axis that points up in the file.
+    """
+
+    xform: Any = None
+    floating: bool | None = None
+    base_joint: Mapping[str, Any] | None = None
+    parent_body: int = -1
+    enable_self_collisions: bool = True
+    collapse_fixed_joints: bool = False
+    up_axis: Axis | str = Axis.Z
+
+    def __post_init__(self) -> None:
+        self.xform, self.up_axis = spatial.as_transform(self.xform), Axis.from_any(self.up_axis)
+        for name in ("floating", "enable_self_collisions", "collapse_fixed_joints"):
+            if getattr(self, name) not in (True, False, None if name == "floating" else False):
+                raise TypeError(f"{name} must be True or False, got {getattr(self, name)!r}")
+        if self.base_joint is not None:
+            if not isinstance(self.base_joint, Mapping) or "joint_type" not in self.base_joint:
+                raise TypeError(f"base_joint must be a dict with a 'joint_type', got {self.base_joint!r}")
+            if unknown := self.base_joint.keys() - _BASE_JOINT_KEYS:
+                raise ValueError(f"base_joint has {sorted(unknown)}; its keys are {', '.join(_BASE_JOINT_KEYS)}")
+            if self.floating is not None:
+                raise ValueError(f"give floating or base_joint, not both; got floating={self.floating}")
+
+
+class Mount:
+    """Applies a `Mounting` in two stages: `compile` before the model is read into a scene, and `join` after."""
+
+    def __init__(self, builder: CoreBuilder, source: Source, options: Mounting) -> None:
+        self.builder, self.source, self.options = builder, source, options
+        self.parent = builder.check_index("body", options.parent_body, "parent_body", world_ok=True)
+        self.roots: list[Any] = []  # the spec's bodies that were given the base joint
+        self.base: CoreBuilder | None = None  # one body on that joint
+        joint = options.base_joint
+        if joint is None and (options.floating is not None or self.parent >= 0):
+            joint = {"joint_type": JointType.FREE if options.floating else JointType.FIXED}
+        if joint is not None:
+            kind = JointType(joint["joint_type"])
+            if kind == JointType.DISTANCE:
+                raise UnsupportedPhysicsError("base_joint cannot be a distance joint; import with floating=True")
+            if kind == JointType.FREE and self.parent >= 0:
+                raise ValueError(f"a floating model cannot have parent_body={self.parent}; use a D6 base_joint")
+            self.base = builder.blank()
+            self.base.add_joint(parent=-1, child=self.base.add_link(), **joint)
+
+    def compile(self, spec: Any) -> Any:
+        """Give the spec's roots their joints, and return its `MjModel`."""
+        if self.options.collapse_fixed_joints:
+            spec.compiler.fusestatic = True
+            for body in spec.worldbody.bodies:
+                body.fuse = False
+        if self.base is None:
+            return compile_model(self.source, spec)
+        self.roots = [body for body in spec.worldbody.bodies if self._takes_base_joint(body)]
+        if not spec.keys:
+            self._replace_joints(spec, self.base)
+            return compile_model(self.source, spec)
+
+        # Keyframes list all coordinates, so they are carried across joint by joint.
+        for body in self.roots:
+            body.fuse = False
+        before = compile_model(self.source, spec)
+        replaced = {joint.id for body in self.roots for joint in body.joints}
+        kept = [(joint.id, joint) for joint in spec.joints if joint.id not in replaced]
+        for key in spec.keys:
+            key.qpos, key.qvel, key.plastic = [], [], []
+        self._replace_joints(spec, self.base)
+        after = compile_model(self.source, spec)
+        _carry_keys(before, after, [old for old, _ in kept], [joint.id for _, joint in kept])
+        return after
+
+    def _takes_base_joint(self, body: Any) -> bool:
+        kinds = [joint.type for joint in body.joints]
+        free, wanted = kinds == [mujoco.mjtJoint.mjJNT_FREE], self._base_type()
+        if body.mocap or wanted == JointType.FIXED:
+            return free
+        if kinds and not free:
+            raise UnsupportedPhysicsError(
+                f"{self.source.name}: body {body.name!r} is jointed to the world, so there is no base for floating or "
+                "base_joint to move; put a base body around it, or use parent_body"
+            )
+        return not (free and wanted == JointType.FREE)
+
+    def _base_type(self) -> int:
+        return int(self.base.tables.get("joint_type", 0)) if self.base else -1
+
+    def _replace_joints(self, spec: Any, base: CoreBuilder) -> None:
+        read = base.tables.read
+        plain = mujoco.MjSpec().default.joint
+        for body in self.roots:
+            for joint in body.joints:
+                spec.delete(joint)
+            for dof in motion_starts(read("joint_dof_coord")):
+                joint = body.add_joint(type=int(read("joint_dof_type")[dof]), axis=read("joint_axis")[dof])
+                for name in _JOINT_DEFAULTS:  # the file's defaults are not meant for this joint
+                    setattr(joint, name, getattr(plain, name))
+
+    def join(self, scene: CoreBuilder, mj: Any) -> None:
+        """Add the scene that was read from `mj` to the builder. Nothing before this has changed the builder."""
+        scene.settings.up_axis = Axis.from_any(self.options.up_axis)
+        if self.base is not None:
+            for body in self.roots:
+                _configure_base(self.base, scene, body.id - 1, (self.options.base_joint or {}).get("label"))
+        if not self.options.enable_self_collisions:
+            _filter_self_collisions(scene, mj.body_rootid[1:])
+        if self.parent < 0:
+            self.builder.add_builder(scene, self.options.xform)
+        else:
+            self._hang(scene)
+
+    def _hang(self, scene: CoreBuilder) -> None:
+        """Add the scene, with all that was fixed to its world on the parent body."""
+        read, tables = scene.tables.read, self.builder.tables
+        planes = np.flatnonzero(read("shape_type") == GeoType.PLANE)
+        mocap = np.flatnonzero(read("body_flags") & BodyFlags.KINEMATIC)
+        for table, rows, what in (("shape", planes, "a plane"), ("body", mocap, "a mocap body")):
+            if len(rows):
+                raise UnsupportedPhysicsError(
+                    f"{self.source.name}: {scene.describe(table, int(rows[0]))} is {what}, which cannot hang from "
+                    "parent_body; import the robot without its scene"
+                )
+        pinned = read(EQ + "type") <= EqType.WELD
+        on_world = {key: read(key) < 0 for key in ("joint_parent", "shape_body", "mujoco:cam_body")}
+        on_world |= {EQ + side: (read(EQ + side) < 0) & pinned for side in ("body1", "body2")}
+        if not scene.get_field("mujoco:disableflags") & mujoco.mjtDisableBit.mjDSBL_FILTERPARENT.value:
+            scene.set_field("joint_collision_filter_parent", [True] * scene.joint_count)
+        first = {name: tables.count(name) for name in ("body", "body_filter", *map(scene.table_of, on_world))}
+
+        turn = up_axis_turn(scene.up_axis, self.builder.up_axis)  # a parent's frame has no up axis
+        self.builder.add_builder(scene, spatial.compose(self.options.xform, spatial.invert(turn)))
+        for key, chosen in on_world.items():
+            for row in np.flatnonzero(chosen):
+                tables.set(key, first[scene.table_of(key)] + row, self.parent)
+        for row in range(first["body_filter"], tables.count("body_filter")):
+            pair = tables.get("body_filter_pair", row)
+            tables.set("body_filter_pair", row, [self.parent if body < 0 else body for body in pair])
+        frame = spatial.as_transform(tables.get("body_q", self.parent))
+        for row in range(first["body"], tables.count("body")):
+            tables.set("body_q", row, spatial.compose(frame, tables.get("body_q", row)))
+
+
+_JOINT_DEFAULTS = (
+    *("pos", "ref", "stiffness", "springref", "springyield", "springdamper", "limited", "range", "margin"),
+    *("actfrclimited", "actfrcrange", "armature", "damping", "frictionloss", "actgravcomp"),
+)
+
+
+def copy_rows(template: CoreBuilder, scene: CoreBuilder, table: str, rows: Iterable[int], keep: Iterable[str]) -> None:
+    """Give `rows` of a scene the values of a template's rows, in turn, except for references and the columns `keep`."""
+    template.settle()
+    for key in set(template.tables.keys(table)).difference(keep):
+        if template.tables.schema.columns[key].references is None:
+            column = scene.tables.open(key)
+            for row, value in zip(rows, itertools.cycle(template.tables.read(key).tolist())):
+                column[row] = value
+
+
+def _configure_base(base: CoreBuilder, scene: CoreBuilder, joint: int, label: str | None) -> None:
+    get = scene.tables.get
+    dof, coord = get("joint_qd_start", joint), get("joint_q_start", joint)
+    kept = ["joint_X_p", "joint_collision_filter_parent", *(() if label else ["joint_label"])]
+    copy_rows(base, scene, "joint", [joint], kept)
+    copy_rows(base, scene, "joint_dof", range(dof, dof + base.joint_dof_count), ())
+    if DofType.FREE not in base.tables.read("joint_dof_type"):
+        copy_rows(base, scene, "joint_coord", range(coord, coord + base.joint_coord_count), ())
+
+
+def _carry_keys(before: Any, after: Any, old: list[int], new: list[int]) -> None:
+    for field, address, size in (("qpos", "jnt_qposadr", "nq"), ("qvel", "jnt_dofadr", "nv")):
+        source, target = (
+            np.isin(np.searchsorted(getattr(mj, address), np.arange(getattr(mj, size)), "right") - 1, joints)
+            for mj, joints in ((before, old), (after, new))
+        )
+        getattr(after, f"key_{field}")[:, target] = getattr(before, f"key_{field}")[:, source]
+    if after.nplastic == before.nplastic:
+        after.key_plastic = before.key_plastic
+
+
+def _filter_self_collisions(scene: CoreBuilder, root_of_body: Arr) -> None:
+    read = scene.tables.read
+    bodies = np.unique(read("shape_body")[read("shape_flags") & ShapeFlags.COLLIDE_SHAPES != 0])
+    bodies = bodies[bodies >= 0]
+    pairs = bodies[np.argwhere(np.triu(root_of_body[bodies, None] == root_of_body[bodies], 1))]
+    scene.tables.extend("body_filter", {"body_filter_pair": pairs}, len(pairs))

@@ -1,0 +1,39 @@
+"""The text of a model, and where it came from."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from kinestage.errors import InvalidPhysicsError
+
+PathOrText = str | os.PathLike[str]
+
+
+class Source(NamedTuple):
+    """A model's XML.
+
+    Attributes:
+        name: What messages call it.
+        folder: Where its relative paths start: the file's folder, or the working folder for text.
+    """
+
+    text: bytes
+    name: str
+    folder: Path
+
+    @classmethod
+    def of(cls, source: PathOrText, kind: str) -> "Source":
+        """Read a path, or take a string that starts with `<` as the text. `kind` is the format's name."""
+        if isinstance(source, str) and source.lstrip("\ufeff \t\r\n")[:1] in ("<", ""):
+            read = cls(source.encode(), f"the {kind} text", Path.cwd())
+        elif isinstance(source, str | os.PathLike):
+            read = cls(Path(source).read_bytes(), os.fspath(source), Path(source).absolute().parent)
+        else:
+            raise TypeError(f"source must be a path or {kind} text, got {type(source).__name__}")
+        if not read.text.strip():
+            raise read.invalid("it is empty")
+        return read
+
+    def invalid(self, problem: str) -> InvalidPhysicsError:
+        """Return the error for a fault in this model."""
+        return InvalidPhysicsError(f"{self.name}: {problem}")
