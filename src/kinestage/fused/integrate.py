@@ -1,12 +1,13 @@
 """One timestep, by each of MuJoCo's continuous-time integrators."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from mujoco import mjtDisableBit, mjtIntegrator
 
 from kinestage.fused.actuation import next_activation
-from kinestage.fused.algebra import Matrix, Vec, quat_integrate, zeros
+from kinestage.fused.algebra import MINVAL, Matrix, Vec, cross, normalize, quat_integrate, zeros
 from kinestage.fused.data import Data
 from kinestage.fused.derivative import bias_derivative, smooth_derivative
 from kinestage.fused.dynamics import is_bad
@@ -14,7 +15,22 @@ from kinestage.fused.kinematics import BALL, FREE
 from kinestage.fused.linalg import System, solve_unsymmetric
 from kinestage.fused.model import Model
 from kinestage.fused.passive import damping_derivative
-from kinestage.jit import Array, Mask, Real, Table, equal, is_zero, logical_not, loop, stage, when, where
+from kinestage.jit import (
+    Array,
+    Mask,
+    Real,
+    Table,
+    divide,
+    equal,
+    is_zero,
+    logical_not,
+    loop,
+    rint,
+    sincos,
+    stage,
+    when,
+    where,
+)
 
 
 class State(NamedTuple):
@@ -107,23 +123,42 @@ def _implicit(m: Model, d: Data, system: System) -> Sequence[Real]:
     return qacc
 
 
+def _chart_rates(m: Model, qvel: Vec, moved: Vec) -> Vec:
+    """Return how fast the displacement `moved` grows at `qvel`. For a rotation vector that is Bortz's equation."""
+    rates = list(qvel)
+    for kind, first in zip(m.jnt_type, m.jnt_dofadr):
+        if kind in (FREE, BALL):
+            dofs = slice(first + 3, first + 6) if kind == FREE else slice(first, first + 3)
+            axis, angle = normalize(moved[dofs])
+            half = 0.5 * (angle - math.tau * rint(angle / math.tau))
+            sine, cosine = sincos(half)
+            bend, across = where(abs(half) > MINVAL, 1 - divide(half * cosine, sine), 0.0), cross(axis, qvel[dofs])
+            rates[dofs] = qvel[dofs] + across * half + cross(axis, across) * bend
+    return Vec(rates)
+
+
 def _runge_kutta(m: Model, state: State, evaluate: Evaluate) -> None:
     h = m.opt.timestep
     qpos, qvel, act = (Vec(array.read()) for array in (state.qpos, state.qvel, state.act))
-    means = [Array.of(zeros(size)) for size in (m.nv, m.nv, m.na)]
+    moved, *means = (Array.of(zeros(size)) for size in (m.nv, m.nv, m.nv, m.na))
+    first_length, first_velocity = Array(m.nout), Array(m.nout)
     nodes, weights = Table((0.0, 0.5, 0.5, 1.0, 1.0)), Table((1 / 6, 1 / 3, 1 / 3, 1 / 6))
     for i in loop(4):
         d, last = evaluate(nodes[i] * h, equal(i, 0)), equal(i, 3)
         with stage("runge_kutta"):
+            with when(equal(i, 0) & (m.na > 0)):
+                first_length.write(d.actuator_length)
+                first_velocity.write(d.actuator_velocity)
             rates = []
-            for mean, rate in zip(means, map(Vec, (d.qvel, d.qacc, d.act_dot))):
+            for mean, rate in zip(means, map(Vec, (_chart_rates(m, d.qvel, Vec(moved.read())), d.qacc, d.act_dot))):
                 mean.add(rate * weights[i])
                 rates.append(where(last, Vec(mean.read()), rate))
             ahead = nodes[i + 1] * h
+            moved.write(rates[0] * ahead)
             state.qpos.write(integrate_positions(m, qpos, rates[0], ahead))
             state.qvel.write(qvel + rates[1] * ahead)
             state.act.write(act + rates[2] * ahead)
             with when(last):
-                d.act = act
+                d.act, d.actuator_length, d.actuator_velocity = act, first_length.read(), first_velocity.read()
                 state.act.write(next_activation(m, d, list(rates[2])))
                 state.qacc_warmstart.write(d.qacc)

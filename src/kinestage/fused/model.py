@@ -6,6 +6,7 @@ from typing import Any
 
 import mujoco
 import numpy as np
+from mujoco import mjtSameFrame
 
 from kinestage.fused.algebra import Vec
 from kinestage.jit import Int, Real, Table
@@ -26,6 +27,7 @@ _UNREAD_PREFIXES = (
     "name",
 )
 _UNREAD_SUFFIXES = ("_rgba", "_user", "_matid", "paths", "opt.timestep", "nbuffer", "narena")
+_SNAPPED = ("body_ipos", "body_iquat", "geom_pos", "geom_quat", "site_pos", "site_quat")
 
 
 def _readable(name: str) -> bool:
@@ -117,7 +119,23 @@ class Model:
             return value
         if value.dtype.kind != "f":
             return value.tolist()
+        if name in _SNAPPED:
+            value = self._snapped(name)
         return _Elements(value.shape, value.ravel().tolist().__getitem__)
+
+    def _snapped(self, name: str) -> np.ndarray:
+        """MuJoCo puts a frame that is within 1e-6 of its body's, or of its body's inertial frame, exactly there."""
+        owner, is_position = name.partition("_")[0], name.endswith("pos")
+        value, same = np.array(field_of(self.mj_model, name)), field_of(self.mj_model, f"{owner}_sameframe")
+        on_body, on_inertia = same == int(mjtSameFrame.mjSAMEFRAME_BODY), same == int(mjtSameFrame.mjSAMEFRAME_INERTIA)
+        if not is_position:
+            on_body |= same == int(mjtSameFrame.mjSAMEFRAME_BODYROT)
+            on_inertia |= same == int(mjtSameFrame.mjSAMEFRAME_INERTIAROT)
+        value[on_body] = 0 if is_position else (1, 0, 0, 0)
+        inertial = "body_ipos" if is_position else "body_iquat"
+        if owner != "body" and inertial not in self.varying:
+            value[on_inertia] = self._snapped(inertial)[field_of(self.mj_model, f"{owner}_bodyid")[on_inertia]]
+        return value
 
     def disabled(self, flag: mujoco.mjtDisableBit) -> bool:
         """Return whether a disable flag is set."""

@@ -11,7 +11,7 @@ from kinestage.jit import Array, Int, stage, when
 # All that the kernel of this file reads from the model.
 FIELDS = (
     "body_parentid", "body_rootid", "body_mocapid", "body_jntadr", "body_jntnum", "body_pos", "body_quat", "body_ipos",
-    "jnt_type", "jnt_bodyid", "jnt_qposadr", "jnt_dofadr", "jnt_pos", "jnt_axis", "qpos0",
+    "jnt_type", "jnt_bodyid", "jnt_qposadr", "jnt_dofadr", "jnt_pos", "jnt_axis", "qpos0", "body_sameframe",
 )  # fmt: skip
 
 
