@@ -1,5 +1,6 @@
 """Seeded random MuJoCo models and states, in awkward frames, with the features that a test asks for."""
 
+import copy
 import xml.etree.ElementTree as ET
 
 import mujoco
@@ -9,6 +10,88 @@ FEATURES = ("springs", "limits", "tendons", "actuators", "fluid", "equalities", 
 INTEGRATORS = ("Euler", "RK4", "implicit", "implicitfast")
 SHAPES = {"sphere": 1, "capsule": 2, "cylinder": 2, "ellipsoid": 3, "box": 3}
 ACTUATORS = ("motor", "position", "intvelocity", "general", "muscle", "dcmotor", "pid", "orientation", "adhesion")
+RANDOMISED = [
+    "opt.gravity",
+    "opt.wind",
+    "opt.magnetic",
+    "opt.density",
+    "opt.viscosity",
+    "opt.impratio",
+    "opt.tolerance",
+    "opt.ls_tolerance",
+    "qpos_spring",
+    "body_pos",
+    "body_quat",
+    "body_ipos",
+    "body_iquat",
+    "body_mass",
+    "body_inertia",
+    "body_gravcomp",
+    "jnt_pos",
+    "jnt_axis",
+    "jnt_stiffness",
+    "jnt_stiffnesspoly",
+    "jnt_range",
+    "jnt_actfrcrange",
+    "jnt_margin",
+    "jnt_solref",
+    "jnt_solimp",
+    "dof_armature",
+    "dof_damping",
+    "dof_dampingpoly",
+    "dof_frictionloss",
+    "dof_solref",
+    "dof_solimp",
+    "geom_size",
+    "geom_pos",
+    "geom_quat",
+    "geom_friction",
+    "geom_margin",
+    "geom_gap",
+    "geom_solref",
+    "geom_solimp",
+    "geom_fluid",
+    "site_size",
+    "site_pos",
+    "site_quat",
+    "pair_friction",
+    "pair_margin",
+    "pair_gap",
+    "pair_solref",
+    "pair_solreffriction",
+    "pair_solimp",
+    "eq_data",
+    "eq_solref",
+    "eq_solimp",
+    "wrap_prm",
+    "tendon_range",
+    "tendon_actfrcrange",
+    "tendon_margin",
+    "tendon_stiffness",
+    "tendon_stiffnesspoly",
+    "tendon_damping",
+    "tendon_dampingpoly",
+    "tendon_armature",
+    "tendon_frictionloss",
+    "tendon_lengthspring",
+    "tendon_solref_lim",
+    "tendon_solimp_lim",
+    "tendon_solref_fri",
+    "tendon_solimp_fri",
+    "actuator_gear",
+    "actuator_cranklength",
+    "actuator_dynprm",
+    "actuator_gainprm",
+    "actuator_biasprm",
+    "actuator_ctrlrange",
+    "actuator_actrange",
+    "actuator_forcerange",
+    "actuator_lengthrange",
+    "actuator_damping",
+    "actuator_dampingpoly",
+    "actuator_armature",
+    "sensor_cutoff",
+]
 
 
 def random_model(seed, features=FEATURES, *, bodies=6, integrator=None):
@@ -32,6 +115,33 @@ def random_state(model, seed, *, spread=1.0, speed=2.0):
     data.mocap_pos += 0.05 * spread * rng.normal(size=(model.nmocap, 3))
     data.time = rng.uniform()
     return data
+
+
+def perturbed(model, seed, fields=RANDOMISED):
+    """A copy of a model with the given fields changed at random, and the constants that follow from them updated."""
+    rng, model = np.random.default_rng(seed), copy.copy(model)
+    for field in fields:
+        owner, name = (model.opt, field[4:]) if field.startswith("opt.") else (model, field)
+        value = np.array(getattr(owner, name))
+        # One factor per element keeps ranges in order and inertias valid.
+        changed = value * rng.uniform(0.8, 1.2, value.shape[:1] + (1,) * (value.ndim - 1))
+        if field.endswith(("quat", "axis")):
+            changed = value + 0.1 * rng.normal(size=value.shape)
+            changed /= np.linalg.norm(changed, axis=1, keepdims=True)
+        elif field in ("body_gravcomp", "dof_frictionloss", "dof_damping", "jnt_stiffness", "tendon_frictionloss"):
+            changed += 0.1 * rng.integers(2, size=value.shape)  # features that the first world lacks
+        if field.startswith("body_"):
+            fixed = (np.arange(model.nbody) == 0) | (model.body_simple > 0) & field.startswith("body_i")
+            changed[fixed] = value[fixed]
+        elif field.startswith("jnt_") and field.endswith(("pos", "axis")):
+            fixed = (model.jnt_type == mujoco.mjtJoint.mjJNT_FREE) | (model.body_simple[model.jnt_bodyid] > 0)
+            changed[fixed] = value[fixed]
+        elif field in ("geom_size", "wrap_prm"):
+            fixed = model.geom_dataid >= 0 if field == "geom_size" else model.wrap_type > mujoco.mjtWrap.mjWRAP_PULLEY
+            changed[fixed] = value[fixed]
+        setattr(owner, name, changed)
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+    return model
 
 
 def _dof_scale(model):
@@ -164,7 +274,8 @@ class _Scene:
         body = _add(world, "body", name="simple", pos=[0, 0.5, -0.1], quat=self.uniform(-1, 1, 4))
         kind = self.pick(["free", "ball"])
         _add(body, "joint", name="simple", type=kind, damping=self.maybe(0.01, 0.5, "springs"))
-        _add(body, "geom", type="box", size=self.uniform(0.08, 0.15, 3))
+        # A body whose centre cannot move makes contacts infinitely stiff, and MuJoCo's answer then is rounding noise.
+        _add(body, "geom", type="box", size=self.uniform(0.08, 0.15, 3), contype=0, conaffinity=int(kind == "free"))
         self.joints[kind].append("simple")
 
     def add_ground(self, world):

@@ -4,6 +4,7 @@ A spring or a damper has coefficients (a, b, c). Their forces are -(a x + b x² 
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from mujoco import mjtDisableBit, mjtTrn
 
@@ -14,7 +15,7 @@ from kinestage.fused.kinematics import BALL, FREE
 from kinestage.fused.model import Model
 from kinestage.fused.motion import joint_forces, wrench_at
 from kinestage.fused.tendon import ON_JOINT, ON_TENDON, actuators_on, gear, is_spatial
-from kinestage.jit import Real, clip, equal, is_zero, maximum, sqrt, total, where
+from kinestage.jit import Real, clip, equal, if_any, is_zero, maximum, sqrt, total, where
 
 
 def passive(m: Model, d: Data) -> None:
@@ -95,7 +96,8 @@ def _joint_springs(m: Model, d: Data) -> Iterator[tuple[int, Vec, Vec, Real]]:
             yield dof, stiffness, shift, norm(shift)
             at, dof = at + 3, dof + 3
         if kind in (FREE, BALL):
-            twist = quat_sub(normalize(d.qpos[at : at + 4])[0], m.qpos_spring[at : at + 4])
+            turned = partial(quat_sub, normalize(d.qpos[at : at + 4])[0], m.qpos_spring[at : at + 4])
+            twist = Vec(if_any(stiffness @ stiffness > 0, turned, ZERO3))  # a stiffness that varies may still be 0
             yield dof, stiffness, twist, norm(twist)
         else:
             stretch = d.qpos[at] - m.qpos_spring[at]

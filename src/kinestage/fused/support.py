@@ -13,6 +13,8 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
+from kinestage.fused.sizing import too_large
+
 
 def _fields(**groups: str) -> frozenset[str]:
     """Field names from `prefix="suffix suffix"`; the group `bare` has no prefix."""
@@ -149,7 +151,6 @@ _LAWS = {
     "SO3": (("NONE", "INTEGRATOR"), ("SO3",)),
 }
 _CALLBACKS = ("act_bias", "act_dyn", "act_gain", "contactfilter", "control", "passive", "sensor")
-_MAX_DOFS = 360
 
 Varying = Mapping[str, NDArray[Any]]
 
@@ -232,8 +233,10 @@ def _members(enum: str) -> dict[int, str]:
 
 
 def _features(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
-    if not 0 < model.nv <= _MAX_DOFS:
-        yield f"a model with {model.nv} DOFs (from 1 to {_MAX_DOFS} are supported)"
+    if not model.nv:
+        yield "a model without DOFs"
+    elif reason := too_large(model):
+        yield reason
     for field, feature in _ABSENT.items():
         if _values(model, varying, field).any():
             yield f"{feature} ({field})"
