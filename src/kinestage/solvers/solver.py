@@ -188,6 +188,7 @@ class SolverMuJoCo:
         if self._no_control is None:
             self._no_control = self.model.control()
             self._no_control.clear(self.model)
+            self._no_control.joint_target_qd = self.model.tables.read("joint_target_qd")
         return self._no_control
 
     def reset(
