@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from kinestage.fused.algebra import MINVAL, vec
 from kinestage.fused.linalg import Vars
-from kinestage.jit import Mask, Real, Var, clip, equal, logical_not, repeat_while, where
+from kinestage.jit import Mask, Real, Var, clip, epsilon, equal, logical_not, repeat_while, where
 
 _NEWTON, _SECANT, _BISECT = 0.0, 1.0, 2.0
 _OPENING_RETREATS = 2  # Newton steps back from a first step that overshot
@@ -42,11 +42,11 @@ class _End:
         )
         self.spent = Var(True)
 
-    def update(self, moves: Mask, point: Point, target: Real, opening: Mask) -> None:
+    def update(self, lanes: Mask, moves: Mask, point: Point, target: Real, opening: Mask) -> None:
         for var, value in zip((self.alpha, self.cost, self.slope, self.target), (*point[:3], target)):
             var.set(where(moves, value, var.get()))
         self.spent.set(logical_not(moves) & (self.spent.get() | opening))
-        self.weight.set(where(moves | opening, 1.0, 0.5 * self.weight.get()))
+        self.weight.set(where(moves | opening, 1.0, where(lanes, 0.5, 1.0) * self.weight.get()))
 
 
 class _Bracket:
@@ -58,7 +58,13 @@ class _Bracket:
         self._from_low, self._from_high = Var(False), Var(False)
 
     def inside(self, alpha: Real) -> Mask:
-        return (self.low.alpha.get() < alpha) & (alpha < self.high.alpha.get())
+        # On a piecewise quadratic, Newton steps often lead back to an end. Rounding must not make that a new point.
+        return (self.low.alpha.get() < alpha * (1 - 64 * epsilon())) & (
+            alpha * (1 + 64 * epsilon()) < self.high.alpha.get()
+        )
+
+    def bisected(self) -> Mask:
+        return equal(self._method.get(), _BISECT)
 
     def propose(self) -> Real:
         low, high, method = self.low, self.high, self._method.get()
@@ -78,18 +84,20 @@ class _Bracket:
         return where(from_low, low.target.get(), where(from_high, high.target.get(), between))
 
     def narrow(self, lanes: Mask, point: Point, opening: Mask) -> None:
-        """Move one end to `point`, and choose the next method by how much that helped."""
+        """Move one end to `point`, and choose the next method by how much that helped. Other lanes bisect."""
         low, high, method = self.low, self.high, self._method.get()
         width = high.alpha.get() - low.alpha.get()
         crept = (self._from_low.get() & (point.slope < 0.5 * low.slope.get())) | (
             self._from_high.get() & (point.slope > 0.5 * high.slope.get())
         )
         target = point.alpha - point.slope / point.curvature
-        low.update(lanes & (point.slope < 0), point, target, opening)
-        high.update(lanes & (point.slope > 0), point, target, opening)
+        low.update(lanes, lanes & (point.slope < 0), point, target, opening)
+        high.update(lanes, lanes & (point.slope > 0), point, target, opening)
         slow = logical_not(opening) & (method < _BISECT) & (high.alpha.get() - low.alpha.get() > 0.5 * width)
         after_newton = where(crept | (self._slow_steps.get() >= 2), _SECANT, _NEWTON)
-        self._method.set(where(slow, where(equal(method, _NEWTON), after_newton, _BISECT), _NEWTON))
+        self._method.set(
+            where(lanes, where(slow, where(equal(method, _NEWTON), after_newton, _BISECT), _NEWTON), _BISECT)
+        )
         self._slow_steps.set(where(slow, self._slow_steps.get() + 1, 0.0))
 
 
@@ -114,19 +122,20 @@ def line_search(
         point, active, was_opening = evaluate(alpha.get()), searching.get(), opening.get()
         evaluations.add(1)
         first = equal(evaluations.get(), 2)
-        # The cost is convex, so a slope that is not between those at the ends is rounding error.
+        # The cost is convex, so a slope that is not between those at the ends means a cycle, or rounding error.
         useful = (bracket.low.slope.get() < point.slope) & (point.slope < bracket.high.slope.get())
         flat = (abs(point.slope) < tolerance) | equal(point.slope, 0.0)
-        done = active & ((flat & ((point.cost < noise) | logical_not(was_opening))) | logical_not(useful))
+        stuck = logical_not(useful) & bracket.bisected()
+        done = active & ((flat & ((point.cost < noise) | logical_not(was_opening))) | stuck)
         result.set(where(done, vec(point.alpha, point.cost), result.get()))
         settled.set(settled.get() | done)
         active &= logical_not(done)
-        bracket.narrow(active, point, was_opening)
+        bracket.narrow(active & useful, point, was_opening)
 
         overshot.set(where(first, point.slope > 0, overshot.get()))
         retreat = (point.slope > 0) & bracket.inside(bracket.high.target.get())
         retreat &= evaluations.get() < 2 + _OPENING_RETREATS
-        opening.set(was_opening & logical_not(flat) & where(overshot.get(), retreat, point.slope < 0))
+        opening.set(was_opening & useful & logical_not(flat) & where(overshot.get(), retreat, point.slope < 0))
         proposal = bracket.propose()
         alpha.set(where(active, proposal, 0.0))
         searching.set(active & bracket.inside(proposal) & (evaluations.get() < limit))
