@@ -41,7 +41,7 @@ def tabulate(records: list[Record]) -> tuple[Prims, dict[str, Column]]:
 
     matrices = np.array(Vt.Matrix4dArray([record.matrix for record in records])).reshape(-1, 4, 4).swapaxes(1, 2)
     mirror = columns.pop("source:mirror", None) or Column.empty(len(records), (3,), float)
-    orientation, scale = _rotation_and_scale(matrices[:, :3, :3], mirror.values[prims.nearest(mirror.present)])
+    orientation, scale = rotation_and_scale(matrices[:, :3, :3], mirror.values[prims.nearest(mirror.present)])
     pose = {"world:position": matrices[:, :3, 3], "world:orientation": orientation, "world:scale": scale}
     for name, array in (pose | {"source:matrix": matrices}).items():
         columns[name] = _column(len(records), [(np.arange(len(records)), array, True)])
@@ -91,7 +91,7 @@ def _column(count: int, parts: list[tuple[Array, Array, bool]]) -> Column:
     return column
 
 
-def _rotation_and_scale(linear: Array, mirror: Array) -> tuple[Array, Array]:
+def rotation_and_scale(linear: Array, mirror: Array) -> tuple[Array, Array]:
     """Split (N, 3, 3) matrices into the nearest rotation and a signed scale.
 
     A mirrored matrix takes the signs of the scale that mirrored it, given in `mirror`, or else three minus signs.

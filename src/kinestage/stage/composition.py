@@ -13,12 +13,10 @@ import numpy as np
 from pxr import Pcp, Sdf, Tf, Usd, UsdGeom, UsdPhysics, UsdUtils
 
 from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError, diagnose
-from kinestage.stage.records import Desc, Source, StageInfo
+from kinestage.stage.records import SUFFIXES, Desc, Source, StageInfo
 
 MAX_DEPTH = 2_000
 """Levels of prim nesting. OpenUSD's parser recurses, and overflows the stack some way above this."""
-
-SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
 
 # Isaac Sim's URDF importer references these on every link, whether or not the link has any.
 _OPTIONAL_REFERENCES = ("visuals", "collisions")

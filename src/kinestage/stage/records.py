@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
+
 DEFAULT_TIME = math.nan
 """USD's default time. An attribute that has only time samples gives its first one."""
 
