@@ -1,5 +1,7 @@
 """Stepping a model beside plain MuJoCo."""
 
+import copy
+
 import mujoco
 import numpy as np
 
@@ -100,6 +102,21 @@ def assert_imports(source, **options):
     for key in (None, *range(mj.nkey)):
         assert_moves_like(model, mj, key=key, **options)
     return model, mj
+
+
+def assert_moves_when_turned(source, mj, steps=30):
+    """Under a pose and a change of up axis, with gravity and wind turned to match, only the frame differs.
+
+    MuJoCo lays a contact's tangents along world axes, so both sides get round friction cones.
+    """
+    frame = spatial.compose(POSE, spatial.transform(q=spatial.quat_from_axis_angle((1, 0, 0), -np.pi / 2)))
+    gravity, wind = (spatial.rotate(frame[3:], vector) for vector in (mj.opt.gravity, mj.opt.wind))
+    model = build(source, ks.ModelBuilder("Y", gravity, wind=wind, cone="elliptic"), xform=POSE)
+    mj = copy.copy(mj)
+    mj.opt.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
+    for friction in (mj.pair_friction, model.mujoco.pair_friction):
+        friction[:, [1, 4]] = friction[:, [0, 3]]
+    assert_moves_like(model, mj, frame=frame, steps=steps, key=0 if mj.nkey else None)
 
 
 def assert_exports(model, path, *, steps=60, solver=None):

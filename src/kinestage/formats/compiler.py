@@ -1,10 +1,6 @@
 """Running MuJoCo's parser and compiler, with their errors and warnings turned into ours."""
 
-import contextlib
 import re
-import threading
-import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import mujoco
@@ -13,10 +9,10 @@ import numpy as np
 from kinestage.errors import UnsupportedPhysicsError, diagnose
 from kinestage.formats.source import Source
 from kinestage.solvers.compile.layout import SHAPE_SENSORS
+from kinestage.solvers.compile.messages import one_line, warnings_as_diagnostics
 from kinestage.solvers.xml_text import unnest
 
 _FAILURES = (ValueError, mujoco.FatalError, mujoco.UnexpectedError)
-_LISTENING = threading.Lock()  # both ways to hear warnings are global to the process
 _HINTS = {
     "mass and inertia of moving bodies": "Give the body a mass and an inertia, or a collider.",
     "Error opening file": "Relative paths start at the model's folder, then at the compiler's meshdir.",
@@ -33,7 +29,7 @@ def parse(source: Source) -> Any:
         return name
 
     path = source.folder / store(unnest(source.text, store))
-    with _listening(source):
+    with warnings_as_diagnostics(source.name, parser=True):
         try:
             spec = mujoco.MjSpec.from_file(str(path), include=files)
         except _FAILURES as error:
@@ -46,7 +42,7 @@ def parse(source: Source) -> Any:
 def compile_model(source: Source, spec: Any) -> Any:
     """Return the `MjModel` of a spec. A mesh that cannot be read is left out if it is only there to be seen."""
     while True:
-        with _listening(source):
+        with warnings_as_diagnostics(source.name):
             try:
                 return spec.compile()
             except _FAILURES as error:
@@ -54,28 +50,8 @@ def compile_model(source: Source, spec: Any) -> Any:
                     raise _translated(source, error) from None
 
 
-@contextlib.contextmanager
-def _listening(source: Source) -> Iterator[None]:
-    """Turn warnings into diagnostics. Left alone, MuJoCo prints them and writes a log into the working folder."""
-    heard: list[str] = []
-    with _LISTENING, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        previous = mujoco.get_mju_user_warning()
-        mujoco.set_mju_user_warning(heard.append)
-        try:
-            yield
-        finally:
-            mujoco.set_mju_user_warning(previous)
-    for message in dict.fromkeys([*heard, *(str(each.message) for each in caught)]):
-        diagnose("mujoco-warning", f"{source.name}: {_one_line(message)}")
-
-
-def _one_line(message: object) -> str:
-    return "; ".join(re.sub(r"^(XML )?Error: ", "", line.strip()) for line in str(message).splitlines() if line.strip())
-
-
 def _translated(source: Source, error: Exception) -> Exception:
-    problem = _one_line(error)
+    problem = one_line(error)
     problem = ". ".join([problem, *(hint for cause, hint in _HINTS.items() if cause in problem)])
     if "Error opening file" in problem:
         return FileNotFoundError(f"{source.name}: {problem}")
@@ -133,7 +109,7 @@ def _drop_unreadable_visual(source: Source, spec: Any, error: Exception) -> bool
         return False
     for element in (*geoms, *meshes):
         spec.delete(element)
-    diagnose("visual-skipped", f"{source.name}: a visual mesh is left out: {_one_line(error)}")
+    diagnose("visual-skipped", f"{source.name}: a visual mesh is left out: {one_line(error)}")
     return True
 
 

@@ -97,8 +97,6 @@ class _Model:
             given = tag.attributes()
             model = self.children.get(given.get(b"model", b""), self)
             self._add(source, tag, model.parts.get(given.get(b"body") or given.get(b"frame", b""), model.total).copy())
-        elif tag.name == b"composite":
-            self._add(source, tag, {"bodies": _product(tag, b"count")})
         elif _HAS_SIZES.search(tag.match[3]):
             self._add(source, tag, {"array entries": _product(tag, *_ARRAY_SIZES), "keyframes": _product(tag, b"nkey")})
 

@@ -150,7 +150,7 @@ class Document:
             level = [child for name in level for child in children[name]]
         if level:
             raise UnsupportedPhysicsError(
-                f"{self.source.name}: link {level[0]!r} is more than {MAX_DEPTH} links deep, which MuJoCo cannot compile"
+                f"{self.source.name}: link {level[0]!r} is over {MAX_DEPTH} links deep, which MuJoCo cannot compile"
             )
         if cut_off := [name for name in self.links if name not in reached]:
             cycle = _cycle(cut_off[0], {child: joint.parent for child, joint in carrier.items()})

@@ -15,6 +15,7 @@ import numpy as np
 from kinestage.errors import diagnose
 from kinestage.model.model import Model
 from kinestage.solvers.compile.compiled import Compiled, Reading
+from kinestage.solvers.compile.messages import warnings_as_diagnostics
 from kinestage.solvers.compile.spec import SpecWriter, unique_names
 from kinestage.solvers.compile.structure import structure
 from kinestage.solvers.compile.worlds import partition
@@ -59,7 +60,9 @@ def write_mjcf(model: Model, overrides: Mapping[str, Any], path: str | os.PathLi
             mesh.file = output.add(data, Path(mesh.file).suffix)
             files[mesh.file] = data
     writer.spec.assets = files
-    output.write(unnest(writer.spec.to_xml().encode(), lambda part: output.add(part, ".xml")))
+    with warnings_as_diagnostics(None):
+        text = writer.spec.to_xml().encode()
+    output.write(unnest(text, lambda part: output.add(part, ".xml")))
 
 
 def _resolved_spec(compiled: Compiled) -> SpecWriter:

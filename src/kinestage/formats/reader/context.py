@@ -28,13 +28,17 @@ class Context:
     Attributes:
         site_rows: The shape row of each site, then -1 for site -1.
         meshes: The meshes read so far, by id.
+        files: The files that were handed to the compiler in memory.
+        stretched: Whether a frame scales unevenly, which may shear a mesh in a way that its source cannot say.
     """
 
     def __init__(self, scene: CoreBuilder, source: Source, spec: Any, mj: Any) -> None:
         self.scene, self.source, self.spec, self.mj = scene, source, spec, mj
         self.site_rows = np.append(mj.ngeom + np.arange(mj.nsite), -1)
         self.meshes: dict[int, Mesh] = {}
-        self.mesh_elements = {mesh.id: mesh for mesh in spec.meshes}
+        self.mesh_elements = {mesh.name: mesh for mesh in spec.meshes}
+        self.files: dict[str, bytes] = spec.assets
+        self.stretched = any(np.ptp(frame.scale) for frame in spec.frames)
         self._names = mj.names
 
     def copied(self, kind: str, entries: Any = slice(None)) -> Columns:

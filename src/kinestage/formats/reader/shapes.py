@@ -4,11 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
+import mujoco
 import numpy as np
 
 from kinestage.formats.reader.context import Columns, Context, poses
 from kinestage.model.enums import GeoType, ShapeFlags
 from kinestage.model.geometry import Heightfield, Mesh, MeshSource
+from kinestage.solvers.compile.assets import add_source
 from kinestage.solvers.compile.spec import GEOM_TYPES
 from kinestage.spatial import Arr
 
@@ -73,27 +75,37 @@ def _colours(mj: Any, own: Arr, material: Arr) -> tuple[Arr, Arr]:
 
 def read_mesh(context: Context, index: int) -> Mesh:
     """Return a mesh by id, with what MuJoCo compiled it from."""
-    if index in context.meshes:
-        return context.meshes[index]
-    mj, element = context.mj, context.mesh_elements[index]
+    if index not in context.meshes:
+        mj, name = context.mj, context.mj.mesh(index).name
+        # A mesh that frames scale in several ways has the instances "name", "name@1", and so on.
+        element = context.mesh_elements.get(name) or context.mesh_elements[name.rpartition("@")[0]]
+        vertices = mj.mesh_vert[mj.mesh_vertadr[index] :][: mj.mesh_vertnum[index]]
+        faces = mj.mesh_face[mj.mesh_faceadr[index] :][: mj.mesh_facenum[index]]
+        source = _mesh_source(context, index, element)
+        exact = not context.stretched or np.array_equal(_compiled_vertices(source), vertices)
+        context.meshes[index] = Mesh(vertices, faces, maxhullvert=element.maxhullvert, source=source if exact else None)
+    return context.meshes[index]
+
+
+def _mesh_source(context: Context, index: int, element: Any) -> MeshSource:
+    mj = context.mj
     attributes = {name: getattr(element, name) for name in _MESH_OPTIONS}
-    attributes |= {name: getattr(element, name).tolist() for name in ("refpos", "refquat", "scale")}
-    attributes["inertia"] = int(element.inertia)
+    attributes |= {"refpos": element.refpos.tolist(), "refquat": element.refquat.tolist()}
+    attributes |= {"scale": mj.mesh_scale[index].tolist(), "inertia": int(element.inertia)}
     suffix, data = "", b""
     if element.file:
-        start = mj.mesh_pathadr[index]
-        path = Path(os.fsdecode(mj.paths[start:].partition(b"\0")[0]))
-        suffix, data = path.suffix or ".mesh", context.spec.assets.get(element.file) or path.read_bytes()
+        path = Path(os.fsdecode(mj.paths[mj.mesh_pathadr[index] :].partition(b"\0")[0]))
+        suffix, data = path.suffix or ".mesh", context.files.get(element.file) or path.read_bytes()
     else:
         attributes |= {name: np.array(values) for name in _MESH_DATA if len(values := getattr(element, name))}
     frame = poses(mj.mesh_pos[index, None], mj.mesh_quat[index, None])[0]
-    context.meshes[index] = Mesh(
-        mj.mesh_vert[mj.mesh_vertadr[index] :][: mj.mesh_vertnum[index]],
-        mj.mesh_face[mj.mesh_faceadr[index] :][: mj.mesh_facenum[index]],
-        maxhullvert=element.maxhullvert,
-        source=MeshSource(attributes, suffix, data, tuple(frame.tolist())),
-    )
-    return context.meshes[index]
+    return MeshSource(attributes, suffix, data, tuple(frame.tolist()))
+
+
+def _compiled_vertices(source: MeshSource) -> Any:
+    spec = mujoco.MjSpec()
+    spec.assets = add_source(spec, "mesh", source)
+    return spec.compile().mesh_vert
 
 
 def _height_field(context: Context, index: int) -> Heightfield:

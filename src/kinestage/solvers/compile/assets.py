@@ -29,21 +29,18 @@ class Assets:
             return self._names[key]
         name = self._names[key] = f"mesh_{len(self._names)}"
         if source is not None:
-            attributes = dict(source.attributes)
-            if source.suffix:
-                attributes["file"] = name + source.suffix
-                self.files[attributes["file"]] = source.data
-        else:
-            if kind == GeoType.CONE or mesh is None:
-                mesh, scale = cone_mesh(*scale[:2]), (1.0, 1.0, 1.0)
-            vertices = np.resize(mesh.vertices, (max(len(mesh.vertices), _FEWEST_VERTICES), 3))
-            attributes = {
-                "uservert": (vertices * scale).ravel(),
-                "userface": mesh.triangles[:, :: 1 if np.prod(scale) > 0 else -1].ravel(),
-                "maxhullvert": mesh.maxhullvert or -1,
-                "inertia": _CONVEX if collides else _SHELL,
-            }
-        self.spec.add_mesh(name=name, **attributes)
+            self.files |= add_source(self.spec, name, source)
+            return name
+        if kind == GeoType.CONE or mesh is None:
+            mesh, scale = cone_mesh(*scale[:2]), (1.0, 1.0, 1.0)
+        vertices = np.resize(mesh.vertices, (max(len(mesh.vertices), _FEWEST_VERTICES), 3))
+        self.spec.add_mesh(
+            name=name,
+            uservert=(vertices * scale).ravel(),
+            userface=mesh.triangles[:, :: 1 if np.prod(scale) > 0 else -1].ravel(),
+            maxhullvert=mesh.maxhullvert or -1,
+            inertia=_CONVEX if collides else _SHELL,
+        )
         return name
 
     def height_field(self, field: Heightfield, scale: tuple[float, ...]) -> str:
@@ -58,6 +55,13 @@ class Assets:
             ]
             self.spec.add_hfield(name=name, nrow=field.nrow, ncol=field.ncol, size=size, userdata=field.data.ravel())
         return self._names[field, scale]
+
+
+def add_source(spec: Any, name: str, source: MeshSource) -> dict[str, bytes]:
+    """Add a mesh as MuJoCo first compiled it, and return the file that the spec then needs, if any."""
+    file = source.suffix and name + source.suffix
+    spec.add_mesh(name=name, file=file, **source.attributes)
+    return {file: source.data} if file else {}
 
 
 def exact_source(kind: int, mesh: Mesh | None, scale: tuple[float, ...]) -> MeshSource | None:

@@ -13,6 +13,7 @@ from kinestage.solvers.compile import constants
 from kinestage.solvers.compile.coordinates import Coordinates
 from kinestage.solvers.compile.fields import Fields, model_fields
 from kinestage.solvers.compile.layout import Layout
+from kinestage.solvers.compile.messages import warnings_as_diagnostics
 from kinestage.solvers.compile.spec import SpecWriter
 from kinestage.solvers.compile.structure import structure
 from kinestage.solvers.compile.worlds import Worlds
@@ -70,7 +71,8 @@ class Compiled:
         self.spec, self.names = writer.spec, writer.names
         self.spec.memory = memory
         try:
-            self.base = self.spec.compile()
+            with warnings_as_diagnostics(f"world {reading.worlds.ids[0]}"):
+                self.base = self.spec.compile()
         except ValueError as error:
             raise InvalidPhysicsError(f"MuJoCo refuses world {reading.worlds.ids[0]}: {error}".strip()) from None
         if self.base.nu != reading.worlds.counts["mujoco:control"]:
