@@ -1,0 +1,111 @@
+"""The rules for an actuator's dynamics, gain and bias, as MuJoCo's `general` element has them."""
+
+import sys
+from typing import Any
+
+from kinestage.model.base import BuilderBase
+from kinestage.model.enums import MAXVAL, DofType
+from kinestage.solvers.mujoco import arguments
+from kinestage.solvers.mujoco.arguments import Numbers
+from kinestage.solvers.mujoco.enums import TrnType
+from kinestage.solvers.mujoco.rows import Row
+from kinestage.solvers.mujoco.transmissions import TARGETS, TYPE
+
+# In the order of mjtDyn, mjtGain and mjtBias.
+DYNAMICS = ("none", "integrator", "filter", "filterexact", "muscle", "dcmotor", "pid", "user")
+GAINS = ("fixed", "affine", "muscle", "dcmotor", "so3", "pid", "user")
+BIASES = ("none", "affine", "muscle", "dcmotor", "so3", "user")
+
+INPUTS = {"pid": 2, "so3": 3}
+"""The number of control inputs of the gains that have more than one."""
+
+
+def check_types(dyntype: str, gaintype: str, biastype: str) -> None:
+    """Refuse types that do not go together, or that need more than `add_actuator_general` can give them."""
+    for part, kind in (("dyn", dyntype), ("gain", gaintype), ("bias", biastype)):
+        if kind == "dcmotor":
+            raise ValueError(f"{part}type='dcmotor' needs parameters that MuJoCo infers; use add_actuator_dcmotor")
+        # No callback can have been set unless MuJoCo is loaded.
+        if kind == "user" and not (
+            "mujoco" in sys.modules and getattr(sys.modules["mujoco"], f"get_mjcb_act_{part}")()
+        ):
+            raise ValueError(
+                f"{part}type='user' does nothing without a callback; call mujoco.set_mjcb_act_{part} first"
+            )
+    if "pid" in (dyntype, gaintype) and not (gaintype == "pid" and biastype == "affine" and dyntype in ("none", "pid")):
+        rule = "a PID controller has gaintype 'pid', biastype 'affine' and dyntype 'none' or 'pid'"
+    elif "so3" in (gaintype, biastype) and not (gaintype == biastype and dyntype in ("none", "integrator")):
+        rule = "an orientation servo has gaintype and biastype 'so3', and dyntype 'none' or 'integrator'"
+    else:
+        return
+    raise ValueError(f"{rule}; got dyntype={dyntype!r}, gaintype={gaintype!r} and biastype={biastype!r}")
+
+
+def check_dynamics(dyntype: str, dynprm: Numbers, given: Any) -> None:
+    """Refuse time constants and bounds that the activation cannot follow."""
+    if (dyntype == "filter" and dynprm[0] <= 0) or (dyntype == "filterexact" and dynprm[0] < 0):
+        rule = "start with a positive time constant"
+    elif dyntype == "muscle" and (min(dynprm[:2]) <= 0 or dynprm[2] < 0):
+        rule = "be two positive time constants and a smoothing width of 0 or more"
+    elif dyntype == "pid" and min(dynprm[:2]) < 0:
+        rule = "be an integral limit and a slew limit of 0 or more"
+    else:
+        return
+    raise ValueError(f"with dyntype={dyntype!r}, dynprm must {rule}; got {given!r}")
+
+
+def activation_count(actdim: Any, dyntype: str, gaintype: str, dynprm: Numbers, gainprm: Numbers) -> int:
+    """Return the value for `actuator_actdim`."""
+    if actdim is None or (count := arguments.integer(actdim, "actdim")) == -1:
+        return -1
+    if dyntype == "pid":
+        needed = (gainprm[0] > 0) + (dynprm[1] > 0)
+    else:
+        needed = max(count, 1) if dyntype == "user" else 0 if dyntype == "none" else INPUTS.get(gaintype, 1)
+    if count != needed:
+        raise ValueError(f"actdim must be {needed} or None with dyntype={dyntype!r}, got {actdim!r}")
+    return count
+
+
+def check_muscle_curve(curve: Numbers, name: str, given: Any) -> None:
+    """Refuse gain or bias parameters that are not a muscle's."""
+    short, long, _, scale, lmin, lmax, *rest = curve[:9]
+    if not (short < long and lmin < 1 < lmax and min(scale, *rest) > 0):
+        raise ValueError(
+            f"a muscle's {name} is (range[0], range[1], force, scale, lmin, lmax, vmax, fpmax, fvmax), with an "
+            f"ascending range, lmin < 1 < lmax, and the others but force positive; got {given!r}. "
+            "add_actuator_muscle has defaults for them"
+        )
+
+
+def check_length_range(builder: BuilderBase, row: Row) -> None:
+    """Refuse a muscle whose range of lengths is neither given nor there for MuJoCo to measure."""
+    low, high = bounds = row.get("mujoco:actuator_lengthrange", (0.0, 0.0))
+    if low < high:
+        return
+    if low or high:
+        raise ValueError(f"lengthrange must be (lower, upper) with lower < upper, got {bounds!r}")
+    get, (first, second) = builder.tables.get, row[TARGETS]
+    if row[TYPE] == TrnType.JOINT:
+        bounded = get("joint_limit_upper", first) < MAXVAL and (
+            get("joint_limit_lower", first) > -MAXVAL or get("joint_dof_type", first) == DofType.BALL
+        )
+    else:
+        bounded = row[TYPE] == TrnType.TENDON or second >= 0
+    if not bounded:
+        raise ValueError(
+            "lengthrange=None leaves it to MuJoCo to measure the muscle, but this target has no limits or no length; "
+            "limit the joint, or give lengthrange (mujoco:actuator_lengthrange for a general actuator)"
+        )
+
+
+def check_orientation_servo(builder: BuilderBase, row: Row, gainprm: Numbers, biasprm: Numbers, force: Any) -> None:
+    """Refuse an "so3" actuator that MuJoCo's compiler would."""
+    first, second = row[TARGETS]
+    ball = row[TYPE] == TrnType.JOINT and builder.tables.get("joint_dof_type", first) == DofType.BALL
+    if not (ball or (row[TYPE] == TrnType.SITE and second >= 0)):
+        raise ValueError("with gaintype='so3', target must be a ball joint, or a site with a refsite")
+    if gainprm[0] != -biasprm[1]:
+        raise ValueError(f"with gaintype='so3', biasprm[1] must be -gainprm[0]; got {biasprm[1]} and {gainprm[0]}")
+    if force is not None and arguments.vector(force, "forcerange", 2, finite=False)[0]:
+        raise ValueError(f"with gaintype='so3', forcerange bounds a norm and must start at 0; got {force!r}")
