@@ -127,9 +127,9 @@ class Native:
         return results
 
     def _contacts(self) -> dict[str, Arr]:
-        model, data, parts = None, None, []
-        for world in range(self.batch.nsim):
-            model, data = self.batch.get_model(world, model), self.batch.get_data(world, data)
+        data, parts = None, []
+        for world, model in enumerate(self.compiled.each_model()):
+            data = self.batch.get_data(world, data)
             mujoco.mj_forward(model, data)
             force = np.zeros((data.ncon, 6))
             for index, row in enumerate(force):

@@ -1,7 +1,7 @@
 """One compiled `MjModel`, and the values in which the worlds that share it differ from it."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import mujoco
@@ -137,7 +137,7 @@ class Compiled:
             self.batch.set_const()
         invweight = self._batch.expanded("dof_invweight0") if self._batch is not None else None
         invweight = self.base.dof_invweight0[None] if invweight is None else invweight
-        finished = constants.resolved(fields, reading.worlds, reading.layout, invweight, self._each_model)
+        finished = constants.resolved(fields, reading.worlds, reading.layout, invweight, self._distinct_models)
         changed += self._write({name: finished.get(name, fields[name]) for name in pending}, forced)
         if changed:
             self._varying = None
@@ -150,11 +150,13 @@ class Compiled:
         self.expanded.update(changed)
         return changed
 
-    def _each_model(self) -> Iterator[Any]:
-        if not self.expanded:
-            yield self.base
-            return
-        scratch = copy.copy(self.base)
+    def _distinct_models(self) -> Iterable[Any]:
+        return self.each_model() if self.expanded else [self.base]
+
+    def each_model(self) -> Iterator[Any]:
+        """Yield each world's `MjModel`, valid until the next."""
+        # MuJoCo counts the bodies with gravity compensation among a model's sizes, which a reused one must keep.
+        scratch = None if "body_gravcomp" in self.expanded else copy.copy(self.base)
         for world in range(self.count):
             yield self.batch.get_model(world, scratch)
 
