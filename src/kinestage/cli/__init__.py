@@ -103,14 +103,15 @@ def export(
 ) -> None:
     """Write a scene as MJCF."""
     with Terminal() as terminal:
-        from kinestage.cli.outputs import check_output
+        from kinestage.cli.outputs import check_output, naming_failures
         from kinestage.scenes.loading import MJCF_SUFFIXES, Scene
         from kinestage.solvers import SolverMuJoCo
 
         check_output(out, MJCF_SUFFIXES, [scene])
         opened = Scene.open(scene, _parse_variants(variants))
         check_output(out, MJCF_SUFFIXES, opened.files())
-        SolverMuJoCo(opened.model(), backend="native").to_mjcf(out)
+        with naming_failures(out):
+            SolverMuJoCo(opened.model(), backend="native").to_mjcf(out)
         terminal.say(f"wrote: {out}")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from kinestage.cli.memory import check_memory
 from kinestage.cli.terminal import Terminal, explain
-from kinestage.errors import InvalidPhysicsError, SimulationError
+from kinestage.errors import InvalidPhysicsError, SimulationError, diagnose
 from kinestage.model.enums import MAXVAL, BodyFlags, DofType, JointType, ShapeFlags
 from kinestage.model.model import Model
 from kinestage.scenes.inputs import Inputs, dof_label
@@ -22,6 +22,7 @@ from kinestage.stage.population import Variants
 
 Entry = dict[str, Any]
 
+_DEEP_OVERLAP = 0.05  # [m]
 _MAX_INDENT = 24
 
 
@@ -41,15 +42,21 @@ def inspect_scene(terminal: Terminal, path: Path, variants: Variants | None, wor
         report["error"] = explain(error)
         raise
     finally:
-        report["diagnostics"] = [each._asdict() for each in dict.fromkeys(terminal.diagnostics)]
+        report["diagnostics"] = [each._asdict() for each in terminal.diagnostics]
         terminal.say(*(json.dumps(report, indent=2).split("\n") if as_json else _lines(report)))
 
 
 def _try_a_step(model: Model) -> None:
+    solver, state, control = SolverMuJoCo(model, backend="native"), model.state(), model.control()
     try:
-        SolverMuJoCo(model, backend="native").step(model.state(), model.state())
+        solver.step(state, model.state(), control)
     except SimulationError:
         raise InvalidPhysicsError("the scene diverges in its first step: a force is NaN or huge") from None
+    contacts = solver.outputs(state, control, ["contacts"]).contacts
+    if contacts.distance.min(initial=0) < -_DEEP_OVERLAP:
+        first, second = (_label(model, "shape", int(shape)) for shape in contacts.shape[contacts.distance.argmin()])
+        depth = -contacts.distance.min()
+        diagnose("initial-overlap", f"{first} and {second} start {depth:.3g} m inside each other, and will fly apart")
 
 
 def describe(model: Model) -> Entry:

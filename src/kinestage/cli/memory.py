@@ -7,7 +7,7 @@ from pathlib import Path
 from kinestage.model.model import Model
 
 # What a world costs in the model, the solver and a state, by table: measured, and rounded up.
-_BYTES_PER_ROW = {"world": 600, "body": 250, "joint_dof": 200, "shape": 50, "mujoco:control": 100}
+_BYTES_PER_ROW = {"world": 600, "body": 500, "joint_dof": 350, "shape": 60, "mujoco:control": 100}
 _CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 

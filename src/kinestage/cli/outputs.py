@@ -1,8 +1,8 @@
 """The files that commands write. Each appears whole or not at all."""
 
 import errno
-import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,8 +16,7 @@ from kinestage.model.model import Model
 from kinestage.model.state import State
 from kinestage.scenes.loading import Scene
 from kinestage.spatial import Arr
-from kinestage.stage import recording
-from kinestage.stage.output import replacing
+from kinestage.stage import output, recording
 
 RUN_SUFFIXES = (*recording.SUFFIXES, ".npz")
 
@@ -26,6 +25,7 @@ AddFrame = Callable[[State, float], None]
 
 _ARRAYS = ("body_q", "joint_q", "joint_qd", "mujoco:sensordata")
 _INDEX = ("body_label", "joint_label", "joint_q_start", "joint_qd_start")
+_WRITE_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 _USD_BYTES_PER_POSE = 400  # in OpenUSD's layer, while it is saved
 
 
@@ -33,15 +33,22 @@ def check_output(path: Path, suffixes: Sequence[str], sources: Iterable[Path]) -
     """Raise unless `path` can be written, has one of the suffixes, and is none of the sources."""
     if path.suffix.lower() not in suffixes:
         raise ValueError(f"cannot write {path}: its name must end in {', '.join(suffixes)}")
-    folder = Path(os.path.realpath(path)).parent
-    if not folder.is_dir():
-        raise ValueError(f"cannot write {path}: there is no folder {folder}")
+    # Permission bits do not tell the whole story, on a read-only or full disk for one, so make a file there.
+    with naming_failures(path):
+        tempfile.TemporaryFile(dir=output.check_output(path, sources).parent).close()
     if path.exists() and not path.is_file():
         raise ValueError(f"cannot write {path}: it exists, and is not an ordinary file")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
-        raise ValueError(f"cannot write {path}: it is part of the scene; choose another name")
-    if not os.access(folder, os.W_OK | os.X_OK) or (path.exists() and not os.access(path, os.W_OK)):
-        raise ValueError(f"cannot write {path}: it or its folder is read-only")
+
+
+@contextmanager
+def naming_failures(path: Path | None) -> Iterator[None]:
+    """Make a failure of the disk name the output, not a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        if path is None or error.errno not in _WRITE_FAILURES:
+            raise
+        raise OSError(f"cannot write {path}: {error.strerror}") from None
 
 
 def recorded_bytes(path: Path | None, single: Model, worlds: int, frames: int) -> int:
@@ -82,7 +89,7 @@ def _record_arrays(path: Path, single: Model, worlds: int, frames: int) -> Itera
     times: list[float] = []
     size, free = sum(each.nbytes for each in arrays.values()), shutil.disk_usage(path.resolve().parent).free
     if size > free:
-        raise OSError(errno.ENOSPC, f"it takes {size_text(size)}, and the disk has {size_text(free)} free", str(path))
+        raise OSError(errno.ENOSPC, f"it takes {size_text(size)}, and the disk has {size_text(free)} free")
 
     def add_frame(state: State, time: float) -> None:
         for key, array in arrays.items():
@@ -90,11 +97,11 @@ def _record_arrays(path: Path, single: Model, worlds: int, frames: int) -> Itera
                 array[len(times)] = state.get_field(key).reshape(array.shape[1:])
         times.append(time)
 
-    with replacing(path) as temporary:
-        yield add_frame
-        saved: dict[str, Any] = {key.removeprefix("mujoco:"): array for key, array in arrays.items()}
-        with open(temporary, "wb") as file:
-            np.savez(file, time=times, **saved, **{key: _plain(single, key) for key in _INDEX})
+    yield add_frame
+    saved: dict[str, Any] = {key.removeprefix("mujoco:"): array for key, array in arrays.items()}
+    saved |= {key: _plain(single, key) for key in _INDEX}
+    with output.replacing(path) as draft, draft.open("wb") as file:
+        np.savez(file, time=times, **saved)
 
 
 def _plain(model: Model, key: str) -> Arr:

@@ -18,7 +18,7 @@ from kinestage.solvers import SolverMuJoCo
 from kinestage.stage.population import Variants
 
 _LONGEST_CALL = 50
-"""Steps per call of the solver, which the progress bar and Ctrl-C wait for."""
+"""Steps per call of the solver, which the progress bar and Ctrl-C wait for. A cluster gets more for each round trip."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,13 @@ def run_job(terminal: Terminal, path: Path, variants: Variants | None, job: Job)
         terminal.note("warning: the scene has no actuators or drives, so --controls random changes nothing")
     model = scene.model(job.worlds, job.dtype)
 
-    with ExitStack() as stack:
+    with outputs.naming_failures(job.out), ExitStack() as stack:
         if job.out is None:
             add_frame, frames = None, timeline.Beat(frames.steps, frames.steps)
         else:
             add_frame = stack.enter_context(outputs.record(job.out, scene, model, job.fps, frames.intervals + 1))
-        solver = stack.enter_context(_solver(model, job))
-        segments = timeline.segments(frames, controls, _LONGEST_CALL)
+        solver = stack.enter_context(_solver(terminal, model, job))
+        segments = timeline.segments(frames, controls, _LONGEST_CALL * (20 if job.scheduler else 1))
         elapsed = _simulate(terminal, solver, inputs, segments, frames.steps, timestep, add_frame)
 
     count = single.tables.count
@@ -80,7 +80,7 @@ def run_job(terminal: Terminal, path: Path, variants: Variants | None, job: Job)
 
 
 @contextmanager
-def _solver(model: Model, job: Job) -> Iterator[SolverMuJoCo]:
+def _solver(terminal: Terminal, model: Model, job: Job) -> Iterator[SolverMuJoCo]:
     if job.scheduler is None:
         yield SolverMuJoCo(model, backend=job.backend, threads=job.threads)
         return
@@ -95,6 +95,9 @@ def _solver(model: Model, job: Job) -> Iterator[SolverMuJoCo]:
     except (OSError, ValueError) as error:
         raise ConnectionError(f"cannot reach a Dask scheduler at {job.scheduler!r}: {error}") from None
     with client:
+        if not client.nthreads():
+            terminal.note(f"Waiting for a worker to join {job.scheduler}.")
+            client.wait_for_workers(1)
         yield ShardedSolver(model, client, backend=job.backend, threads=job.threads)
 
 

@@ -30,12 +30,12 @@ class Terminal(logging.Handler):
     """The context of one command. An exception inside becomes a message and an exit status.
 
     Attributes:
-        diagnostics: All that were logged so far.
+        diagnostics: All that were logged so far, in order and each once.
     """
 
     def __init__(self, *, show_diagnostics: bool = True) -> None:
         super().__init__(logging.INFO)
-        self.diagnostics: list[Diagnostic] = []
+        self.diagnostics: dict[Diagnostic, None] = {}
         self._show_diagnostics = show_diagnostics
         self._counts: Counter[str] = Counter()
         self._undo = ExitStack()
@@ -60,15 +60,20 @@ class Terminal(logging.Handler):
         if isinstance(error, KeyboardInterrupt):
             self.note("interrupted")
             raise SystemExit(130)
-        for line in f"error: {explain(error)}".split("\n"):
-            self.note(line)
+        first, *others = explain(error).split("\n")
+        self.note(f"error: {first}")
+        for line in others:
+            self.note(f"  {line}")
         raise SystemExit(1)
 
     def emit(self, record: logging.LogRecord) -> None:
         """Keep a diagnostic, and print it if it is one of the first warnings of its kind."""
         code, prim = getattr(record, "diagnostic_code", "other"), getattr(record, "prim_path", None)
         text, level = record.getMessage(), record.levelname.lower()
-        self.diagnostics.append(Diagnostic(level, code, prim, text.removeprefix(f"{prim}: ")))
+        diagnostic = Diagnostic(level, code, prim, text.removeprefix(f"{prim}: "))
+        if diagnostic in self.diagnostics:
+            return
+        self.diagnostics[diagnostic] = None
         if self._show_diagnostics and code in _ANNOUNCED:
             self.note(text)
         elif self._show_diagnostics and record.levelno >= logging.WARNING:

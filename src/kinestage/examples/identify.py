@@ -8,7 +8,7 @@ from kinestage.spatial import Arr
 
 MJCF = """
 <mujoco>
-  <option timestep="0.005" cone="elliptic"/>
+  <option timestep="0.005"/>
   <worldbody>
     <geom name="floor" type="plane" size="0 0 1"/>
     <body name="crate" pos="0 0 0.05">
@@ -21,7 +21,7 @@ MJCF = """
 </mujoco>
 """
 TRUTH = np.array([2.3, 0.37])  # mass [kg] and friction
-PUSH = np.repeat([25.0, 0.0], 10)  # [N] for each 50 ms: the coasting tells the friction, and the push the mass
+PUSH = np.repeat([20.0, 0.0], [10, 14])  # [N] for each 50 ms: the coasting tells the friction, and the push the mass
 WORLDS = 2048
 
 
@@ -49,20 +49,19 @@ class Crates:
 
 
 def main() -> None:
-    """Narrow the guesses round the best ones three times, and check the result to 2%."""
+    """Draw each round's guesses about the best of the round before, and check the result to 1%."""
     rng = np.random.default_rng(0)
     recording = Crates(1).slide(TRUTH[None]) + rng.normal(0, 0.001, (len(PUSH), 1))
 
-    crates, low, high = Crates(WORLDS), np.array([0.5, 0.1]), np.array([5.0, 1.0])
+    crates, guesses = Crates(WORLDS), rng.uniform((0.5, 0.1), (5.0, 1.0), (WORLDS, 2))
     for _ in range(3):
-        guesses = rng.uniform(low, high, (WORLDS, 2))
         errors = ((crates.slide(guesses) - recording) ** 2).mean(0)
         best = guesses[np.argsort(errors)[:32]]
-        low, high = best.min(0), best.max(0)
+        guesses = np.exp(rng.multivariate_normal(np.log(best).mean(0), np.cov(np.log(best).T), WORLDS))
 
     print(f"{WORLDS} guesses at a time on the {crates.solver.backend} backend")
     print(f"found a mass of {best[0, 0]:.3f} kg and a friction of {best[0, 1]:.3f}; the truth is {TRUTH}")
-    np.testing.assert_allclose(best[0], TRUTH, rtol=0.02)
+    np.testing.assert_allclose(best[0], TRUTH, rtol=0.01)
 
 
 if __name__ == "__main__":

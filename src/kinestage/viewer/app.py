@@ -104,7 +104,8 @@ class Viewer:
         camera.fov, camera.near, camera.far = _FOV, drawing.radius / 50, drawing.radius * 500
 
     def _add_panel(self, gui: Any) -> None:
-        gui.configure_theme(show_logo=False, show_share_button=False, control_layout="collapsible")
+        gui.configure_theme(show_logo=False, show_share_button=False)
+        gui.main_panel.dock_right()
         self._play = gui.add_button("Play")
         self._play.on_click(self._later(self._toggle))
         gui.add_button("Step").on_click(self._later(self._step_once))

@@ -52,8 +52,8 @@ class Drawing:
             middles[rows] = spatial.transform_point(poses[rows], (low + high) / 2 * factors_of_rows)
             reach[rows] = np.linalg.norm((high - low) / 2 * factors_of_rows, axis=1)
         self.centre, self.radius = _bounds(middles, reach, self._bodies >= 0)
-        for row in np.flatnonzero(kinds == GeoType.PLANE):
-            self._add_plane(int(row))
+        for row in np.flatnonzero(kinds == GeoType.PLANE).tolist():
+            self._add_plane(row)
         self._tendons: dict[float, Any] = {}
         self._contact_points = scene.add_point_cloud(
             "/contacts/points",
@@ -157,7 +157,7 @@ def _set_lines(node: Any, lines: Arr, colors: Any) -> None:
 
 def _linear(colors: Arr) -> Arr:
     """viser takes arrays of colours as linear light, from 0 to 255."""
-    return np.rint(255 * colors.clip(0, 1) ** 2.2).astype(np.uint8)
+    return np.asarray(np.rint(255 * colors.clip(0, 1) ** 2.2), np.uint8)
 
 
 def _bounds(middles: Arr, reach: Arr, moves: Arr) -> tuple[Arr, float]:

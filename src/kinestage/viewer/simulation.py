@@ -64,7 +64,7 @@ class Simulation:
         """Return the poses, (bodies, 7). For USD, they are published, and then read from the sealed stage."""
         stage = self._stage
         if stage is None or not self.single.tables.count("body"):
-            return np.array(self.state.body_q).reshape(self.model.world_count, -1, 7)[self.world]
+            return np.array(self.state.body_q.reshape(self.model.world_count, -1, 7)[self.world])
         ordinal = stage.write_floor + 1
         self._binding.update_to_ovstage(self.state, ordinal=ordinal)
         stage.advance_write_floor(ordinal).wait()
