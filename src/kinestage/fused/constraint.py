@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from mujoco import mjtCone, mjtDisableBit
@@ -71,6 +73,11 @@ def _nearer_end(value: Real, low: Real, high: Real, margin: Real) -> tuple[Real,
     return where(lower, value - low, high - value) - margin, where(lower, 1.0, -1.0)
 
 
+def _moves(jacobian: Row) -> Mask:
+    """Return where a row has a nonzero entry. MuJoCo drops one that has none, as when a tendon leaves its pulley."""
+    return reduce(or_, (abs(entry) > 0 for entry in jacobian.values()), False)
+
+
 def _fill(row: Record, active: Mask, weight: Real, x: Real, low: Real, high: Real) -> None:
     row["D"], row["x"] = where(active, weight, 0.0), [where(active, x, 0.0)]
     row["low"], row["high"] = where(active, low, 0.0), where(active, high, 0.0)
@@ -126,21 +133,23 @@ class Constraints:
         for i, equality in enumerate(d.equalities if self._enabled(mjtDisableBit.mjDSBL_EQUALITY) else ()):
             size = equality.pos[0] if len(equality.pos) == 1 else norm(equality.pos)
             shared = impedance(m, m.eq_solref[i], m.eq_solimp[i], size)
+            active = d.eq_active[i] & (len(equality.pos) > 1 or _moves(equality.jacobian[0]))
             for residual, jacobian, invweight, bias in zip(*equality):
-                yield _Scalar(("equality", i), d.eq_active[i], jacobian, residual, shared, invweight, bias)
+                yield _Scalar(("equality", i), active, jacobian, residual, shared, invweight, bias)
 
     def _tendon_rows(self) -> Iterator[_Scalar]:
         m, d = self.m, self.d
         for i in range(m.ntendon):
-            loss, invweight = m.tendon_frictionloss[i], m.tendon_invweight0[i]
+            loss, invweight, moves = m.tendon_frictionloss[i], m.tendon_invweight0[i], _moves(d.ten_J[i])
             if not is_zero(loss) and self._enabled(mjtDisableBit.mjDSBL_FRICTIONLOSS):
                 soft = impedance(m, m.tendon_solref_fri[i], m.tendon_solimp_fri[i], 0.0)
-                yield _Scalar(("friction", i), loss > 0, d.ten_J[i], 0.0, soft, invweight, limit=loss)
+                yield _Scalar(("friction", i), moves & (loss > 0), d.ten_J[i], 0.0, soft, invweight, limit=loss)
             if m.tendon_limited[i] and self._enabled(mjtDisableBit.mjDSBL_LIMIT):
                 for stop in _stops(i, m.tendon_range[i], m.tendon_margin[i]):
                     residual, sign = _nearer_end(d.ten_length[i], stop.low, stop.high, m.tendon_margin[i])
                     soft = impedance(m, m.tendon_solref_lim[i], m.tendon_solimp_lim[i], residual)
                     jacobian = {dof: sign * entry for dof, entry in d.ten_J[i].items()}
+                    residual = where(moves, residual, 0.0)
                     row = _Scalar(("tendon", i), residual < 0, jacobian, residual, soft, invweight, one_sided=True)
                     yield row._replace(sign=sign)
 
