@@ -137,7 +137,9 @@ def perturbed(model, seed, fields=RANDOMISED):
             fixed = (model.jnt_type == mujoco.mjtJoint.mjJNT_FREE) | (model.body_simple[model.jnt_bodyid] > 0)
             changed[fixed] = value[fixed]
         elif field in ("geom_size", "wrap_prm"):
-            fixed = model.geom_dataid >= 0 if field == "geom_size" else model.wrap_type > mujoco.mjtWrap.mjWRAP_PULLEY
+            fixed = (
+                model.geom_dataid >= 0 if field == "geom_size" else model.wrap_type > int(mujoco.mjtWrap.mjWRAP_PULLEY)
+            )
             changed[fixed] = value[fixed]
         setattr(owner, name, changed)
     mujoco.mj_setConst(model, mujoco.MjData(model))

@@ -54,7 +54,7 @@ def mujoco_poses(model, start, controls, nudge=None):
     for ctrl in controls:
         data.ctrl = ctrl
         mujoco.mj_step(model, data)
-        if data.warning.number.any() or not np.abs(data.qvel).max() < 1e6:
+        if _has_diverged(data):
             break
         probe.qpos, probe.mocap_pos, probe.mocap_quat = data.qpos, data.mocap_pos, data.mocap_quat
         mujoco.mj_kinematics(model, probe)
@@ -99,7 +99,7 @@ def step_errors(kernel, models, starts, controls, dtype=np.float64):
         kernel.step(source, ours, models[0].opt.timestep)
         for model, data in zip(models, worlds):
             mujoco.mj_step(model, data)
-        if any(data.warning.number.any() for data in worlds):
+        if any(map(_has_diverged, worlds)):
             return
         yield before, _relative_errors(ours, arrays(worlds, RESULTS))
 
@@ -113,6 +113,10 @@ def step_drift(model, start, size=1e-13):
         mujoco.mj_step(model, data)
     errors = _relative_errors(arrays(worlds[1:], RESULTS), arrays(worlds[:1], RESULTS))
     return {name: values.max() for name, values in errors.items()}
+
+
+def _has_diverged(data):
+    return data.warning.number.any() or not np.abs(data.qvel).max() < 1e5
 
 
 def _nudge(model, data, nudge):

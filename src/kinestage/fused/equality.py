@@ -36,7 +36,13 @@ class Anchor(NamedTuple):
 def equalities(m: Model, d: Data) -> list[Equality]:
     """Return the rows of every equality constraint, whether or not it is active."""
     rows = {mjtEq.mjEQ_CONNECT: _connect, mjtEq.mjEQ_WELD: _weld, mjtEq.mjEQ_JOINT: _couple, mjtEq.mjEQ_TENDON: _couple}
-    return [rows[kind](m, d, e) for e, kind in enumerate(m.eq_type)]
+    return [_keep_whole(rows[kind](m, d, e)) for e, kind in enumerate(m.eq_type)]
+
+
+def _keep_whole(equality: Equality) -> Equality:
+    """Give each empty row an explicit zero. Such a row moves nothing, but sensors feel its force."""
+    dofs = [dof for row in equality.jacobian for dof in row]
+    return equality._replace(jacobian=[row or dict.fromkeys(dofs[:1], 0.0) for row in equality.jacobian])
 
 
 def anchors(m: Model, d: Data, e: int) -> tuple[Anchor, Anchor]:

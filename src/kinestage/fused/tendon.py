@@ -10,7 +10,7 @@ from kinestage.fused.data import Data
 from kinestage.fused.kinematics import point_velocity
 from kinestage.fused.model import Model
 from kinestage.fused.motion import bias_acceleration, point_acceleration, relative_force
-from kinestage.fused.wrap import wrap_cylinder, wrap_sphere
+from kinestage.fused.wrap import Wrap, wrap_cylinder, wrap_sphere
 from kinestage.jit import Real, divide, is_zero, maximum, total, where
 
 ON_JOINT = (mjtTrn.mjTRN_JOINT, mjtTrn.mjTRN_JOINTINPARENT)
@@ -22,7 +22,7 @@ class Span(NamedTuple):
 
     start: tuple[int, Vec]
     end: tuple[int, Vec]
-    share: Real  # of the tendon's tension, after pulleys
+    share: Real  # of the tendon's tension, after pulleys; 0 where the tendon takes another way
     arc: Real = 0.0  # the length that follows it on the surface of a geom
 
     @property
@@ -73,15 +73,16 @@ def spans(m: Model, d: Data, t: int) -> Iterator[Span]:
             share = divide(1.0, m.wrap_prm[item])
         elif kind != mjtWrap.mjWRAP_SITE:
             start, end, body = site(item - 1), site(item + 1), m.geom_bodyid[m.wrap_objid[item]]
-            enter, leave, arc = _wrap(m, d, item, start[1], end[1])
-            yield Span(start, (body, enter), share, arc)
-            yield Span((body, leave), end, share)
+            touches, enter, leave, arc = _wrap(m, d, item, start[1], end[1])
+            yield Span(start, (body, enter), where(touches, share, 0.0), arc)
+            yield Span((body, leave), end, where(touches, share, 0.0))
+            yield Span(start, end, where(touches, 0.0, share))
         elif m.wrap_type[item + 1] == mjtWrap.mjWRAP_SITE:
             yield Span(site(item), site(item + 1), share)
 
 
-def _wrap(m: Model, d: Data, item: int, start: Vec, end: Vec) -> tuple[Vec, Vec, Real]:
-    """Where the tendon meets and leaves a geom. If it does not, both are on its straight line, and so load nothing."""
+def _wrap(m: Model, d: Data, item: int, start: Vec, end: Vec) -> Wrap:
+    """The tendon's way around a geom, in the world frame, with finite numbers even where it does not touch."""
     geom, side_site = m.wrap_objid[item], round(m.mj_model.wrap_prm[item])
     centre: Vec = d.geom_xpos[geom]
     axes: Mat = d.geom_xmat[geom]
@@ -93,10 +94,8 @@ def _wrap(m: Model, d: Data, item: int, start: Vec, end: Vec) -> tuple[Vec, Vec,
         side = axes.T @ (d.site_xpos[side_site] - centre)
     around = wrap_sphere if m.wrap_type[item] == mjtWrap.mjWRAP_SPHERE else wrap_cylinder
     wrap = around(axes.T @ (start - centre), axes.T @ (end - centre), m.geom_size[geom][0], side)
-    enter, leave = (
-        where(wrap.touches, centre + axes @ point, (start + end) * 0.5) for point in (wrap.enter, wrap.leave)
-    )
-    return enter, leave, where(wrap.touches, wrap.arc, 0.0)
+    enter, leave = (where(wrap.touches, centre + axes @ point, centre) for point in (wrap.enter, wrap.leave))
+    return Wrap(wrap.touches, enter, leave, where(wrap.touches, wrap.arc, 0.0))
 
 
 def actuators_on(m: Model, transmissions: tuple[mjtTrn, ...], target: int) -> list[int]:
