@@ -70,9 +70,9 @@ def add_actuator_general(
     Args:
         builder: The builder.
         target: What it pushes on.
-        dyntype: "none", "integrator", "filter", "filterexact", "muscle", "pid" or "user", or MuJoCo's number for it.
-        gaintype: "fixed", "affine", "muscle", "so3", "pid" or "user".
-        biastype: "none", "affine", "muscle", "so3" or "user".
+        dyntype: "none", "integrator", "filter", "filterexact", "muscle" or "pid", or MuJoCo's number for it.
+        gaintype: "fixed", "affine", "muscle", "so3" or "pid".
+        biastype: "none", "affine", "muscle" or "so3".
         dynprm: Up to 10 parameters of the dynamics, padded with zeros, as are the next two.
         gainprm: The gain's parameters.
         biasprm: The bias's parameters.
@@ -112,8 +112,8 @@ def add_actuator_general(
         forces.check_muscle_curve(bias_values, "biasprm", biasprm)
     if gain == "so3":
         forces.check_orientation_servo(builder, row, gain_values, bias_values, forcerange)
-    if gain == "pid" and (gain_values[0] < 0 or (gain_values[0] and dynamics == "none")):
-        raise ValueError(f"gainprm={gainprm!r} is a PID's integral gain: it must be 0, or positive with dyntype='pid'")
+    if gain == "pid":
+        forces.check_pid(row, dynamics, gain_values[0], dyn_values[1])
     if dynamics == "none" and actrange is not None:
         raise ValueError(f"actrange={actrange!r} needs an activation to bound, but dyntype is 'none'")
 

@@ -111,9 +111,7 @@ def limits(bounds: Any, name: str, limited: Any, limited_name: str) -> tuple[Num
 
 def solref(value: Any, name: str) -> Numbers:
     """Return a constraint's reference parameters, in either of MuJoCo's two forms."""
-    if value is SOLREF:
-        return SOLREF
-    parts = vector(value, name, 2)
+    parts = SOLREF if value is SOLREF else vector(value, name, 2)
     if (parts[0] > 0) != (parts[1] > 0):
         raise ValueError(
             f"{name} must be a positive (time constant, damping ratio) or (-stiffness, -damping), got {value!r}"
@@ -123,9 +121,7 @@ def solref(value: Any, name: str) -> Numbers:
 
 def solimp(value: Any, name: str) -> Numbers:
     """Return a constraint's impedance parameters."""
-    if value is SOLIMP:
-        return SOLIMP
-    near, far, width, midpoint, power = parts = vector(value, name, 5)
+    near, far, width, midpoint, power = parts = SOLIMP if value is SOLIMP else vector(value, name, 5)
     if not (0 <= near <= 1 and 0 <= far <= 1 and width >= 0 and 0 <= midpoint <= 1 and power >= 1):
         raise ValueError(
             f"{name} must be two impedances from 0 to 1, a width of 0 or more, a midpoint from 0 to 1 "

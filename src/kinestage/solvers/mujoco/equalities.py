@@ -1,7 +1,7 @@
 """Equality constraints between bodies, sites, joints and tendons."""
 
 import math
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 from typing import Any
 
 from kinestage.model.base import BuilderBase, Custom
@@ -156,8 +156,8 @@ def _endpoints(builder: BuilderBase, body1: Any, body2: Any, frame_name: str, fr
 
 
 def _pose(relpose: Any) -> arguments.Numbers:
-    if isinstance(relpose, Sized) and len(relpose) == 2:
-        position, quaternion = relpose  # type: ignore[misc]
+    if hasattr(relpose, "__len__") and len(relpose) == 2:
+        position, quaternion = relpose
         pose = arguments.vector(position, "the position of relpose", 3)
         pose += arguments.vector(quaternion, "the quaternion of relpose", 4)
     else:

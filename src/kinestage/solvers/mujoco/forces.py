@@ -1,6 +1,5 @@
 """The rules for an actuator's dynamics, gain and bias, as MuJoCo's `general` element has them."""
 
-import sys
 from typing import Any
 
 from kinestage.model.base import BuilderBase
@@ -25,13 +24,8 @@ def check_types(dyntype: str, gaintype: str, biastype: str) -> None:
     for part, kind in (("dyn", dyntype), ("gain", gaintype), ("bias", biastype)):
         if kind == "dcmotor":
             raise ValueError(f"{part}type='dcmotor' needs parameters that MuJoCo infers; use add_actuator_dcmotor")
-        # No callback can have been set unless MuJoCo is loaded.
-        if kind == "user" and not (
-            "mujoco" in sys.modules and getattr(sys.modules["mujoco"], f"get_mjcb_act_{part}")()
-        ):
-            raise ValueError(
-                f"{part}type='user' does nothing without a callback; call mujoco.set_mjcb_act_{part} first"
-            )
+        if kind == "user":
+            raise ValueError(f"{part}type='user' needs a callback, which the solver does not run; use a built-in type")
     if "pid" in (dyntype, gaintype) and not (gaintype == "pid" and biastype == "affine" and dyntype in ("none", "pid")):
         rule = "a PID controller has gaintype 'pid', biastype 'affine' and dyntype 'none' or 'pid'"
     elif "so3" in (gaintype, biastype) and not (gaintype == biastype and dyntype in ("none", "integrator")):
@@ -61,7 +55,7 @@ def activation_count(actdim: Any, dyntype: str, gaintype: str, dynprm: Numbers, 
     if dyntype == "pid":
         needed = (gainprm[0] > 0) + (dynprm[1] > 0)
     else:
-        needed = max(count, 1) if dyntype == "user" else 0 if dyntype == "none" else INPUTS.get(gaintype, 1)
+        needed = 0 if dyntype == "none" else INPUTS.get(gaintype, 1)
     if count != needed:
         raise ValueError(f"actdim must be {needed} or None with dyntype={dyntype!r}, got {actdim!r}")
     return count
@@ -109,3 +103,13 @@ def check_orientation_servo(builder: BuilderBase, row: Row, gainprm: Numbers, bi
         raise ValueError(f"with gaintype='so3', biasprm[1] must be -gainprm[0]; got {biasprm[1]} and {gainprm[0]}")
     if force is not None and arguments.vector(force, "forcerange", 2, finite=False)[0]:
         raise ValueError(f"with gaintype='so3', forcerange bounds a norm and must start at 0; got {force!r}")
+
+
+def check_pid(row: Row, dyntype: str, ki: float, slew: float) -> None:
+    """Refuse a "pid" actuator that MuJoCo's compiler would."""
+    if row[TYPE] == TrnType.BODY:
+        raise ValueError("with gaintype='pid', target must have a length to control, which a body has not")
+    if ki < 0 or (ki and dyntype == "none"):
+        raise ValueError(f"gainprm[0]={ki} is a PID's integral gain: it must be 0, or positive with dyntype='pid'")
+    if dyntype == "pid" and not (ki or slew):
+        raise ValueError("dyntype='pid' needs an integral gain in gainprm[0] or a slew limit in dynprm[1]; use 'none'")
