@@ -1,10 +1,12 @@
+import os
+
 import numpy as np
 import pytest
 from pxr import Sdf, Usd, UsdUtils
 from usd_text import usda
 
 from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
-from kinestage.stage import Stage, population, traversal
+from kinestage.stage import Stage, limits, population
 
 
 def populate(source, **options):
@@ -127,6 +129,16 @@ def test_file_forms(tmp_path):
     assert value(populate(folder / "a.usda"), "/é", "size") == 8
 
 
+def test_a_file_is_read_anew_although_its_layer_is_held(tmp_path):
+    path = tmp_path / "a.usda"
+    path.write_text(usda('def Cube "old" {}'))
+    held = Sdf.Layer.FindOrOpen(str(path))
+    path.write_text(usda('def Cube "new" {}'))
+    os.utime(path, (0, 0))
+    assert populate(path).prims.paths == ("/new",)
+    del held
+
+
 def test_broken_files(tmp_path):
     layer = Sdf.Layer.CreateAnonymous(".usda")
     layer.ImportFromString(usda(VARIANTS))
@@ -178,8 +190,13 @@ def test_limits_on_depth_and_instances(monkeypatch):
     for level in range(1, 10):
         copies = "\n".join(f'def "c{i}" (instanceable = true\nreferences = </l{level - 1}>) {{}}' for i in range(10))
         levels.append(f'{"def" if level == 9 else "class"} "l{level}" {{\n{copies}\n}}')
-    with pytest.raises(UnsupportedPhysicsError, match="limit is 1,000,000"):
-        populate("\n".join(levels))
-    monkeypatch.setattr(traversal, "MAX_PRIMS", 5)
+    instances = "\n".join(levels)
+    in_variant = instances.replace(
+        'def "l9" {', 'def "l9" (variants = { string v = "a" }\nvariantSets = "v") { variantSet "v" = { "a" {'
+    )
+    for source in (instances, instances.replace("instanceable = true", ""), in_variant + "}}"):
+        with pytest.raises(UnsupportedPhysicsError, match="limit is 1,000,000"):
+            populate(source)
+    monkeypatch.setattr(limits, "MAX_PRIMS", 6)
     with pytest.raises(UnsupportedPhysicsError, match="/many"):
         populate(INSTANCER)

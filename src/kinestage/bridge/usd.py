@@ -1,6 +1,9 @@
 """Import USD physics into a builder, from a populated stage or straight from a file."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,7 +11,8 @@ import numpy as np
 from kinestage import spatial
 from kinestage.bridge.importer.reader import Reader
 from kinestage.bridge.importer.scene import Imported, Options, import_stage
-from kinestage.errors import StageError
+from kinestage.bridge.importer.selection import left_out
+from kinestage.errors import StageError, diagnose
 from kinestage.model.builder import CoreBuilder
 from kinestage.stage import Desc, Stage, population
 from kinestage.stage.population import register_usd_schemas
@@ -75,7 +79,11 @@ def add_usd(
     *,
     xform: Any = None,
     floating: bool | None = None,
+    parent_body: int = -1,
     variants: population.Variants | None = None,
+    root_path: str = "/",
+    ignore_paths: Sequence[str] | None = None,
+    collapse_fixed_joints: bool = False,
     enable_self_collisions: bool = True,
     load_visual_shapes: bool = True,
     load_sites: bool = True,
@@ -88,6 +96,11 @@ def add_usd(
         source: A `.usd`, `.usda`, `.usdc` or `.usdz` file, USD text that starts with `#usda`, or a `Usd.Stage`.
         xform: Pose [m] of the stage's frame in the world, applied after the turn to the builder's up axis.
         floating: True frees each body that a fixed joint holds to the world; False fixes each free root.
+        parent_body: A body of the builder that takes the place of the stage's world. Free roots become fixed to it,
+            and `xform` is in its frame.
+        root_path: Only the prims at or below this path are imported.
+        ignore_paths: Regular expressions; a prim whose path starts with a match is left out, with its descendants.
+        collapse_fixed_joints: Newton's keyword. It only gives a diagnostic: each body prim keeps a row of its own.
         variants: `{set: variant}` for every prim with that set, or `{prim path: {set: variant}}`.
         enable_self_collisions: Whether the links of an articulation collide, where the stage does not say.
         load_visual_shapes: Whether geometry without collisions becomes shapes, for display.
@@ -102,13 +115,30 @@ def add_usd(
     """
     if floating not in (None, True, False):
         raise TypeError(f"floating must be None, True or False, got {floating!r}")
+    if isinstance(ignore_paths, str):
+        raise TypeError(f"ignore_paths must be a list of patterns, got {ignore_paths!r}")
+    parent_body = builder.check_index("body", parent_body, "parent_body", world_ok=True)
+    if parent_body >= 0 and floating:
+        raise ValueError(f"a floating scene cannot have parent_body={parent_body}")
     stage = Stage()
     is_text = isinstance(source, str) and source.lstrip("\ufeff \t\r\n").startswith("#usda")
     populate = population.open_usd_from_string_with_desc if is_text else population.open_usd_with_desc
     populate(stage, source, 1, time, _DESC, variants=variants)
     stage.advance_write_floor(1)
-    options = Options(floating, bool(enable_self_collisions), bool(load_visual_shapes), bool(load_sites))
+    options = Options(
+        floating=False if parent_body >= 0 else floating if floating is None else bool(floating),
+        self_collisions=bool(enable_self_collisions),
+        visuals=bool(load_visual_shapes),
+        sites=bool(load_sites),
+        root_path=str(root_path),
+        ignore_paths=tuple(ignore_paths or ()),
+        parent_body=parent_body,
+    )
     result, scene = _add(builder, stage, None, xform, options)
+    if collapse_fixed_joints:
+        diagnose(
+            "fixed-joints-kept", "bodies on fixed joints keep their rows; the motion is the same", level=logging.INFO
+        )
     info, scales = stage.info, stage.sample(stage.query(result.path_shape_map), "world:scale").values
     return vars(result) | {
         "path_shape_scale": dict(zip(result.path_shape_map, map(tuple, scales.tolist()))),
@@ -137,11 +167,24 @@ def _add(
         if dropped:
             raise StageError(f"the stage was populated without {', '.join(dropped)}; add population_desc() to descs")
         reader = Reader(stage, at)
+        if options.root_path != "/" or options.ignore_paths:
+            reader = Reader(stage, at, left_out(reader, options.root_path, options.ignore_paths))
         imported = import_stage(reader, scene, options)
     starts = [builder.tables.count(table) for table in ("body", "joint", "shape")]
-    builder.add_builder(scene, xform)
+    if options.parent_body < 0:
+        builder.add_builder(scene, xform)
+    else:
+        _hang(builder, scene, options.parent_body, xform)
     reader.log_notes()
     return _result(reader, imported, *starts), scene
+
+
+def _hang(builder: CoreBuilder, scene: CoreBuilder, parent: int, xform: Any) -> None:
+    from kinestage.formats.mounting import Mount
+    from kinestage.formats.source import Source
+
+    placement = {"xform": xform, "parent_body": parent, "up_axis": scene.up_axis}
+    Mount(builder, Source(b"", "the USD scene", Path()), placement).join(scene, None)
 
 
 def _result(reader: Reader, imported: Imported, body: int, joint: int, shape: int) -> OvstageImportResult:

@@ -9,14 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pxr import Pcp, Sdf, Tf, Usd, UsdGeom, UsdPhysics, UsdUtils
 
-from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError, diagnose
+from kinestage.errors import InvalidPhysicsError, diagnose
+from kinestage.stage import limits
 from kinestage.stage.records import SUFFIXES, Desc, Source, StageInfo
-
-MAX_DEPTH = 2_000
-"""Levels of prim nesting. OpenUSD's parser recurses, and overflows the stack some way above this."""
 
 # Isaac Sim's URDF importer references these on every link, whether or not the link has any.
 _OPTIONAL_REFERENCES = ("visuals", "collisions")
@@ -48,8 +45,15 @@ def compose(source: Source, variants: Mapping[str, Any] | None = None) -> tuple[
         raise TypeError(f"expected a file path or a Usd.Stage, got {type(source.usd_stage).__name__}")
     root = _root_layer(source)
     session = Sdf.Layer.CreateAnonymous("session.usda")
+    held: list[Any] = []  # a layer stays in memory only while something refers to it
     if source.usd_stage is None:
+        if _may_have_arcs(source):
+            held.append(limits.ReferenceCensus(root))
         usd_stage = Usd.Stage.Open(root, session)
+        # OpenUSD hands out a layer that someone still holds as it was, even if its file has changed since.
+        for layer in usd_stage.GetUsedLayers():
+            if not (layer.anonymous or layer.dirty):
+                layer.Reload()
     else:
         own = source.usd_stage
         if own.GetSessionLayer():
@@ -57,7 +61,6 @@ def compose(source: Source, variants: Mapping[str, Any] | None = None) -> tuple[
         usd_stage = Usd.Stage.OpenMasked(root, session, own.GetPathResolverContext(), own.GetPopulationMask())
         usd_stage.MuteAndUnmuteLayers(own.GetMutedLayers(), [])
 
-    held: list[Any] = []
     while True:
         chosen, unmet = _select_variants(usd_stage, choices)
         errors = usd_stage.GetCompositionErrors()
@@ -113,7 +116,7 @@ def _root_layer(source: Source) -> Any:
     if head.startswith(codecs.BOM_UTF8):
         return _marked_layer(source.path)
     if head.startswith(b"#usda"):
-        _check_depth(source.path.read_bytes(), str(source.path))
+        limits.check_depth(source.path.read_bytes(), str(source.path))
     layer = Sdf.Layer.FindOrOpen(str(source.path))
     if not layer:
         raise InvalidPhysicsError(f"cannot read {source.path} as USD")
@@ -125,15 +128,16 @@ def _head(path: Path) -> bytes:
         return file.read(8)
 
 
-def _check_depth(text: bytes, name: str) -> None:
-    codes = np.frombuffer(text.translate(None, bytes(set(range(256)) - set(b"{}"))), np.uint8)
-    depth = np.cumsum(np.where(codes == ord("{"), 1, -1)).max(initial=0)
-    if depth > MAX_DEPTH:
-        raise UnsupportedPhysicsError(f"{name} nests prims {depth} deep; the limit is {MAX_DEPTH}. Flatten the tree.")
+def _may_have_arcs(source: Source) -> bool:
+    """Searching text is far quicker than visiting its prims."""
+    if source.path is not None and not _head(source.path).startswith(b"#usda"):
+        return True
+    text = source.path.read_bytes() if source.path is not None else (source.text or "").encode()
+    return any(word in text for word in (b"references", b"payload", b"inherits", b"specializes", b"subLayers"))
 
 
 def _with_text(layer: Any, text: str, name: str) -> Any:
-    _check_depth(text.encode(), name)
+    limits.check_depth(text.encode(), name)
     if not layer.ImportFromString(text):
         raise InvalidPhysicsError(f"cannot read {name} as USD")
     return layer

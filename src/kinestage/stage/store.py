@@ -63,7 +63,7 @@ class Operation:
 class _Write(NamedTuple):
     ordinal: int
     attribute: str
-    index: slice | NDArray[np.intp]
+    rows: slice | NDArray[np.intp]
     values: Array
 
 
@@ -178,9 +178,9 @@ class Stage:
                 raise StageError(f"cannot lower the write floor from {self._floor} to {ordinal}")
             for write in sorted((w for w in self._pending if w.ordinal <= ordinal), key=lambda w: w.ordinal):
                 column = self._sealed.columns[write.attribute]
-                column.values[write.index] = write.values
-                column.present[write.index] = column.authored[write.index] = True
-                column.ordinal[write.index] = write.ordinal
+                column.values[write.rows] = write.values
+                column.present[write.rows] = column.authored[write.rows] = True
+                column.ordinal[write.rows] = write.ordinal
             self._pending = [write for write in self._pending if write.ordinal > ordinal]
             if self._next is not None and self._next.ordinal <= ordinal:
                 self._sealed, self._next = self._next, None
@@ -210,7 +210,7 @@ class Stage:
             column, index = self._sealed.columns.get(attribute), prims._index
             if column is None:
                 column, index = Column.empty(len(prims), (), float), slice(None)
-            parts = (column.values, column.present, column.authored, column.ordinal)
+            parts: tuple[Array, ...] = (column.values, column.present, column.authored, column.ordinal)
             sample = Sample(*(p[index].copy() if isinstance(index, slice) else p.take(index, axis=0) for p in parts))
             if ordinal < self._floor and (newer := sample.ordinal > ordinal).any():
                 row = int(np.argmax(newer))

@@ -9,11 +9,8 @@ from typing import Any
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics, UsdShade
 
 from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError, diagnose
-from kinestage.stage.composition import MAX_DEPTH
+from kinestage.stage.limits import MAX_DEPTH, check_arc_depth, check_count
 from kinestage.stage.records import Desc
-
-MAX_PRIMS = 1_000_000
-"""Prims on a stage, with every instance expanded."""
 
 MAX_VISUAL_INSTANCES = 10_000
 """Instances of a PointInstancer without physics; a larger one is left unexpanded."""
@@ -69,21 +66,13 @@ class Record:
 def read_prims(usd_stage: Any, desc: Desc, time: float) -> list[Record]:
     """Return a record for each active, defined prim, with native instances and PointInstancers expanded."""
     if usd_stage.GetPrototypes():
-        _check_count(_expanded_count(usd_stage.GetPseudoRoot(), {}), "the stage's instances")
+        check_count(_expanded_count(usd_stage.GetPseudoRoot(), {}), "the stage's instances")
     walk = _Walk(usd_stage, desc, time)
     return walk.records(Usd.PrimRange.Stage(usd_stage, Usd.TraverseInstanceProxies()))
 
 
-def _check_count(count: int, what: str) -> None:
-    if count > MAX_PRIMS:
-        raise UnsupportedPhysicsError(
-            f"{what} expand to {count:,} prims; the limit is {MAX_PRIMS:,}. Import one copy and replicate it."
-        )
-
-
 def _expanded_count(root: Any, counts: dict[Any, int], depth: int = 0) -> int:
-    if depth > 100:
-        raise UnsupportedPhysicsError("the stage nests instances more than 100 deep")
+    check_arc_depth(depth)
     total = 0
     for prim in Usd.PrimRange(root):
         total += 1
@@ -106,12 +95,14 @@ class _Walk:
         self.kinds: dict[tuple[str, ...], Kind] = {}
         self.prototype_values: dict[Any, dict[str, Any]] = {}
         self.looks: dict[Any, dict[str, Any]] = {}
+        self.groups: dict[str, Any] = {}
         self.open_instancers: list[str] = []
 
     def records(self, prim_range: Any) -> list[Record]:
         """Read a range of prims. Its top prims count as roots, so a prototype comes out in its parent's frame."""
         records: list[Record] = []
-        prims, rows, identity = [], {}, Gf.Matrix4d(1)
+        rows: dict[str, int] = {}
+        prims, identity = [], Gf.Matrix4d(1)
         iterator = iter(prim_range)
         for prim in iterator:
             path = prim.GetPath().pathString
@@ -251,7 +242,7 @@ class _Walk:
         if len(indices) > MAX_VISUAL_INSTANCES and not any(schema.startswith("Phys") for schema in schemas):
             diagnose("visual-instancer-skipped", f"its {len(indices):,} instances are not drawn", owner.path)
             return
-        _check_count(len(records) + sum(len(prototypes[index]) for index in indices), f"the instances of {owner.path}")
+        check_count(len(records) + sum(len(prototypes[index]) for index in indices), f"the instances of {owner.path}")
         matrices = instancer.ComputeInstanceTransformsAtTime(
             self.first, self.first, instancer.ExcludeProtoXform, instancer.IgnoreMask
         )
@@ -287,9 +278,10 @@ class _Walk:
                     top.values[name] = to_body.TransformDir(given[number])
 
     def prototypes(self, instancer: Any, path: str) -> list[list[Record]]:
-        if path in self.open_instancers or len(self.open_instancers) > 100:
+        if path in self.open_instancers:
             raise InvalidPhysicsError(f"{path}: the PointInstancer is part of its own prototype")
         self.open_instancers.append(path)
+        check_arc_depth(len(self.open_instancers))
         prototypes = []
         for target in instancer.GetPrototypesRel().GetTargets():
             prim = self.usd_stage.GetPrimAtPath(target)

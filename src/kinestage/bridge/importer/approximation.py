@@ -39,19 +39,20 @@ def approximate(reader: Reader, bodies: Bodies, geometry: Geometry, colliders: A
     modes[hulls | ~reader.prims.of_type("Mesh")[rows]] = "convexHull"
     owners = bodies.owner[rows]
     dynamic = np.append(~bodies.kinematic, False)[owners]
-    world = spatial.quat_multiply(with_world(bodies.pose, IDENTITY)[owners, 3:], geometry.pose[indices, 3:])
-    local_up = spatial.quat_rotate(spatial.quat_inverse(world), up)
+    world = spatial.transform_multiply(with_world(bodies.pose, IDENTITY)[owners], geometry.pose[indices])
+    from_world, origins = spatial.transform_inverse(world), bodies.pose[~bodies.kinematic, :3]
 
     result: dict[int, Pieces] = {}
     cache: dict[tuple[int, str, bytes], Pieces] = {}
-    for index, row, mode, moves, upwards in zip(indices.tolist(), rows, modes, dynamic, local_up):
+    for index, row, mode, moves, frame in zip(indices.tolist(), rows, modes, dynamic, from_world):
         mesh = geometry.meshes[index]
         if mode in ("boundingSphere", "boundingCube"):
             _bound(geometry, index, mode)
             continue
+        upwards = spatial.quat_rotate(frame[3:], up)
         key = (id(mesh), mode, b"" if moves else upwards.round(6).tobytes())
         if key not in cache:
-            cache[key] = _pieces(mesh, mode, None if moves else upwards)
+            cache[key] = _pieces(mesh, mode, None if moves else upwards, spatial.transform_point(frame, origins))
         result[index] = pieces = cache[key]
         if pieces.note:
             reader.note(pieces.note[0], [row], *pieces.note[1:])
@@ -75,17 +76,28 @@ def _bound(geometry: Geometry, index: int, mode: str) -> None:
         geometry.kind[index], geometry.size[index] = GeoType.SPHERE, (radius, 0, 0)
 
 
-def _pieces(mesh: Triangles, mode: str, up: Arr | None) -> Pieces:
-    """Split one mesh. `up` is in its frame, and None if the mesh is on a dynamic body."""
+def _holds_a_space(surface: Triangles, origins: Arr) -> bool:
+    """Whether a closed mesh has a cavity, or is a room: it faces inwards, and one of the `origins` is in it."""
+    if not meshes.is_closed(surface):
+        return False
+    if surface.volume() > 0:
+        return any(part.volume() < 0 for part in meshes.components(surface))
+    boxed = ((origins > surface.points.min(axis=0)) & (origins < surface.points.max(axis=0))).all(axis=1)
+    return any(meshes.winding_number(surface, origin) < -0.5 for origin in origins[boxed][:100])
+
+
+def _pieces(mesh: Triangles, mode: str, up: Arr | None, origins: Arr) -> Pieces:
+    """Split one mesh. `up` and the dynamic bodies' `origins` are in its frame; `up` is None if the mesh is on one."""
     flat = meshes.is_flat(mesh.points)
     if mode == "convexHull" and not flat:
         return Pieces([mesh])
-    surface = meshes.welded(mesh)
-    if flat and (mode == "convexHull" or up is None):
+    surface = meshes.surface(mesh)
+    if meshes.is_flat(surface.points) and (mode == "convexHull" or up is None):
         slab, thickness = convex.thickened_hull(surface, up)
         return Pieces([slab], _thickened(thickness))
-    if meshes.is_convex(surface):
-        return Pieces([mesh if len(np.unique(mesh.faces)) == len(mesh.points) else surface])
+    hollow = up is not None and _holds_a_space(surface, origins)
+    if not hollow and meshes.is_convex(surface):
+        return Pieces([mesh if len(np.unique(mesh.faces)) == len(mesh.points) else meshes.welded(surface)])
     if up is None and mode == "":
         text = "a moving concave mesh collides as its hull; set physics:approximation to choose"
         return Pieces([mesh], ("mesh-convex-hull", text, logging.WARNING))
@@ -96,7 +108,7 @@ def _pieces(mesh: Triangles, mode: str, up: Arr | None) -> Pieces:
         return Pieces(pieces, ("mesh-decomposed", f"approximated by {len(pieces)} convex pieces", level))
     if len(surface.faces) > convex.MAX_TRIANGLES:
         return Pieces([])
-    pieces, thickness = convex.exact_pieces(surface, np.zeros(3) if up is None else up)
+    pieces, thickness = convex.exact_pieces(surface, np.zeros(3) if up is None else up, hollow)
     split = ("mesh-split", f"split into {len(pieces)} convex pieces with the same surface", logging.INFO)
     return Pieces(pieces, _thickened(thickness) if thickness else split)
 

@@ -131,7 +131,7 @@ def _limits(axes: Axes) -> dict[str, Arr]:
     reader, dofs, defaults = axes.reader, axes.dofs, axes.defaults
     unit = axes.effort / axes.position
     has_solref = axes.spread(reader.authored(axes.rows, "mjc:solreflimit"), False)
-    gains = []
+    gains: list[Arr] = []
     for name, default in (("Stiffness", defaults.limit_ke), ("Damping", defaults.limit_kd)):
         newton = axes.first({f"newton:limit{name}": unit}, NON_NEGATIVE_OR_INFINITE)
         reader.note(

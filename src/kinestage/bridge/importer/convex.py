@@ -12,33 +12,47 @@ MAX_TRIANGLES = 50_000
 MAX_CUTTING_PLANES = 200
 
 
-def exact_pieces(mesh: Triangles, up: Array) -> tuple[list[Triangles], float]:
-    """Return convex pieces with the surface of a welded mesh, and the thickness given to its open parts, if any.
+def exact_pieces(mesh: Triangles, up: Array, hollow: bool = False) -> tuple[list[Triangles], float]:
+    """Return convex pieces with the surface of a joined-up mesh, and the thickness given to its sheets, if any.
 
     A solid is cut along its own faces. A sheet, or a solid with very many faces, gets a slab behind each flat patch.
     A sheet that faces up or down along `up` is thickened downwards, whichever way it is wound.
+    If `hollow`, the faces that look inwards bound a space, and are not those of a solid that is inside out.
     """
     pieces, thickened = [], 0.0
+    wall = mesh.volume() / _area(mesh)  # half the thickness of a closed mesh's walls
     for part in meshes.components(mesh):
-        thickness = float(np.clip(0.02 * part.diameter(), 1e-3, 0.25))
-        area = np.linalg.norm(part.areas(), axis=1).sum()
-        if meshes.is_convex(part):
+        thickness = _sheet_thickness(part)
+        if hollow and wall > 0:
+            pieces += [_slab(patch, min(thickness, wall)) for patch in _patches(part)]
+        elif not hollow and meshes.is_convex(part):
             pieces.append(part)
-        elif meshes.is_closed(part):
-            part = part if part.volume() > 0 else part.flipped()
-            patches = _patches(part)
-            if len(patches) <= MAX_CUTTING_PLANES:
-                pieces += _cells(part, patches)
-            else:  # volume over area is half the thickness of a wall
-                pieces += [_slab(patch, min(thickness, part.volume() / area)) for patch in patches]
+        elif not hollow and meshes.is_closed(part):
+            pieces += _solid_pieces(part if part.volume() > 0 else part.flipped())
         else:
-            part = part.flipped() if part.areas().sum(axis=0) @ up < -0.05 * area else part
-            patches = _patches(part)
-            if meshes.is_flat(part.points) and abs(part.areas().sum(axis=0) @ up) > 0.05 * area:
-                patches = [patch if _normal(patch) @ up > 0 else patch[::-1] for patch in patches]
-            pieces += [_slab(patch, thickness) for patch in patches]
+            part = part.flipped() if part.areas().sum(axis=0) @ up < -0.05 * _area(part) else part
+            pieces += [_slab(patch, thickness) for patch in _patches(part)]
             thickened = max(thickened, thickness)
     return pieces, thickened
+
+
+def _area(mesh: Triangles) -> float:
+    return float(np.linalg.norm(mesh.areas(), axis=1).sum())
+
+
+def _sheet_thickness(mesh: Triangles) -> float:
+    """Enough that a falling body does not sink through MuJoCo's soft contact."""
+    return float(np.clip(0.02 * mesh.diameter(), 1e-3, 0.25))
+
+
+def _solid_pieces(solid: Triangles) -> list[Triangles]:
+    patches = _patches(solid)
+    cells = _cells(solid, patches) if len(patches) <= MAX_CUTTING_PLANES else []
+    # Cutting goes wrong where a mesh passes through itself, which shows in the volume.
+    if np.isclose(sum(cell.volume() for cell in cells), solid.volume(), rtol=1e-3, atol=0):
+        return cells
+    thickness = min(_sheet_thickness(solid), solid.volume() / _area(solid))
+    return [_slab(patch, thickness) for patch in patches]
 
 
 def approximate_pieces(mesh: Triangles) -> list[Triangles]:
@@ -57,7 +71,7 @@ def thickened_hull(mesh: Triangles, up: Array | None) -> tuple[Triangles, float]
         thickness = max(1e-3, 1e-3 * mesh.diameter())
         offsets = (normal * thickness / 2, -normal * thickness / 2)
     else:
-        thickness = float(np.clip(0.02 * mesh.diameter(), 1e-3, 0.25))
+        thickness = _sheet_thickness(mesh)
         facing = up if abs(normal @ up) > 0.05 else mesh.areas().sum(axis=0)
         offsets = (0 * normal, -normal * np.copysign(thickness, normal @ facing))
     return meshes.hull(np.concatenate([mesh.points + offset for offset in offsets])), thickness

@@ -28,7 +28,7 @@ def add_equalities(
     }
     columns["joint_mimic_coeffs"] = np.tile((0.0, 1.0), (count, 1))
     mimics = reader.prims.with_schema("NewtonMimicAPI", "PhysxMimicJointAPI")[links.rows]
-    for link in np.flatnonzero((links.equality | mimics) & (joints.of_link >= 0)):
+    for link in np.flatnonzero((links.equality | mimics) & (joints.of_link >= 0)).tolist():
         row, joint = links.rows[[link]], joints.of_link[link]
         if links.equality[link]:
             values = _between_bodies(reader, links, link, shapes)

@@ -89,7 +89,7 @@ def add_filters(
 ) -> None:
     """Add the filter rows. `self_collisions` holds for articulations that do not say."""
     filters = _Filters(reader, bodies, shapes, scene.tables.read("shape_collision_group").copy())
-    for row in np.flatnonzero(reader.sample("physics:filteredPairs").authored):
+    for row in np.flatnonzero(reader.sample("physics:filteredPairs").authored).tolist():
         for target in reader.targets(row, "physics:filteredPairs", required=False):
             filters.between(row, filters.shapes_of(row), filters.shapes_of(target))
     _collision_groups(reader, filters)

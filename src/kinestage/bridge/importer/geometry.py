@@ -25,6 +25,7 @@ KINDS = {"Cube": GeoType.BOX, "Sphere": GeoType.SPHERE, "Plane": GeoType.PLANE, 
 _HALF = np.sqrt(0.5)
 _Z_TO_AXIS = np.array([(0, _HALF, 0, _HALF), (-_HALF, 0, 0, _HALF), (0, 0, 0, 1)])
 _FLIP_Z = (1.0, 0.0, 0.0, 0.0)
+_SIZE_RANGE = "its size must be from 1e-9 m to 1e9 m"
 _EXTENT = Rule("zero or more, and finite", 0)
 
 
@@ -78,18 +79,32 @@ def read_geometry(reader: Reader, bodies: Bodies, rows: Arr, holders: Arr) -> Ge
     geometry.kind[balls], size[balls, 1:] = GeoType.SPHERE, 0.0
     upended = plain & (kind == GeoType.CONE) & (stretch[:, 2, 2] < 0)
     pose[upended, 3:] = spatial.quat_multiply(pose[upended, 3:], _FLIP_Z)
-    for index in np.flatnonzero(kind == GeoType.PLANE):
+    for index in np.flatnonzero(kind == GeoType.PLANE).tolist():
         normal = np.linalg.inv(stretch[index])[2]
         pose[index, 3:] = spatial.quat_multiply(pose[index, 3:], spatial.quat_between((0, 0, 1), normal))
 
+    scales = np.linalg.norm(stretch, axis=1)
+    longest = dimensions.max(axis=1) * scales.max(axis=1)
+    shortest = np.where(dimensions > 0, dimensions, np.inf).min(axis=1) * scales.min(axis=1)
+    absurd = ~np.isin(kind, (GeoType.PLANE, GeoType.MESH)) & (_absurd(longest) | _absurd(shortest))
+    reader.invalid(rows[absurd], _SIZE_RANGE)
+    geometry.kind[absurd] = GeoType.NONE
+
     cache: dict[Any, Triangles | None] = {}
-    for index in np.flatnonzero((kind == GeoType.MESH) | (~plain & (kind != GeoType.PLANE))).tolist():
+    for index in np.flatnonzero((kind == GeoType.MESH) | (~plain & ~absurd & (kind != GeoType.PLANE))).tolist():
         mesh = _mesh(reader, rows[index], kind[index], dimensions[index], stretch[index], cache)
+        if mesh and _absurd(mesh.diameter()):
+            reader.invalid(rows[[index]], _SIZE_RANGE)
+            mesh = None
         geometry.kind[index], size[index] = GeoType.MESH if mesh else GeoType.NONE, 1.0
         if mesh:
             geometry.meshes[index] = mesh
     geometry.pose = tidy(pose)
     return geometry
+
+
+def _absurd(size: Any) -> Any:
+    return (size < 1e-9) | (size > 1e9)
 
 
 def _dimensions(reader: Reader, rows: Arr, kind: Arr) -> Arr:
@@ -152,7 +167,7 @@ def _polygons(reader: Reader, row: int) -> Triangles | None:
     else:
         kept = ~np.isin(np.arange(len(counts)), holes)
         mesh = Triangles(points, meshes.triangulate(points, counts[kept], indices[np.repeat(kept, counts)]))
-        if mesh.areas().any():
+        if np.abs(mesh.areas()).max(initial=0) > (1e-6 * mesh.diameter()) ** 2:
             return mesh
         if not len(counts) and not meshes.is_flat(points):
             return meshes.hull(points)

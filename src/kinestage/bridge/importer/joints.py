@@ -120,7 +120,8 @@ class Joints:
 def lay_out(reader: Reader, bodies: Bodies, links: Links, forest: Forest) -> Joints:
     """Turn each joint's links into motions from parent to child, and number their DOFs and coordinates."""
     motions: list[_Placed] = []
-    kinds, leading, of_link = [], [], np.full(len(links.rows), -1)
+    kinds: list[int] = []
+    leading, of_link = [], np.full(len(links.rows), -1)
     for number, joint in enumerate(forest.joints):
         if not joint.links:
             kinds.append(JointType.FIXED if joint.child in forest.welded else JointType.FREE)
@@ -178,7 +179,7 @@ def _joint_type(links: Links, members: tuple[int, ...], motions: list[_Placed]) 
 
 def _number(motions: list[_Placed], articulation: Arr) -> tuple[Dofs, int]:
     types = (int, int, int, object, float, float, float, float, float)
-    columns = [np.array(part, dtype) for part, dtype in zip(list(zip(*motions)) or [()] * len(types), types)]
+    columns: list[Arr] = [np.array(part, dtype) for part, dtype in zip(list(zip(*motions)) or [()] * len(types), types)]
     sizes, coords = _DOFS[columns[1]], _COORDS[columns[1]]
     origin = np.repeat(np.arange(len(motions)), sizes)
     joint, kind, prim, instance, sign, lower, upper, axis, anchor = (column[origin] for column in columns)

@@ -6,8 +6,7 @@ import mujoco
 import numpy as np
 
 from kinestage import spatial
-from kinestage.bridge.importer import meshes
-from kinestage.bridge.importer.approximation import Pieces
+from kinestage.bridge.importer import convex, meshes
 from kinestage.bridge.importer.bodies import Bodies
 from kinestage.bridge.importer.geometry import Geometry
 from kinestage.bridge.importer.meshes import Triangles
@@ -47,7 +46,7 @@ def read_masses(
         density: [kg/m³] where nothing gives one.
         carrier: (B,) as from `Joints.carriers`.
     """
-    geometry, pieces = shapes.geometry, shapes.pieces
+    geometry = shapes.geometry
     own, axes, moments = _authored(reader, bodies, bodies.rows)
     from_geom = reader.tokens(scene, "mjc:compiler:inertiaFromGeom", "auto", ("auto", "true", "false"))
     owners = bodies.owner[geometry.rows]
@@ -59,7 +58,7 @@ def read_masses(
         for values in (*own, axes):
             values[owners[counted]] = UNSET
     counted &= ~np.append(given(own.mass) & given(own.com) & given(own.inertia), True)[owners]
-    parts = _collider_masses(reader, bodies, geometry, np.flatnonzero(counted), pieces, density)
+    parts = _collider_masses(reader, bodies, geometry, np.flatnonzero(counted), density)
     total = _sum(parts, owners[counted], len(bodies.rows))
 
     mass = filled(own.mass, total.mass)
@@ -112,7 +111,7 @@ def _authored(reader: Reader, bodies: Bodies, rows: Arr) -> tuple[Masses, Arr, A
 
 
 def _collider_masses(
-    reader: Reader, bodies: Bodies, geometry: Geometry, indices: Arr, pieces: dict[int, Pieces], default_density: float
+    reader: Reader, bodies: Bodies, geometry: Geometry, indices: Arr, default_density: float
 ) -> Masses:
     """Return the colliders' masses in their bodies' frames."""
     rows = geometry.rows[indices]
@@ -123,7 +122,7 @@ def _collider_masses(
         density[sources >= 0] = filled(density[sources >= 0], stated)
     density = filled(density * reader.mass / reader.length**3, default_density)
 
-    unit = _unit_masses(reader, geometry, indices, pieces)
+    unit = _unit_masses(reader, geometry, indices)
     own = _authored(reader, bodies, rows)[0]
     for values in own:
         values[bodies.rows[bodies.owner[rows]] == rows] = UNSET  # on the body's own prim, these are the body's
@@ -134,7 +133,7 @@ def _collider_masses(
     return Masses(mass, com, filled(_rotated(frame, own.inertia), _rotated(pose, computed)))
 
 
-def _unit_masses(reader: Reader, geometry: Geometry, indices: Arr, pieces: dict[int, Pieces]) -> Masses:
+def _unit_masses(reader: Reader, geometry: Geometry, indices: Arr) -> Masses:
     """Return the shapes' masses at unit density, in their own frames."""
     rows, holders = geometry.rows[indices], geometry.holders
     modes = reader.tokens(rows, "mjc:inertia", "legacy", _MESH_MODES)
@@ -143,19 +142,19 @@ def _unit_masses(reader: Reader, geometry: Geometry, indices: Arr, pieces: dict[
     shell = reader.tokens(rows, "newton:massModel", np.where(shell, "shell", "solid"), ("solid", "shell")) == "shell"
     thickness = reader.numbers(rows, "newton:shellThickness", 0.0, Rule("positive", 0, unset=-np.inf)) * reader.length
     walls = np.where(shell, thickness, -1.0)
-    convex = reader.tokens(holders[indices], "physics:approximation", "") == "convexHull"
+    hulls = reader.tokens(holders[indices], "physics:approximation", "") == "convexHull"
 
     cache: dict[Any, MassProperties] = {}
     found = []
     shapes = zip(geometry.kind[indices].tolist(), map(tuple, geometry.size[indices].tolist()), walls.tolist())
     for at, (index, (kind, size, wall)) in enumerate(zip(indices.tolist(), shapes)):
         mesh = geometry.meshes.get(index)
-        key = (kind, size, wall) if mesh is None else (id(mesh), modes[at], convex[at], wall)
+        key = (kind, size, wall) if mesh is None else (id(mesh), modes[at], hulls[at], wall)
         if key not in cache and mesh is None:
             cache[key] = _primitive(kind, size, wall, reader.length)
         elif key not in cache and mesh is not None:
-            solid = pieces[index].meshes[0] if meshes.is_flat(mesh.points) and wall < 0 else mesh
-            cache[key] = _mesh(solid, modes[at], convex[at], wall, reader.length)
+            solid = convex.thickened_hull(mesh, None)[0] if meshes.is_flat(mesh.points) and wall < 0 else mesh
+            cache[key] = _mesh(solid, modes[at], hulls[at], wall, reader.length)
         found.append(cache[key])
     mass, com, inertia = (np.array([each[part] for each in found], float) for part in range(3))
     return Masses(mass, com.reshape(-1, 3), inertia.reshape(-1, 3, 3))
@@ -169,12 +168,11 @@ def _primitive(kind: int, size: tuple[float, ...], wall: float, unit_length: flo
     return shape_mass(kind, size, unit_length / thin, thickness=thin)
 
 
-def _mesh(mesh: Triangles, mujoco_mode: str, convex: bool, wall: float, unit_length: float) -> MassProperties:
+def _mesh(mesh: Triangles, mujoco_mode: str, as_hull: bool, wall: float, unit_length: float) -> MassProperties:
     if wall < 0 and mujoco_mode == "legacy":
         return _legacy(mesh)
-    if wall < 0 and (
-        mujoco_mode == "convex" or (convex and not mujoco_mode) or not meshes.is_closed(meshes.welded(mesh))
-    ):
+    mesh = meshes.surface(mesh)
+    if wall < 0 and (mujoco_mode == "convex" or (as_hull and not mujoco_mode) or not meshes.is_closed(mesh)):
         mesh = meshes.hull(mesh.points)
     return shape_mass(GeoType.MESH, (1, 1, 1), 1.0, Mesh(*mesh), None if wall < 0 else wall or unit_length)
 

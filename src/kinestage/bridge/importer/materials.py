@@ -22,7 +22,7 @@ INTEGER = Rule("a 32-bit integer", -(2**31), 2**31 - 1)
 def contact_columns(reader: Reader, scene: BuilderBase, geometry: Geometry, collider: Arr) -> dict[str, Arr]:
     """Return the shapes' contact columns. What the stage leaves unsaid comes from the builder's defaults."""
     cfg, rows, length = scene.default_shape_cfg, geometry.holders, reader.length
-    for row in np.flatnonzero(reader.sample("material:binding:physics").authored):
+    for row in np.flatnonzero(reader.sample("material:binding:physics").authored).tolist():
         reader.targets(row, "material:binding:physics")
     materials = np.full(len(rows), -1)
     materials[collider] = reader.target(geometry.rows[collider], "resolved:physicsMaterial")

@@ -87,6 +87,42 @@ def welded(mesh: Triangles) -> Triangles:
     return Triangles(used[first], faces[(faces != np.roll(faces, 1, axis=1)).all(axis=1)])
 
 
+def surface(mesh: Triangles) -> Triangles:
+    """Return the mesh with its faces joined up and wound alike. Solids that are closed as authored stay apart."""
+    if (neighbours(mesh) >= 0).all():
+        return mesh
+    mesh = welded(mesh)
+    ends = np.stack([mesh.faces.ravel(), np.roll(mesh.faces, -1, axis=1).ravel()], axis=1)
+    _, edge, uses = np.unique(np.sort(ends, axis=1), axis=0, return_inverse=True, return_counts=True)
+    shared = np.flatnonzero(uses[edge] == 2)
+    pairs = shared[np.argsort(edge[shared], kind="stable")].reshape(-1, 2)
+    clash = ends[pairs[:, 0], 0] == ends[pairs[:, 1], 0]  # neighbours that agree run their edge opposite ways
+    if not clash.any():
+        return mesh
+    across: list[list[tuple[int, bool]]] = [[] for _ in mesh.faces]
+    for (a, b), differs in zip((pairs // 3).tolist(), clash.tolist()):
+        across[a].append((b, differs))
+        across[b].append((a, differs))
+    flip, seen = np.zeros((2, len(across)), bool)
+    for seed in (face for face in range(len(across)) if not seen[face]):
+        region, seen[seed] = [seed], True
+        for face in region:
+            for other, differs in across[face]:
+                if not seen[other]:
+                    seen[other], flip[other] = True, flip[face] ^ differs
+                    region.append(other)
+        flip[region] ^= flip[region].mean() > 0.5
+    return Triangles(mesh.points, np.where(flip[:, None], mesh.faces[:, ::-1], mesh.faces))
+
+
+def winding_number(mesh: Triangles, point: Array) -> float:
+    """Return 1 for a point inside a closed mesh, -1 if the mesh faces inwards, and 0 outside."""
+    corners = mesh.points[mesh.faces] - point
+    a, b, c = (corners / np.maximum(np.linalg.norm(corners, axis=2, keepdims=True), 1e-300)).swapaxes(0, 1)
+    halves = np.arctan2((a * np.cross(b, c)).sum(axis=1), 1 + (a * b + b * c + c * a).sum(axis=1))
+    return float(halves.sum() / (2 * np.pi))
+
+
 def components(mesh: Triangles) -> list[Triangles]:
     """Split a welded mesh into its connected parts."""
     label = np.arange(len(mesh.points))

@@ -1,10 +1,10 @@
 """Typed, checked reads of authored values, and the record of what was wrong or left out."""
 
+import dataclasses
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ _SCHEMAS: dict[str, tuple[str, ...]] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Rule:
     """The values that an attribute may take. `unset` is a sentinel that means the same as no value."""
 
@@ -69,9 +69,17 @@ class Reader:
         length, mass, energy: The stage's units in metres, kilograms and joules.
     """
 
-    def __init__(self, stage: Stage, ordinal: int) -> None:
+    def __init__(self, stage: Stage, ordinal: int, hidden: Array | None = None) -> None:
+        """`hidden` is a mask of prims to treat as having no type, no schemas and no values."""
         self.stage, self.ordinal = stage, ordinal
         self.prims, self.paths, self.info = stage.prims, stage.prims.paths, stage.info
+        self._hidden = hidden
+        if hidden is not None:
+            self.prims = dataclasses.replace(
+                self.prims,
+                type_names=tuple("" if hide else name for hide, name in zip(hidden, self.prims.type_names)),
+                api_schemas=tuple(() if hide else names for hide, names in zip(hidden, self.prims.api_schemas)),
+            )
         self.length, self.mass = self.info.meters_per_unit, self.info.kilograms_per_unit
         self.energy = self.mass * self.length**2
         self.attributes = frozenset(stage.attributes)
@@ -86,6 +94,8 @@ class Reader:
         name = name if name in self.attributes else ""
         if name not in self._samples:
             self._samples[name] = sample = self.stage.sample(self._all, name, self.ordinal)
+            if self._hidden is not None:
+                sample.authored[self._hidden] = False
             if schemas := _schemas_of(name):
                 # A variant that removes a schema leaves its attributes behind. What the application wrote counts.
                 populated = sample.ordinal == self.sample("source:matrix").ordinal

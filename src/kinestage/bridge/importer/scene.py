@@ -33,6 +33,9 @@ class Options:
     self_collisions: bool = True
     visuals: bool = True
     sites: bool = True
+    root_path: str = "/"
+    ignore_paths: tuple[str, ...] = ()
+    parent_body: int = -1
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ def grow_forest(reader: Reader, bodies: Bodies, links: Links, floating: bool | N
         root = next((root_list[body] for _, body, _ in tree if root_list[body] >= 0), -1 - number)
         articulations[root] += tree
     joints = [Joint(*step, number) for number, steps in enumerate(articulations.values()) for step in steps]
-    moves = np.append(~bodies.kinematic, False)[links.bodies].any(axis=1)
+    moves = np.append(~bodies.kinematic, False)[links.bodies].sum(axis=1)
     idle = [link for link in loops if not moves[link]]
     reader.note("joint-without-motion", links.rows[idle], "neither end is a dynamic body, so the joint does nothing")
     for link in sorted(set(loops) - set(idle)):
@@ -169,7 +169,7 @@ def _by_priority(reader: Reader, bodies: Bodies, links: Links, stacks: list[tupl
     for instance in ("angular", "linear", *SLIDES, *TURNS):
         for gain in ("stiffness", "damping"):
             driven |= reader.numbers(links.rows, f"drive:{instance}:physics:{gain}", 0.0) > 0
-    anchoring = np.append(bodies.kinematic, True)[links.bodies].all(axis=1)
+    anchoring = np.append(bodies.kinematic, True)[links.bodies].sum(axis=1) == 2
     seen, claims = set(), {}
     for stack in stacks:
         members, child = list(stack), int(links.bodies[stack[0], 1])
