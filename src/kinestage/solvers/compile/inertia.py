@@ -30,7 +30,7 @@ def principal_inertia(worlds: Worlds) -> tuple[Arr, Arr]:
     if skewed.any():
         lopsided = np.abs(inertia - inertia.mT).max((-1, -2)) > 1e-4 * np.abs(inertia).max((-1, -2))
         worlds.require(~lopsided, "body", "body_inertia must be symmetric")
-        values, vectors = np.linalg.eigh(spread(inertia, len(skewed))[skewed])
+        values, vectors = (each[..., ::-1] for each in np.linalg.eigh(spread(inertia, len(skewed))[skewed]))
         vectors[..., 2] *= np.sign(np.linalg.det(vectors))[:, None]
         axes = spread(axes, len(skewed)).copy()
         axes[skewed], moments[skewed] = quat_from_matrix(vectors), values

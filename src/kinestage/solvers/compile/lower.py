@@ -48,6 +48,7 @@ def lower(worlds: Worlds) -> Lowered:
     _lower_distances(worlds)
     carrier = _lower_loops(worlds, carrier)
     in_tree = np.isin(worlds["joint_dof_joint"][0], carrier)
+    _check_nested_free_joints(worlds)
     _lower_mimics(worlds)
     _lower_connects(worlds)
     mocap, kinematic = _lower_kinematic(worlds, carrier)
@@ -66,6 +67,15 @@ def _carriers(worlds: Worlds) -> Arr:
         UnsupportedPhysicsError,
     )
     return carrier
+
+
+def _check_nested_free_joints(worlds: Worlds) -> None:
+    """MuJoCo has free joints only below the world. Ours below a body is four joints, and an actuator takes one."""
+    below_body = worlds["joint_parent"][0, worlds["joint_dof_joint"][0]] >= 0
+    nested = np.flatnonzero(below_body & (worlds["joint_dof_type"][0] == DofType.FREE))
+    on_nested = (worlds["mujoco:actuator_trntype"] <= 1) & np.isin(worlds["mujoco:actuator_trnid"][..., 0], nested)
+    problem = "its joint is free but hangs from a body; use a D6 joint, or a site transmission"
+    worlds.require(~on_nested, "mujoco:actuator", problem, UnsupportedPhysicsError)
 
 
 def _add_sites(worlds: Worlds, bodies: Arr, positions: Arr) -> Arr:
