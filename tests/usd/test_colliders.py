@@ -293,3 +293,10 @@ def test_a_cavity_stays_empty():
     outer, inner = meshes.box(np.full(3, 1.2)), meshes.box(np.ones(3)).flipped()
     tank = mesh("tank", [*outer.points, *inner.points], [*outer.faces, *(inner.faces + 8)])
     close(run(load(tank, ball("in"), ball("on", at=(0, 0, 1.4))), 2).body_q[:, 2], [-0.95, 1.25], 1e-3)
+
+
+def test_loose_bodies_under_an_articulation_root_still_collide():
+    world = prim(
+        "Xform", "w", "PhysicsArticulationRootAPI", "bool newton:selfCollisionEnabled = 0", *overlapping("a", "b")
+    )
+    assert touching(load(world)) == {"ww"}

@@ -254,3 +254,12 @@ def test_a_chain_of_a_thousand_links():
     model = load(*links, *joints)
     assert (model.articulation_count, model.joint_dof_count) == (1, 1005)
     close(model.state().body_q[-1, 0], 199.8)
+
+
+def test_an_animated_drive_is_reported(caplog):
+    line = "float drive:angular:physics:targetPosition.timeSamples = {0: 90, 9: 0}"
+    close(
+        load(cube("a"), joint("Revolute", "j", None, "a", line, schemas="PhysicsDriveAPI:angular")).joint_target_q,
+        [np.pi / 2],
+    )
+    assert codes(caplog) == {("animation-ignored", "/j")}

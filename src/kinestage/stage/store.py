@@ -145,7 +145,7 @@ class Stage:
                 top = np.arange(len(prims.paths)) == self._rows_of([under.rstrip("/")])[0]
                 rows = rows[prims.nearest(top)[rows] >= 0]
         rows.flags.writeable = False
-        return Query(rows, prims, _as_slice(rows))
+        return Query(rows, prims, as_slice(rows))
 
     def write(self, prims: Query, attribute: str, values: Any, ordinal: int) -> Operation:
         """Write one row of `values` per prim, to appear when the floor reaches `ordinal`. The values are copied.
@@ -286,7 +286,7 @@ def _suggestion(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]!r}?" if close and close[0] != name else ""
 
 
-def _as_slice(rows: NDArray[np.intp]) -> slice | NDArray[np.intp]:
+def as_slice(rows: NDArray[np.intp]) -> slice | NDArray[np.intp]:
     """Evenly spaced rows as a slice, which NumPy copies several times faster."""
     step = int(rows[1] - rows[0]) if len(rows) > 1 else 1
     if len(rows) and step > 0 and (np.diff(rows) == step).all():

@@ -155,13 +155,15 @@ class _Walk:
         return {name: _targets(prim, name) if type(v) is Targets else v for name, v in values.items()}
 
     def authored(self, prim: Any) -> dict[str, Any]:
-        values = {}
+        values: dict[str, Any] = {}
         for name in filter(self.keeps, prim.GetAuthoredPropertyNames()):
             attribute = prim.GetAttribute(name)
             if attribute.HasAuthoredValue():
                 value = attribute.Get(self.time)
                 if self.animated and attribute.GetNumTimeSamples() and not _has_default(attribute):
                     value = attribute.Get(self.first)
+                if self.animated and name.startswith("drive:") and attribute.ValueMightBeTimeVarying():
+                    values["source:animatedDrive"] = True
                 if value is not None:
                     values[name] = value
             elif not attribute:

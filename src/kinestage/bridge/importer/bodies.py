@@ -72,8 +72,9 @@ def read_bodies(reader: Reader) -> Bodies:
     reader.invalid(np.flatnonzero(collapsed & ~broken & physical), "its scale, or an ancestor's, is zero")
     stretch[collapsed & physical] = np.eye(3)
 
-    animated = np.flatnonzero(physical & (prims.nearest(reader.sample("source:animated").present) >= 0))
-    reader.note("animation-ignored", animated, "its transform has time samples, which are not played")
+    animated = physical & (prims.nearest(reader.sample("source:animated").present) >= 0)
+    animated |= reader.sample("source:animatedDrive").present
+    reader.note("animation-ignored", np.flatnonzero(animated), "its time samples are not played")
     reader.note("starts-asleep-ignored", rows[reader.flags(rows, "physics:startsAsleep")], "the body starts awake")
     linear = reader.numbers(rows, "physics:velocity", 0.0, width=3) * reader.length
     angular = reader.numbers(rows, "physics:angularVelocity", 0.0, width=3) * DEGREE

@@ -98,12 +98,14 @@ def grow_forest(reader: Reader, bodies: Bodies, links: Links, floating: bool | N
                 ]
         trees.append(tree)
 
-    # Trees under one articulation root, such as two legs hinged to the world, are one articulation.
+    # Trees that hang from the world under one articulation root, such as two legs, are one articulation.
     articulations: dict[int, list[tuple[int, int, tuple[int, ...]]]] = defaultdict(list)
-    root_list = root_of.tolist()
+    root_list, roots = root_of.tolist(), {}
     for number, tree in enumerate(trees):
-        root = next((root_list[body] for _, body, _ in tree if root_list[body] >= 0), -1 - number)
-        articulations[root] += tree
+        root = next((root_list[body] for _, body, _ in tree if root_list[body] >= 0), -1)
+        key = root if root >= 0 and tree[0][2] else -1 - number
+        articulations[key] += tree
+        roots[key] = root
     joints = [Joint(*step, number) for number, steps in enumerate(articulations.values()) for step in steps]
     moves = np.append(~bodies.kinematic, False)[links.bodies].sum(axis=1)
     idle = [link for link in loops if not moves[link]]
@@ -113,7 +115,7 @@ def grow_forest(reader: Reader, bodies: Bodies, links: Links, floating: bool | N
         joints.append(Joint(*((a, b) if b >= 0 else (b, a)), (link,), -1))
     # In MuJoCo, a kinematic body is a mocap body, which has no degrees of freedom.
     welded = starts if floating is False else np.flatnonzero(bodies.kinematic & mujoco_scene).tolist()
-    return Forest(joints, [max(root, -1) for root in articulations], frozenset(welded))
+    return Forest(joints, list(roots.values()), frozenset(welded))
 
 
 def _articulation_roots(reader: Reader, bodies: Bodies, links: Links, marked: Arr) -> Arr:
