@@ -1,6 +1,5 @@
 """Stepping a model beside plain MuJoCo."""
 
-import copy
 
 import mujoco
 import numpy as np
@@ -104,16 +103,24 @@ def assert_imports(source, **options):
     return model, mj
 
 
-def assert_moves_when_turned(source, mj, steps=30):
-    """Under a pose and a change of up axis, with gravity and wind turned to match, only the frame differs.
-
-    MuJoCo lays a contact's tangents along world axes, so both sides get round friction cones.
-    """
+def assert_moves_when_turned(path, steps=30):
+    """Under a pose and a change of up axis, the model moves as MuJoCo's does inside a frame with that pose."""
     frame = spatial.compose(POSE, spatial.transform(q=spatial.quat_from_axis_angle((1, 0, 0), -np.pi / 2)))
-    gravity, wind = (spatial.rotate(frame[3:], vector) for vector in (mj.opt.gravity, mj.opt.wind))
-    model = build(source, ks.ModelBuilder("Y", gravity, wind=wind, cone="elliptic"), xform=POSE)
-    mj = copy.copy(mj)
-    mj.opt.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
+    spec = mujoco.MjSpec.from_file(str(path))
+    gravity, wind = (spatial.rotate(frame[3:], vector) for vector in (spec.option.gravity, spec.option.wind))
+    builder = ks.ModelBuilder("Y", gravity, wind=wind)
+    if not (spec.equalities or spec.keys or spec.frames):
+        spec.option.gravity, spec.option.wind, world = gravity, wind, spec.worldbody
+        holder = world.add_frame(pos=frame[:3], quat=np.roll(frame[3:], 1))
+        for element in (*world.bodies, *world.geoms, *world.sites):
+            element.set_frame(holder)
+        assert_moves_like(build(path, builder, xform=POSE), spec.compile(), steps=steps, sensors=False)
+        return
+    # A frame moves neither keyframes nor the world's side of an equality, so here the result is turned back instead.
+    # MuJoCo lays a contact's tangents along world axes, which matters unless friction is the same all round.
+    builder.set_options(cone="elliptic")
+    spec.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
+    model, mj = build(path, builder, xform=POSE), spec.compile()
     for friction in (mj.pair_friction, model.mujoco.pair_friction):
         friction[:, [1, 4]] = friction[:, [0, 3]]
     assert_moves_like(model, mj, frame=frame, steps=steps, key=0 if mj.nkey else None)

@@ -4,7 +4,9 @@ import struct
 
 import numpy as np
 
-POINTS = np.array([(0, 0, 0), (0.2, 0, 0), (0, 0.15, 0), (0, 0, 0.1), (0.2, 0.15, 0.12)]) + (0.03, -0.02, 0.01)
+POINTS = np.array([(0, 0, 0), (0.2, 0, 0), (0, 0.15, 0), (0, 0, 0.1), (0.2, 0.15, 0.12)]) + np.array(
+    [0.03, -0.02, 0.01]
+)
 FACES = np.array([(0, 2, 1), (0, 1, 3), (0, 3, 2), (1, 2, 4), (2, 3, 4), (3, 1, 4)])
 
 
@@ -96,7 +98,8 @@ SCENES = {
             <mesh name="a" file="gone/rock.obj" refpos=".1 0 0" refquat="1 2 3 4" scale="1 -.8 1.2" inertia="exact"/>
             <mesh name="b" file="rock.STL" inertia="shell"/><mesh name="c" file="rock.msh" maxhullvert="4"/>
             <mesh name="d" file="rock.STL" inertia="convex"/>
-            <mesh name="e" vertex="0 0 0 .125 0 0 0 .25 0 0 0 .5"/><mesh name="f" vertex="1 0 0 1.125 0 0 1 .25 0 1 0 .5"/>
+            <mesh name="e" vertex="0 0 0 .125 0 0 0 .25 0 0 0 .5"/>
+        <mesh name="f" vertex="1 0 0 1.125 0 0 1 .25 0 1 0 .5"/>
             </asset>""",
         ),
         "m/rock.obj": obj(),
@@ -118,7 +121,7 @@ SCENES = {
     },
     "signed distance field": mjcf(
         '<geom type="sdf" mesh="ring"/>' + dropped('size=".05"', 0.06, 0.07),
-        '<asset><mesh name="ring" builtin="supertorus" params="8 .4 1 1" scale=".1 .1 .1"/></asset>',
+        '<asset><mesh name="ring" builtin="supertorus" params="5 .4 1 1" scale=".1 .1 .1"/></asset>',
     ),
     "height fields": {
         "scene.xml": mjcf(
@@ -142,7 +145,7 @@ SCENES = {
         '<asset><mesh name="m" vertex="0 0 0 .1 0 0 0 .2 0 0 0 .15"/></asset><actuator><motor joint="j"/></actuator>',
     ),
     "compiler options": mjcf(
-        FLOOR + ARM + '<body pos="1 0 .1"><freejoint/><geom size=".1"/><body pos=".2 0 0" simple="false">'
+        FLOOR + ARM + '<body pos="1 0 .09"><freejoint/><geom size=".1"/><body pos=".2 0 0" simple="false">'
         '<geom size=".1" group="4"/><geom size=".01" contype="0" conaffinity="0"/></body></body>'
         '<body pos="2 0 1"><joint/><inertial pos=".1 .1 0" mass="1" diaginertia=".1 .1 .5"/></body>'
         '<body pos="3 0 1"><joint axis="1 1 0"/><inertial pos=".1 0 0" mass="1" diaginertia=".1 .2 .3"/></body>',
@@ -211,7 +214,8 @@ SCENES = {
         <site site="eye" capstan=".2"/><site site="hook"/></spatial>
         <spatial frictionloss=".2" stiffness="10"><site site="top"/><site site="load"/><pulley divisor="2"/>
         <site site="eye"/><site site="hook"/></spatial>
-        <fixed name="sum" armature=".1" range="-.01 inf" actuatorfrcrange="-.5 1"><joint joint="lift" coef=".5"/></fixed>
+        <fixed name="sum" armature=".1" range="-.01 inf" actuatorfrcrange="-.5 1"><joint joint="lift" coef=".5"/>
+        </fixed>
         </tendon><actuator><motor tendon="sum" gear="4"/><motor joint="winch"/><motor tendon="over"/></actuator>""",
     ),
     "plastic springs": mjcf(
@@ -224,7 +228,8 @@ SCENES = {
         """<option integrator="implicitfast"/><actuator>
         <position joint="elbow" kp="3" dampratio=".7" inheritrange="1" timeconst=".02"/>
         <velocity joint="reach" kv="2" forcerange="-1 inf"/><intvelocity joint="elbow" kp="2" actrange="-.1 .1"/>
-        <damper joint="elbow" kv=".2" ctrlrange="0 1"/><cylinder joint="reach" diameter=".5" timeconst=".1" bias="1 2 0"/>
+        <damper joint="elbow" kv=".2" ctrlrange="0 1"/>
+        <cylinder joint="reach" diameter=".5" timeconst=".1" bias="1 2 0"/>
         <motor jointinparent="shoulder" gear=".1 .2 .3" armature=".01" damping=".1"/>
         <position site="tip" refsite="origin" gear="1 0 0 0 0 .2" kp="3"/><adhesion body="lower" ctrlrange="0 1"/>
         <general cranksite="tip" slidersite="mid" cranklength=".5" dyntype="filterexact" dynprm=".05" actearly="true"/>
@@ -273,7 +278,8 @@ SCENES = {
         <geom name="skin" size=".001" pos="0 0 -.04" contype="0" conaffinity="0"/>
         <site name="sole" type="box" size=".06 .06 .06"/>
         <camera name="lens" pos="0 0 2" resolution="4 3" sensorsize=".02 .015" focalpixel="3 3.5" principalpixel="1 0"/>
-        <camera name="flat" pos="0 0 1" mode="trackcom" projection="orthographic" fovy=".5" resolution="2 2"/></body>""",
+        <camera name="flat" pos="0 0 1" mode="trackcom" projection="orthographic" fovy=".5" resolution="2 2"/>
+        </body>""",
         """<option magnetic="1 2 3"/><asset><mesh name="cone" builtin="cone" params="5 .3" scale=".2 .2 .1"/>
         <mesh name="taxels" builtin="plate" params="3 3" scale=".04 .04 .01"/>
         <material name="clear" rgba="1 1 1 0"/><material name="red"/></asset>
@@ -282,20 +288,25 @@ SCENES = {
         <touch site="sole"/><accelerometer site="tip" cutoff="5" noise=".1"/><velocimeter site="tip"/><gyro site="tip"/>
         <force site="tip"/><torque site="tip"/><magnetometer site="tip"/>
         <camprojection site="tip" camera="lens"/><camprojection site="tip" camera="eye"/>
-        <rangefinder site="down" data="dist normal"/><rangefinder site="up"/><rangefinder camera="eye" data="dist point"/>
+        <rangefinder site="down" data="dist normal"/><rangefinder site="up"/>
+        <rangefinder camera="eye" data="dist point"/>
         <rangefinder camera="lens" data="depth"/><rangefinder camera="flat" data="dist origin"/>
         <jointpos joint="reach"/><jointvel joint="elbow"/><tendonpos tendon="t"/><tendonvel tendon="t"/>
         <actuatorpos actuator="m"/><actuatorvel actuator="m"/><actuatorfrc actuator="m"/>
         <jointactuatorfrc joint="elbow"/><tendonactuatorfrc tendon="t"/><ballquat joint="shoulder"/>
         <ballangvel joint="shoulder"/><jointlimitpos joint="reach"/><jointlimitvel joint="reach"/>
-        <jointlimitfrc joint="reach"/><tendonlimitpos tendon="t"/><tendonlimitvel tendon="t"/><tendonlimitfrc tendon="t"/>
+        <jointlimitfrc joint="reach"/><tendonlimitpos tendon="t"/><tendonlimitvel tendon="t"/>
+        <tendonlimitfrc tendon="t"/>
         <framepos objtype="camera" objname="eye" reftype="xbody" refname="lower"/>
-        <framequat objtype="body" objname="lower" reftype="body" refname="world"/><framexaxis objtype="geom" objname="lower"/>
+        <framequat objtype="body" objname="lower" reftype="body" refname="world"/>
+        <framexaxis objtype="geom" objname="lower"/>
         <frameyaxis objtype="site" objname="zone"/><framezaxis objtype="camera" objname="eye"/>
-        <framelinvel objtype="site" objname="tip" reftype="geom" refname="upper"/><frameangvel objtype="xbody" objname="lower"/>
+        <framelinvel objtype="site" objname="tip" reftype="geom" refname="upper"/>
+        <frameangvel objtype="xbody" objname="lower"/>
         <framelinacc objtype="site" objname="tip"/><frameangacc objtype="body" objname="upper"/>
         <subtreecom body="world"/><subtreelinvel body="upper"/><subtreeangmom body="upper"/>
-        <insidesite site="zone" objtype="site" objname="tip"/><insidesite site="sole" objtype="geom" objname="pad" enclosed="true"/>
+        <insidesite site="zone" objtype="site" objname="tip"/>
+        <insidesite site="sole" objtype="geom" objname="pad" enclosed="true"/>
         <distance geom1="lower" geom2="floor" cutoff="2"/><normal site1="zone" body2="pad" cutoff="2"/>
         <contact body1="pad" num="3" data="found force dist pos normal" reduce="mindist"/><contact/>
         <contact subtree2="world" site="sole" reduce="netforce" data="force torque"/>

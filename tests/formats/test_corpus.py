@@ -19,7 +19,8 @@ def each(cases, check):
 
 
 def entries(corpus, kind):
-    return {e["name"]: corpus / e[kind] for e in json.loads((corpus / "index.json").read_text()) if e.get(kind)}
+    index = json.loads((corpus / "index.json").read_text())
+    return {entry["name"]: corpus / entry[kind] for entry in index if kind == "mjcf" or entry.get("usd_is_faithful")}
 
 
 def test_mjcf_models_move_as_in_mujoco(corpus):
@@ -35,7 +36,7 @@ def test_mjcf_models_move_as_in_mujoco(corpus):
 
 
 def test_mjcf_models_under_a_pose_and_another_up_axis(corpus):
-    each(entries(corpus, "mjcf"), lambda path: assert_moves_when_turned(path, load(path)))
+    each(entries(corpus, "mjcf"), assert_moves_when_turned)
 
 
 def test_mjcf_models_export(corpus, tmp_path):
@@ -55,7 +56,7 @@ def test_urdf_robots_hold_their_targets_and_export(corpus, tmp_path):
     def check(path):
         builder = ks.ModelBuilder()
         builder.default_joint_cfg = builder.JointDofConfig(target_ke=500.0, target_kd=20.0, armature=0.01)
-        model = build(path, builder)
+        model = build(path, builder, enable_self_collisions=False)
         assert model.body_count == path.read_text().count("<link ")
         solver, state, control = ks.solvers.SolverMuJoCo(model, backend="native"), model.state(), model.control()
         solver.step(state, state, control, None, None, substeps=500)

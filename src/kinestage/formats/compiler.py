@@ -34,7 +34,6 @@ def parse(source: Source) -> Any:
             spec = mujoco.MjSpec.from_file(str(path), include=files)
         except _FAILURES as error:
             raise _translated(source, error) from None
-    _refuse_plugins(source, spec)
     _drop_decoration(spec)
     return spec
 
@@ -58,15 +57,6 @@ def _translated(source: Source, error: Exception) -> Exception:
     if re.search(r"plugin \S+ not found|unrecognized plugin", problem):
         return UnsupportedPhysicsError(f"{source.name}: plugins are not supported: {problem}")
     return source.invalid(problem)
-
-
-def _refuse_plugins(source: Source, spec: Any) -> None:
-    names = sorted({plugin.plugin_name for plugin in spec.plugins})
-    if names:
-        raise UnsupportedPhysicsError(
-            f"{source.name}: plugins are not supported, and the model uses {', '.join(names)}; "
-            "replace them with MuJoCo's own elements"
-        )
 
 
 def _drop_decoration(spec: Any) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from kinestage.errors import UnsupportedPhysicsError
 from kinestage.formats.compiler import parse
-from kinestage.formats.mounting import Mount, Mounting
+from kinestage.formats.mounting import Mount
 from kinestage.formats.reader import read_model, read_settings
 from kinestage.formats.source import PathOrText, Source
 from kinestage.formats.survey import survey
@@ -21,7 +21,7 @@ def add_mjcf(builder: CoreBuilder, source: PathOrText, *, ctrl_direct: bool = Tr
         source: A path, or XML text, whose relative paths start at the working folder.
         ctrl_direct: Must be True: every actuator reads `control.mujoco.ctrl`.
         **mounting: `xform`, `floating`, `base_joint`, `parent_body`, `enable_self_collisions`,
-            `collapse_fixed_joints` and `up_axis`; see `Mounting`.
+            `collapse_fixed_joints` and `up_axis`; see `mounting.Mounting`.
 
     Raises:
         FileNotFoundError: The model, or a file that its physics needs, is missing.
@@ -34,7 +34,7 @@ def add_mjcf(builder: CoreBuilder, source: PathOrText, *, ctrl_direct: bool = Tr
             "Write their inputs to control.mujoco.ctrl, or set joint_target_ke and joint_target_kd for a drive."
         )
     text = Source.of(source, "MJCF")
-    mount = Mount(builder, text, Mounting(**mounting))
+    mount = Mount(builder, text, mounting)
     survey(text)
     spec = parse(text)
     mj = mount.compile(spec)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import mujoco
@@ -21,6 +21,12 @@ from kinestage.solvers.mujoco.frames import EQ
 from kinestage.spatial import Arr
 
 _BASE_JOINT_KEYS = ("joint_type", "linear_axes", "angular_axes", "label", "custom_attributes")
+_JOINT_DEFAULTS = (
+    *("pos", "ref", "stiffness", "springref", "springyield", "springdamper", "limited", "range", "margin"),
+    *("actfrclimited", "actfrcrange", "armature", "damping", "frictionloss", "actgravcomp"),
+    *("solref_limit", "solimp_limit", "solref_friction", "solimp_friction"),
+)
+_ON_JOINTS = (mujoco.mjtTrn.mjTRN_JOINT.value, mujoco.mjtTrn.mjTRN_JOINTINPARENT.value)
 
 
 @dataclass(kw_only=True)
@@ -64,7 +70,11 @@ class Mounting:
 class Mount:
     """Applies a `Mounting` in two stages: `compile` before the model is read into a scene, and `join` after."""
 
-    def __init__(self, builder: CoreBuilder, source: Source, options: Mounting) -> None:
+    def __init__(self, builder: CoreBuilder, source: Source, keywords: Mapping[str, Any]) -> None:
+        known = [field.name for field in fields(Mounting)]
+        if unknown := keywords.keys() - known:
+            raise TypeError(f"unknown keyword {min(unknown)!r}; MJCF and URDF imports take {', '.join(known)}")
+        options = Mounting(**keywords)
         self.builder, self.source, self.options = builder, source, options
         self.parent = builder.check_index("body", options.parent_body, "parent_body", world_ok=True)
         self.roots: list[Any] = []  # the spec's bodies that were given the base joint
@@ -90,6 +100,7 @@ class Mount:
         if self.base is None:
             return compile_model(self.source, spec)
         self.roots = [body for body in spec.worldbody.bodies if self._takes_base_joint(body)]
+        self._require_unused(spec)
         if not spec.keys:
             self._replace_joints(spec, self.base)
             return compile_model(self.source, spec)
@@ -119,19 +130,27 @@ class Mount:
             )
         return not (free and wanted == JointType.FREE)
 
+    def _require_unused(self, spec: Any) -> None:
+        used = {actuator.target for actuator in spec.actuators if int(actuator.trntype) in _ON_JOINTS}
+        used |= {sensor.objname for sensor in spec.sensors if sensor.objtype == mujoco.mjtObj.mjOBJ_JOINT}
+        for name in (joint.name for body in self.roots for joint in body.joints if joint.name in used):
+            raise UnsupportedPhysicsError(
+                f"{self.source.name}: an actuator or sensor uses the free joint {name!r}, so it cannot be replaced"
+            )
+
     def _base_type(self) -> int:
         return int(self.base.tables.get("joint_type", 0)) if self.base else -1
 
     def _replace_joints(self, spec: Any, base: CoreBuilder) -> None:
         read = base.tables.read
-        plain = mujoco.MjSpec().default.joint
+        blank = mujoco.MjSpec()
         for body in self.roots:
             for joint in body.joints:
                 spec.delete(joint)
             for dof in motion_starts(read("joint_dof_coord")):
                 joint = body.add_joint(type=int(read("joint_dof_type")[dof]), axis=read("joint_axis")[dof])
                 for name in _JOINT_DEFAULTS:  # the file's defaults are not meant for this joint
-                    setattr(joint, name, getattr(plain, name))
+                    setattr(joint, name, getattr(blank.default.joint, name))
 
     def join(self, scene: CoreBuilder, mj: Any) -> None:
         """Add the scene that was read from `mj` to the builder. Nothing before this has changed the builder."""
@@ -175,12 +194,6 @@ class Mount:
         frame = spatial.as_transform(tables.get("body_q", self.parent))
         for row in range(first["body"], tables.count("body")):
             tables.set("body_q", row, spatial.compose(frame, tables.get("body_q", row)))
-
-
-_JOINT_DEFAULTS = (
-    *("pos", "ref", "stiffness", "springref", "springyield", "springdamper", "limited", "range", "margin"),
-    *("actfrclimited", "actfrcrange", "armature", "damping", "frictionloss", "actgravcomp"),
-)
 
 
 def copy_rows(template: CoreBuilder, scene: CoreBuilder, table: str, rows: Iterable[int], keep: Iterable[str]) -> None:

@@ -1,4 +1,7 @@
-"""What must be refused before MuJoCo parses an MJCF file, because the parser would crash or fill the memory."""
+"""What must be refused before MuJoCo parses an MJCF file, since MuJoCo would crash, hang or fill the memory on it.
+
+Flexes and plugins are refused here too, where their lines are known.
+"""
 
 import html
 import math
@@ -22,8 +25,9 @@ _MAX_FILE_DEPTH = 100
 _FLEXES = (b"flexcomp", b"flex")
 _ARRAY_SIZES = (b"nrow", b"ncol", b"nsample", b"dim", b"num", b"nuserdata")
 _HAS_SIZES = re.compile(rb"\b(?:nkey|%s)\b" % b"|".join(_ARRAY_SIZES))
-_NOT_FINITE = re.compile(rb"(?:^|\s)[+-]?(?:nan|inf|infinity)(?:\s|$)", re.IGNORECASE)
-_MAY_BE_NOT_FINITE = re.compile(rb"nan|inf", re.IGNORECASE)
+_HUGE = rb"e\+?(?:1[5-9]\d|[2-9]\d\d)"  # its square overflows, and the compiler then loops for ever
+_NOT_FINITE = re.compile(rb"(?:^|\s)[+-]?(?:nan|inf|infinity|[\d.]+%s)(?:\s|$)" % _HUGE, re.IGNORECASE)
+_MAY_BE_NOT_FINITE = re.compile(rb"nan|inf|%s" % _HUGE, re.IGNORECASE)
 _NAMING = re.compile(
     rb".*(name|class|site|file|dir)|(body|geom|joint|tendon|site|subtree)[12]?|jointinparent|data|prefix|sep"
     rb"|model|mesh|hfield|material|texture|camera|actuator|target|frame"
@@ -53,6 +57,7 @@ class _Model:
         self.parts: dict[bytes, Tally] = {}  # what each named body or frame expands to
         self.children: dict[bytes, _Model] = {}
         self.included: set[Path] = set()
+        self.plugins: list[str] = []
         self.name = b""
 
     def walk(self, source: Source, trail: tuple[Path, ...], depth: int) -> None:
@@ -76,6 +81,8 @@ class _Model:
         if tag.name in _FLEXES and parent != b"default":
             name = _text(tag.attributes().get(b"name", b""))
             raise _refusal(source, tag, f"flex {name!r} is not supported; only rigid bodies are simulated")
+        if tag.name == b"plugin":
+            self._check_plugin(source, tag, parent)
         if _MAY_BE_NOT_FINITE.search(tag.match[3]):
             _check_finite(source, tag)
         self._add(source, tag, {"elements": 1, "bodies": tag.name == b"body"})
@@ -99,6 +106,14 @@ class _Model:
             self._add(source, tag, model.parts.get(given.get(b"body") or given.get(b"frame", b""), model.total).copy())
         elif _HAS_SIZES.search(tag.match[3]):
             self._add(source, tag, {"array entries": _product(tag, *_ARRAY_SIZES), "keyframes": _product(tag, b"nkey")})
+
+    def _check_plugin(self, source: Source, tag: Tag, parent: bytes) -> None:
+        """A plugin may be declared, as long as nothing uses it."""
+        name = _text(tag.attributes().get(b"plugin", b""))
+        if parent != b"extension":
+            name = name or " or ".join(self.plugins) or _text(tag.attributes().get(b"instance", b""))
+            raise _refusal(source, tag, f"the plugin {name} is not supported; use MuJoCo's own elements instead")
+        self.plugins.append(name)
 
     def _leave(self, source: Source, tag: Tag, inside: Tally) -> None:
         if tag.name == b"replicate":
@@ -138,7 +153,9 @@ def _check_finite(source: Source, tag: Tag) -> None:
     for name, value in tag.attributes().items():
         open_range = name.endswith(b"range") and b"nan" not in value.lower()
         if _NOT_FINITE.search(value) and not (open_range or _NAMING.fullmatch(name)):
-            raise source.invalid(f'{_where(tag)}: {name.decode()}="{_text(value[:80])}" must be finite')
+            raise source.invalid(
+                f'{_where(tag)}: {name.decode()}="{_text(value[:80])}" must be finite, and below 1e150'
+            )
 
 
 def _find(source: Source, tag: Tag, folders: tuple[Path, ...], trail: tuple[Path, ...]) -> Path:

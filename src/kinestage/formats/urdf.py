@@ -9,7 +9,7 @@ import numpy as np
 
 from kinestage.errors import diagnose
 from kinestage.formats.compiler import parse
-from kinestage.formats.mounting import Mount, Mounting, copy_rows
+from kinestage.formats.mounting import Mount, copy_rows
 from kinestage.formats.reader import read_model, read_settings
 from kinestage.formats.source import PathOrText, Source
 from kinestage.formats.urdf_document import SCALAR_JOINTS, Document, Joint
@@ -23,6 +23,7 @@ _FILE_DECIDES_SHAPES = (
     *("shape_color", "shape_opacity"),
 )
 _HIDDEN_GROUP = 3
+_ROUNDING = 1e-9  # of the largest moment; MuJoCo finds the moments less exactly, and allows no excess
 
 
 def add_urdf(
@@ -43,7 +44,7 @@ def add_urdf(
         packages: The folder of each package in a `package://` path. Others are looked for around the file, then in
             `ROS_PACKAGE_PATH` and `AMENT_PREFIX_PATH`.
         **mounting: `xform`, `floating`, `base_joint`, `parent_body`, `enable_self_collisions`,
-            `collapse_fixed_joints` and `up_axis`; see `Mounting`. The root link is fixed unless these say otherwise.
+            `collapse_fixed_joints` and `up_axis`; see `mounting.Mounting`. The root link is fixed unless these say otherwise.
 
     Raises:
         FileNotFoundError: The robot or a collision mesh is missing.
@@ -51,7 +52,7 @@ def add_urdf(
         UnsupportedPhysicsError: A collision mesh is in a format that MuJoCo cannot read, or the robot is too large.
     """
     text = Source.of(source, "URDF")
-    mount = Mount(builder, text, Mounting(**mounting))
+    mount = Mount(builder, text, mounting)
     document = Document(text)
     meshes = gather_meshes(document, packages or {})
     spec = parse(text._replace(text=document.for_mujoco()))
@@ -69,8 +70,6 @@ def add_urdf(
 
 def _prepare_spec(spec: Any, builder: CoreBuilder, source: Source) -> None:
     compiler = spec.compiler
-    compiler.discardvisual = compiler.fusestatic = spec.strippath = False
-    compiler.meshdir = ""
     compiler.boundmass = max(compiler.boundmass, builder.bound_mass or 0.0)
     compiler.boundinertia = max(compiler.boundinertia, builder.bound_inertia or 0.0)
     colliding = set()
@@ -83,12 +82,19 @@ def _prepare_spec(spec: Any, builder: CoreBuilder, source: Source) -> None:
             mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
     for body in spec.bodies[1:]:
         _unfold_free_joint(spec, body)
-        low, middle, high = np.sort(body.inertia)
-        if builder.balance_inertia and not compiler.balanceinertia and low + middle < high:
-            body.inertia = body.inertia + (high - middle - low) + 1e-12 * high
-            if high - middle - low > 1e-6 * high:
-                problem = "no solid has its inertia, as one principal moment exceeds the sum of the others"
-                diagnose("inertia-corrected", f"{source.name}: link {body.name!r}: {problem}; raising all")
+        if builder.balance_inertia and not (compiler.balanceinertia or np.isnan(body.fullinertia[0])):
+            _balance_inertia(body, source)
+
+
+def _balance_inertia(body: Any, source: Source) -> None:
+    """Raise all moments of an inertia that no solid has, as the solver does for any other body."""
+    low, middle, high = np.linalg.eigvalsh(body.fullinertia[[[0, 3, 4], [3, 1, 5], [4, 5, 2]]])
+    excess = high - middle - low
+    if excess > -_ROUNDING * high:
+        body.fullinertia[:3] += excess + _ROUNDING * high
+    if excess > 1e-6 * high:
+        problem = "no solid has its inertia, as one principal moment exceeds the sum of the others"
+        diagnose("inertia-corrected", f"{source.name}: link {body.name!r}: {problem}; raising all")
 
 
 def _unfold_free_joint(spec: Any, body: Any) -> None:

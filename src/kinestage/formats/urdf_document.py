@@ -17,7 +17,7 @@ SCALAR_JOINTS = ("revolute", "continuous", "prismatic")
 _JOINTS = (*SCALAR_JOINTS, "fixed", "floating", "planar", "spherical")
 
 # The numeric attributes of each element: how many numbers, and the lowest allowed.
-_ANY, _POSITIVE = -math.inf, math.ulp(0.0)
+_ANY, _POSITIVE, _HUGE = -math.inf, math.ulp(0.0), 1e150
 _NUMBERS = {
     "origin": {"xyz": (3, _ANY), "rpy": (3, _ANY)},
     "axis": {"xyz": (3, _ANY)},
@@ -77,9 +77,16 @@ class Document:
         self._check_mimics()
 
     def for_mujoco(self) -> bytes:
-        """Return the XML for MuJoCo's parser, without the mimics, which become the joints' own."""
+        """Return the XML for MuJoCo's parser: it keeps fixed links and visuals, and the mimics are left to us."""
         robot = ET.Element("robot", name="robot")
-        robot.extend(part for part in self.root if part.tag in ("link", "joint", "material", "mujoco"))
+        robot.extend(part for part in self.root if part.tag in ("link", "joint", "material"))
+        extension = ET.SubElement(robot, "mujoco")
+        extension.extend(self.root.findall("mujoco/*"))
+        if extension.find("compiler") is None:
+            ET.SubElement(extension, "compiler")
+        for compiler in extension.findall("compiler"):
+            compiler.attrib.update(discardvisual="false", fusestatic="false", strippath="false", meshdir="")
+            compiler.attrib.pop("assetdir", None)
         for joint in robot.findall("joint"):
             for mimic in joint.findall("mimic"):
                 joint.remove(mimic)
@@ -192,7 +199,7 @@ def _are_numbers(text: str, count: int, lowest: float, *, finite: bool) -> bool:
         values = [float(word) for word in text.split()]
     except ValueError:
         return False
-    return len(values) == count and all(value >= lowest and (math.isfinite(value) or not finite) for value in values)
+    return len(values) == count and all(value >= lowest and (abs(value) < _HUGE or not finite) for value in values)
 
 
 def _cycle(start: str, successors: dict[str, str]) -> str:

@@ -26,8 +26,11 @@ from kinestage.solvers.xml_text import unnest
 INITIAL_KEY = "initial"
 """The name of the last keyframe, which holds the model's initial state and control."""
 
-# What the solver works out after compiling, such as gains from a damping ratio.
-_RESOLVED = ("jnt_stiffness", "jnt_solref", "dof_damping", "actuator_biasprm", "tendon_lengthspring")
+# What the solver works out after compiling, such as gains from a damping ratio, and the pose of a site's mesh.
+_RESOLVED = (
+    *("jnt_stiffness", "jnt_solref", "dof_damping", "actuator_biasprm", "tendon_lengthspring"),
+    *("site_pos", "site_quat"),
+)
 _ARENA_PER_GEOM = 1 << 17  # bytes; plain MuJoCo cannot grow its memory as the solver does
 
 

@@ -159,7 +159,7 @@ class SpecWriter:
                 collides = bool(each.get("contype") or each.get("conaffinity"))
                 each["meshname"] = self.assets.mesh(kind, source, tuple(scale), collides)
                 exact = exact_source(kind, source, tuple(scale))
-                if exact is not None:  # the compiler applies the mesh's frame again
+                if exact is not None and element == "geom":  # the compiler applies the mesh's frame again
                     _shift(each, spatial.invert(exact.frame))
             elif kind == GeoType.HFIELD:
                 each["hfieldname"] = self.assets.height_field(source, tuple(scale))

@@ -1,0 +1,189 @@
+import numpy as np
+import pytest
+from formats.mjcf_oracle import POSE, assert_exports, assert_moves_like, build, load
+from formats.mjcf_scenes import FACES, POINTS, mjcf, obj, stl, write
+from formats.urdf_text import ROBOT, joint, link, mesh_part, urdf
+
+import kinestage as ks
+
+# The same robot, written by hand from the URDF specification.
+TWIN = """<body name="base">{}<inertial pos="0 0 .01" mass="3" diaginertia=".03 .04 .05"/>
+<body name="arm" pos="0 .1 .5" euler=".3 -.2 .5"><joint name="shoulder" axis="0 1 1" range="-.1 .2" damping=".2" frictionloss=".05"/>
+<inertial pos=".2 0 0" euler="0 .4 0" mass="1" diaginertia=".01 .02 .025"/>
+<body name="tool" pos=".4 0 0" euler="0 1 0"><geom type="cylinder" size=".05 .1" contype="0" conaffinity="0"/>
+<body name="finger"><joint name="grip" type="slide" axis="1 0 0" range="-.3 .3"/>
+<inertial pos="0 0 0" mass=".1" diaginertia=".001 .001 .001"/></body></body></body></body>"""
+TWIN_REST = """<compiler angle="radian" eulerseq="XYZ"/><option integrator="implicitfast"/>
+<equality><joint joint1="grip" joint2="shoulder" polycoef=".01 -.5"/></equality>"""
+
+
+def codes(caplog):
+    return [record.diagnostic_code for record in caplog.records]
+
+
+@pytest.mark.parametrize("floating", [None, False, True])
+def test_a_robot_moves_as_its_mjcf_twin(floating, tmp_path):
+    builder = ks.ModelBuilder(disable_contacts=True)
+    model = build(ROBOT, builder, floating=floating)
+    assert model.body_label == ["base", "arm", "tool", "finger"]
+    assert model.joint_label == ["base_joint", "shoulder", "flange", "grip"]
+    assert model.body_mass[0] == 3
+    assert_moves_like(model, load(mjcf(TWIN.format("<freejoint/>" if floating else ""), TWIN_REST)), steps=300)
+    assert_exports(model, tmp_path / "out.xml")
+
+
+def test_xform_places_the_root():
+    np.testing.assert_allclose(build(ROBOT, xform=POSE, floating=True).state().body_q[0], POSE, atol=1e-12)
+
+
+def test_limits_and_mimics_are_the_joints_own():
+    model = build(ROBOT)
+    assert (model.joint_effort_limit[0], model.joint_velocity_limit[0]) == (7, 2)
+    assert model.joint_effort_limit[1] >= 1e10
+    assert model.joint_mimic_joint.tolist() == [-1, -1, -1, 1]
+    assert model.joint_mimic_coeffs[3].tolist() == [0.01, -0.5]
+
+
+def test_drives_and_materials_come_from_the_builder():
+    builder = ks.ModelBuilder(gravity=(0, 0, 0))
+    builder.default_joint_cfg = builder.JointDofConfig(target_ke=300.0, target_kd=10.0, armature=0.02, damping=0.7)
+    builder.default_shape_cfg = builder.ShapeConfig(mu=0.3, density=500.0, ke=1e4, kd=50.0)
+    model = build(ROBOT, builder)
+    assert model.joint_target_ke.tolist() == [300, 0]  # the second follows the first
+    assert model.joint_damping.tolist() == [0.2, 0.7]
+    assert model.joint_armature.tolist() == [0.02, 0.02]
+    assert model.body_mass[2] == pytest.approx(500 * np.pi * 0.05**2 * 0.2)
+    collider = model.shape_label.index("barrel")
+    assert (model.shape_material_mu[collider], *model.mujoco.solref[collider]) == pytest.approx((0.3, 0.04, 0.25))
+    state, control = model.state(), model.control()
+    control.joint_target_q[0] = 0.15
+    ks.solvers.SolverMuJoCo(model).step(state, state, control, None, None, substeps=500)
+    np.testing.assert_allclose(state.joint_q, (0.15, 0.01 - 0.5 * 0.15), atol=2e-3)
+
+
+def test_a_robot_imposes_no_options_unless_it_states_them():
+    assert build(ROBOT).mujoco.integrator == 3
+    builder = ks.ModelBuilder()
+    builder.add_urdf(ROBOT)
+    assert build(mjcf("", '<option timestep=".01"/>'), builder).mujoco.timestep == 0.01
+    model = build(ROBOT.replace("</robot>", '<mujoco><option timestep=".004"/></mujoco></robot>'))
+    assert (model.mujoco.timestep, model.mujoco.integrator) == (0.004, 3)
+
+
+def test_visuals_keep_their_colour_and_hide_colliders():
+    model = build(ROBOT)
+    flags = dict(zip(model.shape_label, model.shape_flags.tolist()))
+    visible, collides = ks.ShapeFlags.VISIBLE, ks.ShapeFlags.COLLIDE_SHAPES
+    assert flags == {"shell": visible, "hull": collides, "barrel": visible | collides}
+    assert model.shape_color[model.shape_label.index("shell")].tolist() == [1, 0.5, 0]
+
+
+def test_a_fixed_base_does_not_collide_with_the_next_link():
+    ball = '<collision><geometry><sphere radius=".2"/></geometry></collision>'
+    model = build(urdf(link("a", ball), link("b", ball), joint("j", "prismatic", "a", "b", '<origin xyz=".1 0 0"/>')))
+    assert len(ks.solvers.SolverMuJoCo(model).outputs(model.state()).contacts["world"]) == 0
+
+
+def test_every_joint_type_and_a_world_link():
+    kinds = ("continuous", "planar", "floating", "spherical")
+    parts = [link(kind) + joint(f"to_{kind}", kind, "base", kind, '<axis xyz="0 0 1"/>') for kind in kinds]
+    model = build(urdf('<link name="world"/>', link("base"), joint("bolt", "fixed", "world", "base"), *parts))
+    assert model.joint_label == ["bolt", *(f"to_{kind}" for kind in kinds)]
+    assert model.joint_dof_dim.tolist() == [[0, 0], [0, 1], [2, 1], [3, 3], [0, 3]]
+    state = model.state()
+    ks.solvers.SolverMuJoCo(model).step(state, state, None, None, 0.001, substeps=1000)
+    np.testing.assert_allclose(state.body_q[:, 2], (0, 0, 0, -9.81 / 2, 0), atol=0.01)
+
+
+def test_collapsing_keeps_the_root_and_the_mimic():
+    model = build(ROBOT, collapse_fixed_joints=True)
+    assert model.body_label == ["base", "arm", "finger"]
+    assert model.body_mass.sum() == pytest.approx(build(ROBOT).body_mass.sum())
+    assert model.joint_mimic_joint.tolist() == [-1, -1, 1]
+
+
+def test_a_gripper_hangs_from_an_arm():
+    builder = ks.ModelBuilder()
+    builder.add_urdf(ROBOT)
+    model = build(ROBOT, builder, parent_body=2, xform=((0, 0, 1), (0, 0, 0, 1)))
+    poses = model.state().body_q
+    np.testing.assert_allclose(poses[4], ks.spatial.compose(poses[2], (0, 0, 1, 0, 0, 0, 1)), atol=1e-12)
+    assert model.joint_mimic_joint[7] == 5
+
+
+def text_stl():
+    facets = ("".join(f"vertex {x} {y} {z}\r\n" for x, y, z in POINTS[face]) for face in FACES)
+    return "solid s\n" + "".join(f"facet normal 0 0 0\nouter loop\n{f}endloop\nendfacet\n" for f in facets) + "endsolid"
+
+
+@pytest.mark.parametrize(
+    ("filename", "path", "environment"),
+    [
+        ("package://bot/meshes/a.stl", "src/bot/meshes/a.stl", {}),
+        ("package://hand/a.STL", "src/hand/a.STL", {}),
+        ("package://hand/a.stl", "ros/hand/a.stl", {"ROS_PACKAGE_PATH": "ros"}),
+        ("package://hand/a.stl", "opt/share/hand/a.stl", {"AMENT_PREFIX_PATH": "opt"}),
+        ("package://given/a.stl", "elsewhere/a.stl", {}),
+        ("package://renamed/meshes/a.stl", "src/bot/meshes/a.stl", {}),
+        ("..\\meshes\\größe.stl", "src/bot/meshes/größe.stl", {}),
+        ("file://{}/a%20b.stl", "a b.stl", {}),
+    ],
+)
+@pytest.mark.parametrize("content", [stl, text_stl])
+def test_meshes_are_found(filename, path, environment, content, tmp_path, monkeypatch):
+    for name, folder in environment.items():
+        monkeypatch.setenv(name, str(tmp_path / folder))
+    robot = urdf(link("a", mesh_part("collision", filename.format(tmp_path), 'scale="2 2 2"')))
+    file = write(tmp_path, {"src/bot/urdf/r.urdf": robot, path: content()})
+    model = build(file, packages={"given": tmp_path / "elsewhere"})
+    corners = ks.spatial.transform_point(model.shape_transform[0], model.shape_source[0].vertices)
+    np.testing.assert_allclose(np.sort(corners, 0), np.sort(2 * POINTS, 0), atol=1e-6)
+
+
+def test_meshes_with_one_stem_stay_apart(tmp_path):
+    robot = urdf(link("a", mesh_part("visual", "visual/a.obj") + mesh_part("collision", "collision/a.obj")))
+    model = build(write(tmp_path, {"r.urdf": robot, "visual/a.obj": obj(POINTS * 3), "collision/a.obj": obj()}))
+    visual, collider = (np.linalg.norm(mesh.vertices - mesh.vertices.mean(0)) for mesh in model.shape_source)
+    assert visual == pytest.approx(3 * collider)
+
+
+@pytest.mark.parametrize(
+    ("name", "error"),
+    [("a.dae", ks.UnsupportedPhysicsError), ("gone.stl", FileNotFoundError), ("broken.stl", ks.InvalidPhysicsError)],
+)
+def test_an_unreadable_visual_is_reported_and_an_unreadable_collider_refused(name, error, tmp_path, caplog):
+    files = {"a.dae": "<COLLADA/>", "broken.stl": stl()[:-20]}
+    assert build(write(tmp_path, {"r.urdf": urdf(link("a", mesh_part("visual", name)))} | files)).shape_count == 0
+    assert codes(caplog) == ["visual-skipped"]
+    with pytest.raises(error, match=name.partition(".")[0]):
+        build(write(tmp_path, {"r.urdf": urdf(link("a", mesh_part("collision", name)))}))
+
+
+def test_an_impossible_inertia_is_raised_or_refused(caplog):
+    robot = urdf(link("a", inertia=(1, 1, 3)))
+    np.testing.assert_allclose(np.diag(build(robot).body_inertia[0]), (2, 2, 4))
+    assert codes(caplog) == ["inertia-corrected"]
+    builder = ks.ModelBuilder()
+    builder.balance_inertia = False
+    with pytest.raises(ks.InvalidPhysicsError, match="'a'"):
+        builder.add_urdf(robot)
+
+
+def test_a_moving_link_needs_mass_or_a_bound():
+    robot = urdf(link("a"), '<link name="b"/>', joint("j", "continuous", "a", "b"))
+    with pytest.raises(ks.InvalidPhysicsError, match=r"'b'.*mass"):
+        build(robot)
+    builder = ks.ModelBuilder()
+    builder.bound_mass = builder.bound_inertia = 1e-3
+    assert build(robot, builder).body_mass[1] == 1e-3
+
+
+def test_what_real_files_get_away_with():
+    extras = "<!-- a -- b --><gazebo><sensor:camera/></gazebo><transmission><joint name='shoulder'/></transmission>"
+    assert build('\n<?xml version="1.0"?>' + ROBOT.replace("</robot>", extras + "</robot>")).body_count == 4
+
+
+def test_a_chain_of_a_thousand_links():
+    joints = [joint(f"j{i}", "continuous", f"l{i}", f"l{i + 1}", '<origin xyz="0 0 .1"/>') for i in range(999)]
+    model = build(urdf(*(link(f"l{i}") for i in range(1000)), *joints))
+    assert model.state().body_q[-1, 2] == pytest.approx(99.9)
