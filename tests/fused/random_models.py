@@ -170,6 +170,7 @@ class _Scene:
         self.limited = []
         self.wraps = []
         self.armed_tendons = []
+        self.iterations = self.maybe(self.pick([1, 2, 5]), 0.25, "flags")
         self.add_options(integrator)
         self.add_tree(bodies)
         for feature in ("tendons", "actuators", "equalities", "contacts", "sensors"):
@@ -221,7 +222,7 @@ class _Scene:
             viscosity=self.maybe(self.uniform(0.01, 0.3), 0.8, "fluid"),
             wind=self.maybe(self.uniform(-1, 1, 3), 0.5, "fluid"),
             actuatorgroupdisable=self.maybe(3, 0.5, "flags"),
-            iterations=self.maybe(self.pick([1, 2, 5]), 0.25, "flags"),
+            iterations=self.iterations,
             ls_iterations=self.maybe(self.pick([4, 8]), 0.25, "flags"),
             jacobian=self.maybe("sparse", 0.2, "flags"),
             fricmix=self.maybe(self.pick(["geometric", "min"]), 0.3, "flags"),
@@ -368,7 +369,8 @@ class _Scene:
     def add_tendons(self):
         section = _add(self.root, "tendon")
         for index, kind in enumerate(["fixed", "straight", "wrapped", self.pick(["fixed", "straight", "wrapped"])]):
-            name = f"tendon{index}"
+            # Few iterations do not go with constraints on wrapped tendons.
+            name, kind = f"tendon{index}", "straight" if kind == "wrapped" and self.iterations else kind
             reach = [0.0, 0.3] if kind == "fixed" else [0.3, 0.9]
             limit = self.maybe([-0.2, 0.2] if kind == "fixed" else [0.2, self.uniform(0.8, 2)], 0.5, "limits")
             tendon = _add(

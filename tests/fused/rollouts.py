@@ -1,11 +1,13 @@
 """Rollouts of the compiled kernel beside MuJoCo's, one MjModel and one MjData per world."""
 
 import copy
+from unittest import mock
 
 import mujoco
 import numpy as np
 
 from kinestage.fused import Simulator, unsupported
+from kinestage.jit import machine
 
 STATE = ("time", "qpos", "qvel", "act", "qacc_warmstart")
 INPUTS = ("eq_active", "mocap_pos", "mocap_quat", "ctrl", "qfrc_applied", "xfrc_applied")
@@ -25,10 +27,14 @@ def varying_fields(models):
     return {name: values for name, values in stacked.items() if (values != values[0]).any()}
 
 
-def simulator(models, dtype=np.float64):
-    varying = varying_fields(models) if models[0] is not models[-1] else {}
-    assert unsupported(models[0], varying) is None
-    return Simulator(models[0], len(models), varying=varying, bodies=range(models[0].nbody), dtype=dtype, threads=1)
+def simulator(models, dtype=np.float64, *, optimise=False):
+    """A simulator with one world per model. Unoptimised code compiles several times quicker."""
+    first = models[0]
+    varying = varying_fields(models) if first is not models[-1] else {}
+    assert unsupported(first, varying) is None
+    target = machine.host() if optimise else machine.host()._replace(level=0)
+    with mock.patch.object(machine, "host", return_value=target):
+        return Simulator(first, len(models), varying=varying, bodies=range(first.nbody), dtype=dtype, threads=1)
 
 
 def arrays(worlds, names, dtype=np.float64):
@@ -81,7 +87,7 @@ def rollout_errors(kernel, models, starts, controls):
         assert len(expected), "MuJoCo diverges at once"
         error = pose_error(poses[:, world].reshape(steps, nbody, 7), expected)
         allowed = np.array([POSITION_TOLERANCE, ANGLE_TOLERANCE])
-        for nudge in np.random.default_rng(world).normal(size=(4, model.nv)) * 1e-13:
+        for nudge in np.random.default_rng(world).normal(size=(2, model.nv)) * 1e-13:
             if (error > allowed).any():
                 drift = pose_error(mujoco_poses(model, start, controls[:, world], nudge), expected)
                 allowed = np.maximum(allowed, 10 * drift)
@@ -104,10 +110,29 @@ def step_errors(kernel, models, starts, controls, dtype=np.float64):
         yield before, _relative_errors(ours, arrays(worlds, RESULTS))
 
 
-def step_drift(model, start, size=1e-13):
+def check_steps(kernel, models, starts, controls, dtype=np.float64):
+    """Each step must match MuJoCo's to rounding, or to within ten times what rounding does to MuJoCo's own."""
+    tolerance, nudge = (1e-7, 1e-13) if dtype == np.float64 else (2e-2, 2e-7)
+    steps = list(step_errors(kernel, models, starts, controls, dtype))
+    assert steps, "MuJoCo diverges at once"
+    for step, (before, errors) in enumerate(steps):
+        for world, model in enumerate(models):
+            if off := {name: values[world] for name, values in errors.items() if not values[world] <= tolerance}:
+                # Convex collisions jump now and then under a nudge, so it can take many to show that.
+                drifts = (step_drift(model, before[world], nudge, seed) for seed in range(20))
+                excused = any(all(off[name] <= 10 * drift[name] for name in off) for drift in drifts)
+                assert excused, f"step {step}, world {world}: {off}"
+
+
+def check_rollout(kernel, models, starts, controls):
+    for world, (error, allowed) in enumerate(rollout_errors(kernel, models, starts, controls)):
+        assert (error <= allowed).all(), f"world {world} is off by {error} m and rad, where {allowed} is allowed"
+
+
+def step_drift(model, start, size=1e-13, seed=0):
     """The most that a nudge of the given size changes each result of MuJoCo's own step, relative to that result."""
     worlds = [copy.copy(start) for _ in range(17)]
-    for data, nudge in zip(worlds[1:], np.random.default_rng(0).normal(size=(16, model.nv)) * size):
+    for data, nudge in zip(worlds[1:], np.random.default_rng(seed).normal(size=(16, model.nv)) * size):
         _nudge(model, data, nudge)
     for data in worlds:
         mujoco.mj_step(model, data)

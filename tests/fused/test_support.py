@@ -71,6 +71,20 @@ def test_names_what_it_refuses(parts, words):
     assert words in unsupported(scene(**parts), {})
 
 
+def test_refuses_few_iterations_with_a_limited_tendon_around_another_tree():
+    drum = '<worldbody><body><joint/><geom name="pulley" size=".1"/></body></worldbody>'
+    model = scene(top=drum + tendon('<geom geom="pulley"/>'))
+    model.opt.iterations = 2
+    assert unsupported(model, {}) is None
+    model.tendon_limited = True
+    assert "iterations" in unsupported(model, {})
+
+
+def test_refuses_too_many_trees():
+    model = scene(top="<worldbody>" + '<body><joint/><geom size=".1"/></body>' * 70 + "</worldbody>")
+    assert "71 trees" in unsupported(model, {})
+
+
 def test_refuses_values_that_no_enum_has():
     model = scene()
     model.opt.enableflags = 1 << 25

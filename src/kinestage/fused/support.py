@@ -150,6 +150,7 @@ _LAWS = {
     "DCMOTOR": (("DCMOTOR",), ("DCMOTOR",)),
     "SO3": (("NONE", "INTEGRATOR"), ("SO3",)),
 }
+_ITERATIONS_TO_CONVERGE = 10
 _CALLBACKS = ("act_bias", "act_dyn", "act_gain", "contactfilter", "control", "passive", "sensor")
 
 Varying = Mapping[str, NDArray[Any]]
@@ -281,6 +282,20 @@ def _tendons(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
     armed[model.actuator_trnid[driven, 0]] = True
     if (np.repeat(armed, model.tendon_num) & on_geom).any():
         yield "armature on a tendon that wraps a geom (tendon_armature)"
+
+    # MuJoCo leaves a tree out of a tendon's island while the tendon is clear of that tree's geom, and we do not.
+    # That changes the solver's iterates, so it shows only if the solver is stopped early.
+    constrained = model.tendon_limited | _values(model, varying, "tendon_frictionloss").any(axis=0)
+    coupled = np.concatenate(
+        [ids[model.eq_type == mujoco.mjtEq.mjEQ_TENDON] for ids in (model.eq_obj1id, model.eq_obj2id)]
+    )
+    constrained[coupled[coupled >= 0]] = True
+    bridges = np.repeat(constrained & (model.tendon_treenum > 1), model.tendon_num) & on_geom
+    if bridges.any() and model.opt.iterations < _ITERATIONS_TO_CONVERGE:
+        yield (
+            f"fewer than {_ITERATIONS_TO_CONVERGE} solver iterations (opt.iterations) together with a limit, friction"
+            " or an equality on a tendon that wraps a geom and joins several trees"
+        )
 
 
 def _actuators(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
