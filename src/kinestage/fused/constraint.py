@@ -18,6 +18,7 @@ from kinestage.fused.kinematics import BALL, HINGE, SLIDE
 from kinestage.fused.linalg import System
 from kinestage.fused.model import Column, Model
 from kinestage.fused.rows import DofRows, Rows
+from kinestage.fused.smooth import Motions
 from kinestage.jit import (
     Array,
     Int,
@@ -90,7 +91,9 @@ class Constraints:
         blocks: The lists of rows that the model can have.
     """
 
-    def __init__(self, m: Model, d: Data, system: System, contacts: Contacts, qacc_smooth: Array) -> None:
+    def __init__(
+        self, m: Model, d: Data, system: System, contacts: Contacts, motions: Motions, qacc_smooth: Array
+    ) -> None:
         self.m, self.d, self.system, self.contacts, self.qacc_smooth = m, d, system, contacts, qacc_smooth
         self.qvel = Array.of(system.tiling.pad(d.qvel))
         limited = [j for j in range(m.njnt) if m.jnt_limited[j] and self._enabled(mjtDisableBit.mjDSBL_LIMIT)]
@@ -115,7 +118,8 @@ class Constraints:
             self.blocks.insert(0, rows)
         if contacts.capacity:
             with stage("contact_rows"):
-                ContactRows(m, d, system, contacts, self.qvel, qacc_smooth).append_to(self.by_dim, self.first_slot)
+                builder = ContactRows(m, d, system, contacts, motions, self.qvel, qacc_smooth)
+                builder.append_to(self.by_dim, self.first_slot)
 
     def _enabled(self, flag: mjtDisableBit) -> bool:
         return not (self.m.disabled(flag) or self.m.disabled(mjtDisableBit.mjDSBL_CONSTRAINT))

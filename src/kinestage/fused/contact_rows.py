@@ -11,6 +11,7 @@ from kinestage.fused.linalg import System, Vars
 from kinestage.fused.model import Column, Model
 from kinestage.fused.pairs import Group
 from kinestage.fused.rows import Rows
+from kinestage.fused.smooth import Motions
 from kinestage.fused.tiling import Tiling
 from kinestage.jit import Array, Int, Kind, Record, Table, equal, maximum, sqrt, when, where
 
@@ -33,7 +34,9 @@ def contact_capacity(m: Model, tiling: Tiling, contacts: Contacts) -> dict[int, 
 class ContactRows:
     """The tables from which the rows of any contact are built at run time."""
 
-    def __init__(self, m: Model, d: Data, system: System, contacts: Contacts, qvel: Array, qacc: Array) -> None:
+    def __init__(
+        self, m: Model, d: Data, system: System, contacts: Contacts, motions: Motions, qvel: Array, qacc: Array
+    ) -> None:
         self.m, self.system, self.contacts, self.qvel, self.qacc = m, system, contacts, qvel, qacc
         tiling = system.tiling
         self.tiles = Table((_tiles(m, tiling, group) for group in contacts.pairs.groups), Kind.INT)
@@ -41,9 +44,7 @@ class ContactRows:
         self.origin = Column(d.subtree_com, [m.body_rootid[m.dof_bodyid[dofs[0]]] for dofs in tiling.dofs])
         # For each body, a padded vector that is 1 at the DOFs that move it.
         self.moves = Table(x for body in range(m.nbody) for x in tiling.pad(dict.fromkeys(m.body_chain(body), 1.0)))
-        self.cdof = Array(6 * tiling.length)
-        for place, motion in zip(tiling.place, d.cdof):
-            self.cdof.write(motion, 6 * place)
+        self.motions = motions
 
     def append_to(self, by_dim: dict[int, Rows], first_output: int) -> None:
         """Append each active contact to the list for its dimension."""
@@ -88,15 +89,15 @@ class ContactRows:
         axes = [contact.frame[i % 3] * factor for i, factor in enumerate(scale)]
         velocity, acceleration = Vars(zeros(rows.dim)), Vars(zeros(rows.dim))
 
-        def column(place: Int, offset: Vec) -> Vec:
+        def column(tile: Int, index: int, offset: Vec) -> Vec:
+            place, motion = tile * size + index, self.motions.of(tile, index)
             sign = self.moves[contact.body2 * length + place] - self.moves[contact.body1 * length + place]
-            motion = Vec(self.cdof.read(6, 6 * place))
             linear = linear_at(motion, offset)
             return Vec(axis @ (linear if i < 3 else motion[:3]) for i, axis in enumerate(axes)) * sign
 
         for tile, place in rows.each_tile(row, row["tiles"]):
             offset = contact.pos - self.origin[tile]
-            jacobian = Mat(column(tile * size + i, offset) for i in range(size)).T
+            jacobian = Mat(column(tile, i, offset) for i in range(size)).T
             place.write(entry for line in jacobian for entry in line)
             velocity.add(jacobian @ self.system.read(self.qvel, tile))
             acceleration.add(jacobian @ self.system.read(self.qacc, tile))

@@ -5,7 +5,7 @@ The constraint's force is minus the weight times the gradient.
 
 from typing import Protocol
 
-from kinestage.fused.algebra import MINVAL, Mat, Vec, vec, zeros
+from kinestage.fused.algebra import MINVAL, Mat, Vec, norm, vec, zeros
 from kinestage.jit import Mask, Real, Record, clip, logical_not, maximum, minimum, sqrt, total, where
 
 
@@ -14,7 +14,7 @@ class Cost(Protocol):
 
     Attributes:
         dim: The length of x.
-        parameters: The names of the numbers that it reads from a row's record.
+        parameters: The names of the numbers that it keeps in a row's record.
     """
 
     dim: int
@@ -26,8 +26,16 @@ class Cost(Protocol):
     def hessian(self, row: Record, x: Vec, weight: Real) -> tuple[Mask, Mat]:
         """Return where the Hessian is not zero, and the Hessian times `weight`."""
 
-    def along(self, row: Record, x: Vec, direction: Vec) -> Vec:
-        """Return twice the cost, and the cost's first and second derivatives in a direction."""
+    def aim(self, row: Record, dx: Vec) -> None:
+        """Note in the record whatever makes `along` cheap for a new direction."""
+
+    def along(self, row: Record, alpha: Real) -> Vec:
+        """Return twice the cost at x + alpha dx, and the cost's first and second derivatives by alpha."""
+
+
+def _on_line(row: Record, alpha: Real) -> tuple[Vec, Vec]:
+    direction = Vec(row["dx"])
+    return Vec(row["x"]) + direction * alpha, direction
 
 
 class Clamped:
@@ -47,7 +55,11 @@ class Clamped:
         inside = (row["low"] < x[0]) & (x[0] < row["high"])
         return inside, Mat([vec(where(inside, weight, 0.0))])
 
-    def along(self, row: Record, x: Vec, direction: Vec) -> Vec:
+    def aim(self, row: Record, dx: Vec) -> None:
+        pass
+
+    def along(self, row: Record, alpha: Real) -> Vec:
+        x, direction = _on_line(row, alpha)
         held, inside = self.gradient(row, x)[1][0], self.hessian(row, x, 1.0)[0]
         return vec(held * (2 * x[0] - held), held * direction[0], where(inside, direction[0] ** 2, 0.0))
 
@@ -76,7 +88,11 @@ class Pyramid:
         others = [vec(differences[j], *zeros(j), sums[j], *zeros(self.dim - 2 - j)) for j in range(self.dim - 1)]
         return total(sums) > 0, Mat((vec(total(sums), *differences), *others))
 
-    def along(self, row: Record, x: Vec, direction: Vec) -> Vec:
+    def aim(self, row: Record, dx: Vec) -> None:
+        pass
+
+    def along(self, row: Record, alpha: Real) -> Vec:
+        x, direction = _on_line(row, alpha)
         edges = self._edges(x)
         held = Vec(minimum(edge, 0.0) for edge in edges)
         rates = Vec(where(edge < 0, rate, 0.0) for edge, rate in zip(edges, self._edges(direction)))
@@ -104,7 +120,7 @@ class Ellipse:
     `mu` is its slope, and `projection` is 1 / (1 + mu²).
     """
 
-    parameters: tuple[str, ...] = ("mu", "projection")
+    parameters: tuple[str, ...] = ("mu", "projection", "speed", "ahead", "aside_square")
 
     def __init__(self, dim: int) -> None:
         self.dim = dim
@@ -127,10 +143,23 @@ class Ellipse:
             lower[i, i] += sticking + bend if i else sticking
         return zones.touching, Mat(Vec(lower[max(i, j), min(i, j)] for j in span) for i in span)
 
-    def along(self, row: Record, x: Vec, direction: Vec) -> Vec:
-        zones = _Zones(row["mu"], x)
-        radial = zones.tangent @ direction[1:]
-        rate, across = direction[0] - row["mu"] * radial, direction[1:] - zones.tangent * radial
-        sliding = vec(zones.gap**2, zones.gap * rate, rate * rate + zones.bend * (across @ across)) * row["projection"]
-        sticking = vec(x @ x, x @ direction, direction @ direction)
-        return Vec(where(zones.sticking, sticking, where(zones.sliding, sliding, zeros(3))))
+    def aim(self, row: Record, dx: Vec) -> None:
+        # The tangential part moves along a line, so two coordinates describe it in any number of dimensions.
+        start, speed = Vec(row["x"])[1:], norm(dx[1:])
+        heading = dx[1:] / maximum(MINVAL, speed)
+        ahead = start @ heading
+        aside = start - heading * ahead
+        row["speed"], row["ahead"], row["aside_square"] = speed, ahead, aside @ aside
+
+    def along(self, row: Record, alpha: Real) -> Vec:
+        mu, rise, speed, aside_square = row["mu"], row.array("dx")[0], row["speed"], row["aside_square"]
+        height, ahead = row.array("x")[0] + alpha * rise, row["ahead"] + alpha * speed
+        square = ahead * ahead + aside_square
+        length = sqrt(square)
+        inverse = 1 / maximum(MINVAL, length)
+        spread = speed * inverse
+        gap, rate = height - mu * length, rise - mu * ahead * spread
+        bend = -gap * mu * (aside_square * inverse) * spread * spread
+        sliding = vec(gap * gap, gap * rate, rate * rate + bend) * row["projection"]
+        sticking = vec(height * height + square, height * rise + ahead * speed, rise * rise + speed * speed)
+        return Vec(where(gap < 0, where(mu * height + length <= 0, sticking, sliding), zeros(3)))

@@ -1,10 +1,10 @@
 """The record that the stages of a step fill in. Names, frames and units are those of `mjData`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-from kinestage.fused.algebra import Mat, Matrix, Row, Vec
+from kinestage.fused.algebra import Mat, Row, Vec
 from kinestage.jit import Int, Mask, Real
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ class Data:
     ctrl: Vec = field(default_factory=Vec)
     eq_active: Sequence[Mask] = ()
     qacc_warmstart: Vec = field(default_factory=Vec)
-    xfrc_applied: Sequence[Vec] = ()  # per body: force, then torque, at its centre of mass
+    xfrc_applied: Sequence[Vec] | OnDemand[Vec] = ()  # per body: force, then torque, at its centre of mass
 
     # kinematics
     xpos: list[Vec] = field(init=False)
@@ -98,7 +98,7 @@ class Data:
     act_dot: list[Real] = field(init=False)
 
     # smooth dynamics
-    M: Matrix = field(init=False)  # entries (i, j) with i >= j
+    M: Mapping[tuple[int, int], Real] = field(init=False)  # entries (i, j) with i >= j
     qfrc_bias: list[Real] = field(init=False)
     qfrc_passive: list[Real] = field(init=False)
     qfrc_gravcomp: list[Real] = field(init=False)

@@ -14,7 +14,7 @@ from kinestage.fused.model import Model
 from kinestage.fused.newton import Newton
 from kinestage.fused.passive import passive
 from kinestage.fused.sensor import sensors
-from kinestage.fused.smooth import applied_force, bias_force, mass_matrix
+from kinestage.fused.smooth import MassEntries, Motions, applied_force, bias_force, mass_matrix
 from kinestage.fused.tendon import added_inertia, tendon, tendon_bias
 from kinestage.fused.transmission import transmission
 from kinestage.jit import Array, Int, Mask, if_any, logical_not, stage
@@ -61,10 +61,10 @@ def forward(m: Model, d: Data, env: Environment) -> Evaluation:
     d.contacts = contacts = collide(m, d, env.narrow_phase)
     d.contact_bodies = {(group.body1, group.body2) for group in contacts.pairs.groups}
     with stage("mass_matrix"):
-        d.M = mass_matrix(m, d)
-        for key, entry in added_inertia(m, d).items():
-            d.M[key] += entry
-        env.system.set_mass(d.M)
+        motions, d.M = Motions(d, env.system.tiling), MassEntries(m, env.system)
+        mass_matrix(m, d, env.system, motions)
+        for (i, j), entry in added_inertia(m, d).items():
+            env.system.add_mass(i, j, entry)
     with stage("bias_force"):
         d.qfrc_bias = bias_force(m, d)
         for dof, entry in tendon_bias(m, d).items():
@@ -78,19 +78,21 @@ def forward(m: Model, d: Data, env: Environment) -> Evaluation:
         env.system.solution.write(env.system.tiling.pad(d.qfrc_smooth))
     with stage("equalities"):
         d.equalities = equalities(m, d)
-    return _accelerate(m, d, env.system, contacts)
+    return _accelerate(m, d, env.system, contacts, motions)
 
 
-def _accelerate(m: Model, d: Data, system: System, contacts: Contacts) -> Evaluation:
-    system.reset(system.all_tiles)
+def _accelerate(m: Model, d: Data, system: System, contacts: Contacts, motions: Motions) -> Evaluation:
+    system.make_room(system.all_tiles)
     system.solve(system.all_tiles, False)
     qacc = Array.of(system.solution.read())
-    constraints = Constraints(m, d, system, contacts, qacc)
+    constraints = Constraints(m, d, system, contacts, motions, qacc)
     d.qfrc_constraint, failed = list(zeros(m.nv)), False
     if constraints.blocks:
         newton = Newton(m, d, system, constraints.blocks, qacc)
         newton.solve()
         d.qfrc_constraint, failed = system.unpad(newton.qfrc), newton.failed.get()
+    else:
+        system.multiply_and_restore(system.all_tiles)
     d.qacc = system.unpad(qacc)
     return Evaluation(contacts, constraints, failed | is_bad(d.qacc))
 

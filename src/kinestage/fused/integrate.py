@@ -79,7 +79,7 @@ def integrate_positions(m: Model, qpos: Vec, qvel: Vec, dt: Real) -> list[Real]:
 def _solve_symmetric(m: Model, d: Data, system: System, derivative: Matrix) -> list[Real]:
     """Solve (M - h derivative) qacc = the total force, reading the derivative's lower triangle."""
     place = system.tiling.place
-    system.reset(system.all_tiles)
+    system.make_room(system.all_tiles)
     for (i, j), entry in derivative.items():
         if i >= j and not is_zero(entry):
             system.add_entry(system.index(place[i], place[j]), -m.opt.timestep * entry)

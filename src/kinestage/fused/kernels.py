@@ -2,7 +2,7 @@
 
 from kinestage.fused.algebra import Vec
 from kinestage.fused.collision import Contacts
-from kinestage.fused.data import Data
+from kinestage.fused.data import Data, OnDemand
 from kinestage.fused.dynamics import Environment, Evaluation, forward, is_bad, sense
 from kinestage.fused.integrate import State, step
 from kinestage.fused.linalg import System
@@ -67,7 +67,7 @@ class _Worlds:
                 time=time[0] + elapsed,
                 ctrl=Vec(self.ctrl.read()),
                 eq_active=[flag > 0 for flag in self.eq_active.read()],
-                xfrc_applied=rows_of(self.xfrc_applied, 6),
+                xfrc_applied=OnDemand(lambda body: Vec(self.xfrc_applied.read(6, 6 * body))),
             )
             bad = is_bad(d.qpos, d.qvel, d.ctrl)
         evaluation = forward(self.m, d, self.environment)

@@ -15,7 +15,6 @@ from kinestage.jit import (
     divide,
     each_bit,
     highest_bit,
-    is_zero,
     maximum,
     routine,
     when,
@@ -24,14 +23,17 @@ from kinestage.jit import (
 
 
 class System:
-    """The mass matrix M, and a symmetric matrix H that starts as M, is added to, and is then solved once.
+    """The mass matrix M, and a symmetric matrix H that starts as M, is added to, and is used up by one solve.
 
     Only lower triangles are kept. Which tiles of H are not zero is decided at run time, so contacts between branches
     cost only the fill that they cause. Each operation covers a set of tiles, which must be whole trees.
 
+    The order of calls is `couple`, `make_room`, the additions, `solve`, and `multiply_and_restore`. The last two
+    jobs share a pass because fetching M is most of the cost of either.
+
     Attributes:
         solution: A padded vector: the right-hand side before `solve`, and the solution after it.
-        product: A padded vector: M times `solution`, after `multiply`.
+        product: A padded vector: M times `solution`, after `multiply_and_restore`.
     """
 
     def __init__(self, tiling: Tiling) -> None:
@@ -39,13 +41,13 @@ class System:
         self.all_tiles = (1 << tiling.count) - 1
         self.solution, self.product = Array(tiling.length), Array(tiling.length)
         self._mass, self._matrix = Array(tiling.length**2), Array(tiling.length**2)
-        self._ancestors = Table(tiling.ancestors, Kind.INT)
+        self.ancestors = Table(tiling.ancestors, Kind.INT)
         self._coupled = Array(tiling.count, Kind.INT)  # per tile, the lower tiles that share a constraint with it
         self._pattern = Array(tiling.count, Kind.INT)
         self._pivot_floor = Array(tiling.length)
-        self.reset = routine("reset_matrix", self._reset, Kind.INT)
+        self.make_room = routine("make_room", self._make_room, Kind.INT)
         self.solve = routine("solve", self._solve, Kind.INT, Kind.MASK)
-        self.multiply = routine("multiply_mass", self._multiply, Kind.INT)
+        self.multiply_and_restore = routine("multiply_mass", self._multiply, Kind.INT)
 
     def read(self, vector: Array, tile: Int) -> Vec:
         """Return one tile of a padded vector."""
@@ -64,17 +66,22 @@ class System:
         (row, r), (column, c) = divmod(i, self.size), divmod(j, self.size)
         return int(self._tile(row, column)) + r * self.size + c
 
-    def set_mass(self, mass: Matrix) -> None:
-        """Store M, from its entries with i >= j."""
-        place = self.tiling.place
-        for (i, j), entry in mass.items():
-            if not is_zero(entry):
-                self._mass[self.index(place[i], place[j])] = entry
-        for padding in sorted(set(range(self.tiling.length)) - set(place)):
-            self._mass[self.index(padding, padding)] = 1.0
+    def set_mass(self, row: Int, column: Int, values: Sequence[Sequence[Real]]) -> None:
+        """Set a tile of M, and of H. Pass the same object as `row` and `column` for a diagonal tile."""
+        self._store(row, column, values)
+        self._store(row, column, values, self._mass)
+
+    def add_mass(self, i: int, j: int, value: Real) -> None:
+        """Add to the entry of M, and of H, for the DOFs i >= j."""
+        index = self.index(self.tiling.place[i], self.tiling.place[j])
+        self._mass[index] = self._matrix[index] = self._mass[index] + value
+
+    def mass(self, i: int, j: int) -> Real:
+        """Return the entry of M for the DOFs i >= j."""
+        return self._mass[self.index(self.tiling.place[i], self.tiling.place[j])]
 
     def couple(self, tiles: Int) -> None:
-        """Make room, at the next `reset`, for entries of H between all of `tiles`."""
+        """Make room, at the next `make_room`, for entries of H between all of `tiles`."""
         top = highest_bit(tiles)
         self._coupled[top] |= tiles - (1 << top)  # eliminating the top tile fills in the other pairs
 
@@ -102,20 +109,17 @@ class System:
         cells = {(r, c): tile[r * self.size + c] for r, c in self._cells(diagonal=row is column)}
         return Mat(Vec(cells[(r, c) if (r, c) in cells else (c, r)] for c in span) for r in span)
 
-    def _store(self, row: Int, column: Int, values: Sequence[Sequence[Real]]) -> None:
-        tile = self._matrix.at(self._tile(row, column))
+    def _store(self, row: Int, column: Int, values: Sequence[Sequence[Real]], matrix: Array | None = None) -> None:
+        tile = (matrix or self._matrix).at(self._tile(row, column))
         for r, c in self._cells(diagonal=row is column):
             tile[r * self.size + c] = values[r][c]
 
-    def _reset(self, tiles: Int) -> None:
-        """Set H to M."""
+    def _make_room(self, tiles: Int) -> None:
+        """Find which tiles the factorisation will touch, and zero those that M lacks."""
         for k in each_bit(tiles, descending=True):
-            ancestors = self._ancestors[k]
+            ancestors = self.ancestors[k]
             self._pattern[k] = pattern = self._coupled[k] | ancestors
             self._coupled[k] = 0
-            self._store(k, k, self._load(self._mass, k, k))
-            for j in each_bit(ancestors):
-                self._store(k, j, self._load(self._mass, k, j))
             with when(pattern > ancestors):
                 self.couple(pattern)
                 for j in each_bit(pattern - ancestors):
@@ -170,9 +174,12 @@ class System:
     def _multiply(self, tiles: Int) -> None:
         for k in each_bit(tiles):
             x = self.read(self.solution, k)
-            y = Vars(self._load(self._mass, k, k) @ x)
-            for j in each_bit(self._ancestors[k]):
+            diagonal = self._load(self._mass, k, k)
+            self._store(k, k, diagonal)
+            y = Vars(diagonal @ x)
+            for j in each_bit(self.ancestors[k]):
                 tile = self._load(self._mass, k, j)
+                self._store(k, j, tile)
                 y.set(y.get() + tile @ self.read(self.solution, j))
                 self.write(self.product, j, _subtract_product(self.read(self.product, j), tile.T, -x))
             self.write(self.product, k, y.get())

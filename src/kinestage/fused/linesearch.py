@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from kinestage.fused.algebra import MINVAL, vec
 from kinestage.fused.linalg import Vars
-from kinestage.jit import Mask, Real, Var, clip, epsilon, equal, logical_not, repeat_while, where
+from kinestage.jit import Mask, Real, Var, clip, epsilon, equal, logical_not, repeat_while, when, where
 
 _NEWTON, _SECANT, _BISECT = 0.0, 1.0, 2.0
 _OPENING_RETREATS = 2  # Newton steps back from a first step that overshot
@@ -130,15 +130,17 @@ def line_search(
         result.set(where(done, vec(point.alpha, point.cost), result.get()))
         settled.set(settled.get() | done)
         active &= logical_not(done)
-        bracket.narrow(active & useful, point, was_opening)
+        searching.set(False)
+        with when(active):
+            bracket.narrow(active & useful, point, was_opening)
 
-        overshot.set(where(first, point.slope > 0, overshot.get()))
-        retreat = (point.slope > 0) & bracket.inside(bracket.high.target.get())
-        retreat &= evaluations.get() < 2 + _OPENING_RETREATS
-        opening.set(was_opening & useful & logical_not(flat) & where(overshot.get(), retreat, point.slope < 0))
-        proposal = bracket.propose()
-        alpha.set(where(active, proposal, 0.0))
-        searching.set(active & bracket.inside(proposal) & (evaluations.get() < limit))
+            overshot.set(where(first, point.slope > 0, overshot.get()))
+            retreat = (point.slope > 0) & bracket.inside(bracket.high.target.get())
+            retreat &= evaluations.get() < 2 + _OPENING_RETREATS
+            opening.set(was_opening & useful & logical_not(flat) & where(overshot.get(), retreat, point.slope < 0))
+            proposal = bracket.propose()
+            alpha.set(where(active, proposal, 0.0))
+            searching.set(active & bracket.inside(proposal) & (evaluations.get() < limit))
 
     low, high = (vec(end.alpha.get(), end.cost.get()) for end in (bracket.low, bracket.high))
     best = where(settled.get(), result.get(), where(low[1] <= high[1], low, high))

@@ -77,7 +77,9 @@ class Newton:
         """Run the solver."""
         with stage("islands"):
             self._islands = Islands(self.m, self.system.tiling, self.blocks)
-        if not self.m.disabled(mjtDisableBit.mjDSBL_WARMSTART):
+        if self.m.disabled(mjtDisableBit.mjDSBL_WARMSTART):
+            self.system.multiply_and_restore(self.system.all_tiles)
+        else:
             with stage("warm_start"):
                 self._warm_start()
         with stage("newton"):
@@ -88,7 +90,7 @@ class Newton:
         """Move to `qacc_warmstart` where it costs no more than `qacc_smooth`, judged over all islands together."""
         system, tiles = self.system, self.system.all_tiles
         system.solution.write(Vec(system.tiling.pad(self.d.qacc_warmstart)) - self.qacc.read())
-        system.multiply(tiles)
+        system.multiply_and_restore(tiles)
         for rows in self.blocks:
             rows.choose_all()
         self._project()
@@ -128,7 +130,7 @@ class Newton:
                 with stage("hessian"):
                     self._hessian(tiles, live.get())
                 self.system.solve(tiles, True)
-                self.system.multiply(tiles)
+                self.system.multiply_and_restore(tiles)
                 with stage("search_sums"):
                     slope, length_square, inertial_slope, inertial_curvature = self._search_sums(tiles)
                 finite = abs(slope) < math.inf
@@ -188,7 +190,7 @@ class Newton:
         for rows in self.blocks:
             rows.choose(lambda row: live)
             rows.couple()
-        self.system.reset(tiles)
+        self.system.make_room(tiles)
         for rows in self.blocks:
             for row in rows.chosen():
                 rows.add_hessian(row)
@@ -205,14 +207,14 @@ class Newton:
     def _project_search(self) -> None:
         for rows in self.blocks:
             for row in rows.chosen():
-                row["dx"] = rows.multiply(row, self.system.solution)
+                row["dx"] = dx = rows.multiply(row, self.system.solution)
+                rows.cost.aim(row, dx)
 
     def _constraints_along(self, alpha: Real) -> tuple[Real, Real, Real]:
         sums = Vars(zeros(3))
         for rows in self.blocks:
             for row in rows.chosen():
-                dx = Vec(row["dx"])
-                sums.add(rows.cost.along(row, Vec(row["x"]) + dx * alpha, dx) * row["weight"])
+                sums.add(rows.cost.along(row, alpha) * row["weight"])
         twice_cost, slope, curvature = sums.get()
         return 0.5 * twice_cost, slope, curvature
 

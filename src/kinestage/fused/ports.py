@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from kinestage.fused.model import Model, field_of
-from kinestage.jit import Array, Int, Real, loop, minimum, stage, when
+from kinestage.jit import Array, Int, Kind, Real, loop, minimum, stage, when
 from kinestage.jit.foreign import broadcast, constant_lanes, peek, row_copier
 from kinestage.jit.pool import each_task
 from kinestage.jit.trace import current
@@ -119,12 +119,13 @@ class Group:
 
     def load_optional(self, name: str) -> Array:
         """Read a source array, or zeros if it was not given."""
-        array, address = self.array(name), self.argument(f"source.{name}")
+        array, address, used = self.array(name), self.argument(f"source.{name}"), Array(1, Kind.INT)
         with when(address > 0):
             self.load(name, array)
-        with when(address <= 0):
+        with when((address <= 0) & (used[0] > 0)):
             for i in loop(self._widths[name]):
                 array[i] = 0.0
+        used[0] = address
         return array
 
     def wants(self, name: str, role: Int = 0) -> Real:

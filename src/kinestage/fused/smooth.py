@@ -1,23 +1,89 @@
 """The mass matrix and the bias forces."""
 
+from collections.abc import Iterator, Mapping
+
 from mujoco import mjtDisableBit
 
-from kinestage.fused.algebra import ZERO3, Matrix, Vec, cross, cross_force, inertia_mul, vec, zeros
+from kinestage.fused.algebra import ZERO3, Vec, cross, cross_force, inertia_mul, vec, zeros
 from kinestage.fused.data import Data
+from kinestage.fused.linalg import System
 from kinestage.fused.model import Model
-from kinestage.jit import Real
+from kinestage.fused.tiling import Tiling
+from kinestage.jit import Array, Int, Kind, Real, Table, Var, each_bit, loop
 
 
-def mass_matrix(m: Model, d: Data) -> Matrix:
-    """Return the entries i >= j of the bodies' and the DOF armatures' inertia, by composite rigid bodies."""
-    composite, mass = list(d.cinert), {}
+class Motions:
+    """`cdof`, padded, for loops over tiles."""
+
+    def __init__(self, d: Data, tiling: Tiling) -> None:
+        self._size, self._array = tiling.size, Array(6 * tiling.length)
+        for place, motion in zip(tiling.place, d.cdof):
+            self._array.write(motion, 6 * place)
+
+    def of(self, tile: Int, index: int) -> Vec:
+        """Return the spatial motion of one DOF of a tile; zero for padding."""
+        return Vec(self._array.read(6, tile * (6 * self._size) + 6 * index))
+
+
+class MassEntries(Mapping[tuple[int, int], Real]):
+    """The entries (i, j) of M with i >= j, each fetched when it is read."""
+
+    def __init__(self, m: Model, system: System) -> None:
+        self._m, self._system = m, system
+
+    def __getitem__(self, key: tuple[int, int]) -> Real:
+        return self._system.mass(*key)
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        return ((i, j) for i in range(self._m.nv) for j in self._m.dof_chain(i))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def mass_matrix(m: Model, d: Data, system: System, motions: Motions) -> None:
+    """Set M to the inertia of the bodies and the DOFs' armatures, by composite rigid bodies."""
+    tiling, size, span = system.tiling, system.size, range(system.size)
+    composite, stored = list(d.cinert), Array(10 * m.nbody)
     for body in reversed(range(1, m.nbody)):
         composite[m.body_parentid[body]] += composite[body]
-        for i in m.body_dofs(body):
-            momentum = inertia_mul(composite[body], d.cdof[i])
-            mass.update({(i, j): d.cdof[j] @ momentum for j in m.dof_chain(i)})
-            mass[i, i] += m.dof_armature[i]
-    return mass
+        if m.body_dofs(body):
+            stored.write(composite[body], 10 * body)
+    bodies = Table(tiling.pad(m.dof_bodyid), Kind.INT)
+    armature = Table(tiling.pad(m.dof_armature[:], padding=1.0))
+    own, inherited = _on_one_chain(m, tiling)
+    position = Var(0)
+    for row in loop(tiling.count):
+        places = [row * size + r for r in span]
+        momenta = [inertia_mul(Vec(stored.read(10, bodies[places[r]] * 10)), motions.of(row, r)) for r in span]
+        tile = [[momenta[r] @ motions.of(row, c) * own[places[r] * size + c] for c in range(r + 1)] for r in span]
+        for r in span:
+            tile[r][r] += armature[places[r]]
+        system.set_mass(row, row, tile)
+        for column in each_bit(system.ancestors[row]):
+            axes = [motions.of(column, c) for c in span]
+            related = [inherited[position.get() + c] for c in span]
+            system.set_mass(row, column, [[momentum @ axes[c] * related[c] for c in span] for momentum in momenta])
+            position.add(size)
+
+
+def _on_one_chain(m: Model, tiling: Tiling) -> tuple[Table, Table]:
+    """Return 0 for the entries of M's tiles that join different branches, and 1 for the rest.
+
+    The first table has the diagonal tiles' entries. The second has the columns of the others, in the order visited.
+    """
+
+    def flags(dof: int | None, tile: list[int]) -> list[float]:
+        chain = tile if dof is None else m.dof_chain(dof)
+        return [float(other in chain or (dof in tile and other > dof)) for other in tile] + [1.0] * (
+            tiling.size - len(tile)
+        )
+
+    own, inherited = [], []
+    for tile, ancestors in zip(tiling.dofs, tiling.ancestors):
+        own += [x for dof in (*tile, *[None] * (tiling.size - len(tile))) for x in flags(dof, tile)]
+        inherited += [x for i, above in enumerate(tiling.dofs) if ancestors >> i & 1 for x in flags(tile[0], above)]
+    return Table(own), Table(inherited or [1.0])
 
 
 def bias_force(m: Model, d: Data) -> list[Real]:
@@ -36,7 +102,8 @@ def bias_force(m: Model, d: Data) -> list[Real]:
 def applied_force(m: Model, d: Data) -> list[Real]:
     """Return the joint forces due to `xfrc_applied`."""
     wrenches = []
-    for body, applied in enumerate(d.xfrc_applied):
+    for body in range(m.nbody):
+        applied = d.xfrc_applied[body]
         force, arm = applied[:3], d.xipos[body] - d.subtree_com[m.body_rootid[body]]
         wrenches.append(vec(*(applied[3:] + cross(arm, force)), *force))
     return _project(m, d, wrenches)

@@ -21,20 +21,26 @@ class Tiling:
 
     def __init__(self, dof_parentid: Sequence[int], size: int) -> None:
         self.size = size
-        self.dofs: list[list[int]] = []
-        self.place: list[int] = []
-        self.ancestors: list[int] = []
+        tiles: list[list[int]] = []
+        depths: list[int] = []
+        home: list[int] = []
         for dof, parent in enumerate(dof_parentid):
-            tile = self.dofs[-1] if self.dofs else []
+            tile = tiles[-1] if tiles else []
             # A DOF fits if it brings no ancestors that the tile lacks.
             if not (0 < len(tile) < size and parent >= 0 and (parent in tile or parent == dof_parentid[tile[0]])):
-                self.dofs.append(tile := [])
-                above = self.place[parent] // size if parent >= 0 else None
-                self.ancestors.append(0 if above is None else self.ancestors[above] | 1 << above)
-            self.place.append((len(self.dofs) - 1) * size + len(tile))
+                tiles.append(tile := [])
+                depths.append(depths[home[parent]] + 1 if parent >= 0 else 0)
+            home.append(len(tiles) - 1)
             tile.append(dof)
-        self.count = len(self.dofs)
-        self.length = self.count * size
+        # In order of depth, neighbours belong to different limbs, so the processor can work on several at once.
+        self.dofs = [tile for _, tile in sorted(zip(depths, tiles))]
+        self.count, self.length = len(tiles), len(tiles) * size
+        self.place = [0] * len(dof_parentid)
+        self.ancestors: list[int] = []
+        for index, tile in enumerate(self.dofs):
+            self.place[tile[0] : tile[-1] + 1] = range(index * size, index * size + len(tile))
+            above = self.place[parent] // size if (parent := dof_parentid[tile[0]]) >= 0 else None
+            self.ancestors.append(0 if above is None else self.ancestors[above] | 1 << above)
 
     @classmethod
     def best(cls, dof_parentid: Sequence[int]) -> "Tiling | None":
@@ -52,9 +58,9 @@ class Tiling:
         """Return the set of tiles that hold some of `dofs`."""
         return sum({1 << self.place[dof] // self.size for dof in dofs})
 
-    def pad(self, values: Sequence[Real] | Row) -> list[Real]:
+    def pad(self, values: Sequence[Real] | Row, padding: Real = 0.0) -> list[Real]:
         """Return a dense vector or a sparse row as a padded vector."""
-        padded: list[Real] = [0.0] * self.length
+        padded: list[Real] = [padding] * self.length
         for dof, value in values.items() if isinstance(values, dict) else enumerate(values):
             padded[self.place[dof]] = value
         return padded
