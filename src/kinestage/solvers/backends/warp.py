@@ -117,7 +117,22 @@ class Warp:
         for flag, cause in _CANNOT_GROW.items():
             if (flags[~skipped] & flag).any():
                 raise _refusal(cause)
+        self._check_contacts(skipped)
         return np.asarray(flags)
+
+    def _active(self, skipped: Arr) -> Arr:
+        """Return the indices of the contacts that have constraint rows."""
+        contact, count = self.data.contact, int(self.data.nacon.numpy()[0])
+        return np.flatnonzero((contact.efc_address.numpy()[:count, 0] >= 0) & ~skipped[contact.worldid.numpy()[:count]])
+
+    def _check_contacts(self, skipped: Arr) -> None:
+        """Contacts are as soft as their bodies are free to shift. With no such freedom, rounding swamps all motion."""
+        active, base, weights = self._active(skipped), self.compiled.base, self.model.body_invweight0.numpy()
+        geoms, worlds = self.data.contact.geom.numpy()[active], self.data.contact.worldid.numpy()[active]
+        rigid = weights[worlds[:, None] % len(weights), base.geom_bodyid[geoms], 0].sum(1) < mujoco.mjMINVAL
+        if rigid.any():
+            pair = " and ".join(repr(base.geom(geom).name or geom) for geom in geoms[rigid][0].tolist())
+            raise _refusal(f"shapes {pair} touch and neither body's centre of mass can move, too stiff for float32")
 
     def _load(self, values: Buffers, dt: float, skipped: Arr) -> None:
         """Fill the data. Skipped worlds rest at the reference pose, where their numbers can do no harm."""
@@ -183,13 +198,11 @@ class Warp:
         return results
 
     def _contacts(self, skipped: Arr) -> dict[str, Arr]:
-        contact, count = self.data.contact, int(self.data.nacon.numpy()[0])
-        force = wp.zeros(count, dtype=wp.spatial_vector)
-        mjw.contact_force(self.model, self.data, wp.array(np.arange(count), dtype=int), False, force)
-        found = {name: getattr(contact, name).numpy()[:count] for name in ("geom", "dist", "pos", "frame")}
-        found |= {"world": contact.worldid.numpy()[:count], "force": force.numpy().reshape(count, 6)}
-        active = (contact.efc_address.numpy()[:count, 0] >= 0) & ~skipped[found["world"]]
-        return {name: values[active] for name, values in found.items()}
+        contact, active = self.data.contact, self._active(skipped)
+        force = wp.zeros(len(active), dtype=wp.spatial_vector)
+        mjw.contact_force(self.model, self.data, wp.array(active, dtype=int), False, force)
+        found = {name: getattr(contact, name).numpy()[active] for name in ("geom", "dist", "pos", "frame")}
+        return found | {"world": contact.worldid.numpy()[active], "force": force.numpy().reshape(-1, 6)}
 
 
 def _is_bad(values: Arr) -> Arr:

@@ -213,6 +213,18 @@ def test_what_it_cannot_do_is_refused_by_name(options, named):
         SolverMuJoCo(build(options), backend="warp")
 
 
+def test_a_contact_that_nothing_can_yield_to_is_refused_and_changes_nothing():
+    builder = kinestage.ModelBuilder()
+    pinned = '<body name="ball" pos="0 0 0.098"><joint/>'
+    builder.add_mjcf(SCENE.format(options="").replace('<body name="ball" pos="0 0 0.098"><freejoint/>', pinned))
+    model = builder.finalize(dtype=np.float32)
+    state = model.state()
+    with pytest.raises(kinestage.UnsupportedPhysicsError, match=r"'floor' and 'ball' touch.*float32"):
+        SolverMuJoCo(model, backend="warp").step(state, state)
+    assert state.mujoco.time[0] == 0
+    np.testing.assert_allclose(state.joint_q, model.joint_q, atol=1e-6)
+
+
 def test_float64_is_refused():
     with pytest.raises(ValueError, match="float32 model, not float64"):
         SolverMuJoCo(build(dtype=np.float64), backend="warp")
