@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+export KINESTAGE_NEWTON ?= .venv-newton
 
 .PHONY: demo test lint bench
 
@@ -13,6 +14,15 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Run a part with, for example: make bench ONLY="fused native"
+bench: .venv/installed-dev $(KINESTAGE_NEWTON)/bin/python
+	$(BIN)/python -m benchmarks $(ONLY)
+
+# Newton pins another MuJoCo, so it has an environment of its own. If that cannot be made, its rows are skipped.
+.venv-newton/bin/python:
+	$(PYTHON) -m venv .venv-newton
+	.venv-newton/bin/pip install --quiet 'newton[sim]==1.9.0' usd-core newton-usd-schemas || rm -r .venv-newton
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
