@@ -56,7 +56,7 @@ def solve_joints(model: "Model", body_q: Arr, body_qd: Arr, q: Arr, qd: Arr, cho
     """Update float64 `q` and `qd` in place for the joints in the mask `chosen`."""
     read = model.tables.read
     kinds, owners, coords = read("joint_dof_type"), read("joint_dof_joint"), read("joint_dof_coord")
-    pose, twist = relative_motion(*_joint_ends(model, body_q, body_qd))
+    pose, twist = relative_motion(*joint_ends(model, body_q, body_qd))
     dofs = np.flatnonzero(chosen[owners])
     local = dofs - read("joint_qd_start")[owners[dofs]]
     free = dofs[(kinds[dofs] == DofType.FREE) & (local == 0)]
@@ -94,7 +94,8 @@ def relative_motion(parent: JointEnd, child: JointEnd) -> tuple[Arr, Arr]:
     return pose, np.concatenate([quat_rotate(back[..., 3:], slide), quat_rotate(back[..., 3:], spin)], axis=-1)
 
 
-def _joint_ends(model: "Model", body_q: Arr, body_qd: Arr) -> list[JointEnd]:
+def joint_ends(model: "Model", body_q: Arr, body_qd: Arr) -> list[JointEnd]:
+    """Return the parent's side of every joint, then the child's."""
     read = model.tables.read
     poses, twists, coms = with_world(body_q, IDENTITY), with_world(body_qd, 0.0), with_world(read("body_com"), 0.0)
     poses[:, 3:] = normalize(poses[:, 3:])

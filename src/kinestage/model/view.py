@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kinestage.model.enums import DofType
+from kinestage.model.enums import AttributeAssignment, DofType
+from kinestage.model.schema import Column
 from kinestage.spatial import Arr
 
 if TYPE_CHECKING:
@@ -40,6 +41,13 @@ class View:
             else:
                 ranks = _rank(table, wanted, [self._labels(table)])[0]
                 self._rows[table] = self._by_world(table, ranks)
+
+    @classmethod
+    def of_rows(cls, model: "Model", rows: Mapping[str, Arr]) -> "View":
+        """Return a view of given rows, (worlds, n), by table."""
+        view = cls.__new__(cls)
+        view.model, view._rows = model, dict(rows)
+        return view
 
     def _labels(self, table: str) -> Arr:
         return self.model.tables.read(self.model.tables.schema.label_keys[table])
@@ -78,7 +86,8 @@ class View:
         table = table or next(iter(self._rows))
         return list(self._labels(table)[self._rows[table][0]])
 
-    def _locate(self, source: Any, name: str) -> tuple[Any, Arr]:
+    def describe(self, name: str) -> tuple[str, str, AttributeAssignment]:
+        """Return a field's key, its table, and whether a state, a control or the model holds it."""
         schema = self.model.tables.schema
         name = name.replace(".", ":")
         live = {column.live_key: column.table for column in schema.columns.values() if column.live_key}
@@ -88,6 +97,13 @@ class View:
         table = declared.table if declared else live.get(key, key)
         if table not in schema.world_keys and table not in _SPANS:
             raise KeyError(f"no field {name!r}.{schema.hint(name)}")
+        if isinstance(declared, Column) and not declared.live_key:
+            return key, table, declared.assignment
+        return key, table, AttributeAssignment.MODEL if declared else AttributeAssignment.STATE
+
+    def locate(self, source: Any, name: str) -> tuple[Any, Arr]:
+        """Return a field's live array, and the selected rows of it, (worlds, n)."""
+        key, table, _ = self.describe(name)
         if table not in self._rows:
             owner, starts, sizes = _SPANS.get(table, (table, "", ""))
             if owner not in self._rows:
@@ -109,12 +125,12 @@ class View:
 
         `name` is a field such as "joint_q", "body_mass", "ctrl" or "sensordata", in its own units and frames.
         """
-        array, rows = self._locate(source, name)
+        array, rows = self.locate(source, name)
         return np.asarray(np.asarray(array)[rows])
 
     def set(self, target: Any, name: str, values: ArrayLike, world_mask: ArrayLike | None = None) -> None:
         """Write a field. `values` broadcast to the shape that `get` returns; `world_mask`, (worlds,), picks worlds."""
-        array, rows = self._locate(target, name)
+        array, rows = self.locate(target, name)
         shape = rows.shape + array.shape[1:]
         try:
             full = np.broadcast_to(np.asarray(values, array.dtype), shape)

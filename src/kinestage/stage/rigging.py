@@ -28,8 +28,7 @@ class Scene:
         everything, source = stage.query(), stage.info.source
         assert source is not None
         self.prims, self._source = stage.prims, source
-        populated = stage.sample(everything, "source:matrix")
-        self.ordinal = int(populated.ordinal.max(initial=0))
+        self.ordinal, populated = stage.population_ordinal, stage.sample(everything, "source:matrix")
         # With one more entry for the world, so that row -1 indexes it.
         self._matrices = np.concatenate([populated.values.reshape(-1, 4, 4), np.eye(4)[None]])
         self._animated = stage.sample(everything, "source:animated").present
@@ -48,7 +47,7 @@ class Scene:
                 yield Ar.SplitPackageRelativePathOuter(layer.realPath or layer.identifier)[0]
 
     def rig(self, layer: Any, rows: Arr, scale: Sample) -> Tracks:
-        """Flatten the scene into `layer`, ready for the prims at `rows` to move, at the stage's `scale` of all prims."""
+        """Flatten the scene into `layer`, ready for the prims at `rows` to move. `scale` is that of all prims."""
         layer.TransferContent(self._usd_stage.Flatten(addSourceFileComment=False))
         prims, moving = self.prims, np.isin(np.arange(len(self.prims.paths)), rows)
         instances = self._expand_instancers(layer, moving)

@@ -4,6 +4,7 @@ import difflib
 import operator
 import threading
 import uuid
+from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -103,6 +104,11 @@ class Stage:
         return self._version
 
     @property
+    def population_ordinal(self) -> int:
+        """The ordinal of the sealed population. A value with a higher one was written by the application."""
+        return self._sealed.ordinal
+
+    @property
     def prims(self) -> Prims:
         """The sealed prims: paths, types, applied schemas and parents."""
         return self._sealed.prims
@@ -153,21 +159,28 @@ class Stage:
         Rows of numbers must have the shape that the attribute already has; a new attribute takes that of its first
         write. A relationship's row is a sequence of prim paths.
         """
+        return self.write_many([(prims, attribute, values)], ordinal)
+
+    def write_many(self, writes: Iterable[tuple[Query, str, Any]], ordinal: int) -> Operation:
+        """Make several writes, each the `(prims, attribute, values)` of `write`: all of them, or on an error none."""
         with self._lock:
             ordinal = self._above_floor(ordinal)
-            self._check_current(prims)
             if self._next is not None and ordinal >= self._next.ordinal:
                 raise StageError(
                     f"cannot write at ordinal {ordinal}: the population at ordinal {self._next.ordinal} replaces "
                     "these prims. Seal it, then query again."
                 )
-            if not isinstance(attribute, str) or not attribute:
-                raise TypeError(f"attribute must be a name, got {attribute!r}")
-            columns = self._sealed.columns
-            rows = _as_rows(values, len(prims), attribute, columns.get(attribute))
-            if attribute not in columns:
-                columns[attribute] = Column.empty(len(self.prims.paths), rows.shape[1:], rows.dtype)
-            self._pending.append(_Write(ordinal, attribute, prims._index, rows))
+            columns, checked = ChainMap({}, self._sealed.columns), []
+            for prims, attribute, values in writes:
+                self._check_current(prims)
+                if not isinstance(attribute, str) or not attribute:
+                    raise TypeError(f"attribute must be a name, got {attribute!r}")
+                rows = _as_rows(values, len(prims), attribute, columns.get(attribute))
+                if attribute not in columns:
+                    columns[attribute] = Column.empty(len(self.prims.paths), rows.shape[1:], rows.dtype)
+                checked.append(_Write(ordinal, attribute, prims._index, rows))
+            self._sealed.columns.update(columns.maps[0])
+            self._pending += checked
         return Operation()
 
     def advance_write_floor(self, ordinal: int) -> Operation:

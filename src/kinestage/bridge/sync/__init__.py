@@ -1,0 +1,1 @@
+"""The parts of a stage binding: matching rows to prims, and carrying values each way."""

@@ -1,0 +1,105 @@
+"""Joint state and drive targets, one value per axis: degrees or stage units there, radians or metres here."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kinestage.bridge.importer.reader import DEGREE
+from kinestage.bridge.sync.matching import Match
+from kinestage.bridge.sync.values import Edit, rounding, sample_numbers, settled
+from kinestage.model.enums import DofType
+from kinestage.model.model import Model
+from kinestage.spatial import Arr, normalize, quat_from_rotvec, quat_to_rotvec
+from kinestage.stage import Query, Stage
+
+POSITION = ("state:{}:physics:position", "newton:{}:position")
+VELOCITY = ("state:{}:physics:velocity", "newton:{}:velocity")
+POSITION_TARGET = ("drive:{}:physics:targetPosition",)
+VELOCITY_TARGET = ("drive:{}:physics:targetVelocity",)
+
+
+class AxisValues(NamedTuple):
+    """One quantity of the D bound DOFs: values [m or rad], whether the stage has each, and its ordinal; all (D,)."""
+
+    values: Arr
+    present: Arr
+    ordinal: Arr
+
+
+class AxisChannel:
+    """The D bound DOFs. The three positions of a ball are a rotation vector.
+
+    Attributes:
+        dofs: (D,) their rows in the model.
+    """
+
+    def __init__(self, model: Model, stage: Stage, match: Match) -> None:
+        self._stage, self._paths, self.dofs = stage, match.dof_paths, match.dofs
+        kinds, coords = (model.tables.read(key, match.dofs) for key in ("joint_dof_type", "joint_dof_coord"))
+        self._unit = np.where(kinds == DofType.LINEAR, stage.info.meters_per_unit, DEGREE) * match.signs
+        self._scalars, self._balls = np.flatnonzero(kinds != DofType.BALL), np.flatnonzero(kinds == DofType.BALL)
+        self._balls = self._balls.reshape(-1, 3)
+        self._coords, self._quats = coords[self._scalars], coords[self._balls[:, :1]] + np.arange(4)
+        members = {instance: np.flatnonzero(match.instances == instance) for instance in sorted(set(match.instances))}
+        self._groups = [(name, rows, stage.query(match.dof_paths[rows])) for name, rows in members.items()]
+        self._drives = {
+            name: stage.prims.with_schema(f"PhysicsDriveAPI:{name}")[prims.rows] for name, _, prims in self._groups
+        }
+
+    def positions(self, joint_q: Arr) -> Arr:
+        """Return the (D,) positions [m or rad] in the model's flat coordinates."""
+        positions = np.empty(len(self.dofs))
+        positions[self._scalars] = joint_q[self._coords]
+        if len(self._balls):
+            positions[self._balls] = quat_to_rotvec(normalize(joint_q[self._quats]))
+        return positions
+
+    def to_stage(self, joint_q: Arr, joint_qd: Arr) -> list[tuple[Query, str, Arr]]:
+        """Return the writes that publish the joints' positions and rates."""
+        values = np.array([self.positions(joint_q), joint_qd[self.dofs]]) / self._unit
+        if not np.isfinite(values).all():
+            path = self._paths[np.isfinite(values).all(axis=0).argmin()]
+            raise ValueError(f"cannot publish {path}: its position or rate is not finite, or its quaternion is zero")
+        return [
+            (prims, names[0].format(instance), part[rows])
+            for instance, rows, prims in self._groups
+            for names, part in zip((POSITION, VELOCITY), values)
+        ]
+
+    def read(self, names: tuple[str, ...], at: int) -> AxisValues:
+        """Return a quantity from the first of its spellings that each prim has. A later one must be authored."""
+        count = len(self.dofs)
+        values, present, ordinal = np.zeros(count), np.zeros(count, bool), np.zeros(count, np.int64)
+        for instance, rows, prims in self._groups:
+            for name in names:
+                if present[rows].all():
+                    break
+                sample = sample_numbers(self._stage, prims, name.format(instance), at)
+                found = (sample.present if name is names[0] else sample.authored) & ~present[rows]
+                if name.startswith("drive:"):  # as on import, the file's value needs its schema
+                    found &= self._drives[instance] | (sample.ordinal > self._stage.population_ordinal)
+                own = rows[found]
+                values[own], present[own], ordinal[own] = sample.values[found], True, sample.ordinal[found]
+        return AxisValues(values * self._unit, present, ordinal)
+
+    def position_edits(self, coordinates: Arr, given: AxisValues) -> list[Edit]:
+        """Return the edits that put the positions which are present into `joint_q` or `joint_target_q`."""
+        tolerance, present = rounding(coordinates.dtype, 4), given.present[self._scalars]
+        coords, new = self._coords[present], given.values[self._scalars[present]]
+        edits = [Edit(coordinates, coords, settled(new, coordinates[coords], tolerance * np.abs(new)))]
+        present = given.present[self._balls].any(axis=1)
+        if present.any():
+            quats, new = self._quats[present], quat_from_rotvec(given.values[self._balls[present]])
+            edits.append(Edit(coordinates, quats, settle_quats(new, coordinates[quats], 16 * tolerance)))
+        return edits
+
+    def rate_edits(self, rates: Arr, given: AxisValues) -> list[Edit]:
+        """Return the edits that put the rates which are present into `joint_qd` or `joint_target_qd`."""
+        dofs, new = self.dofs[given.present], given.values[given.present]
+        return [Edit(rates, dofs, settled(new, rates[dofs], rounding(rates.dtype, 4) * np.abs(new)))]
+
+
+def settle_quats(new: Arr, old: Arr, tolerance: float) -> Arr:
+    """Return (n, 4) quaternions, with the old one where both are the same rotation within `tolerance`."""
+    gap = np.minimum(np.abs(new - old).max(axis=1), np.abs(new + old).max(axis=1))
+    return np.where((gap <= tolerance)[:, None], old, new)

@@ -1,0 +1,125 @@
+"""The full resync: all that the stage says of the bodies and joints, as one consistent state."""
+
+import numpy as np
+
+from kinestage.bridge.sync import axes
+from kinestage.bridge.sync.axes import AxisChannel
+from kinestage.bridge.sync.bodies import BodyChannel, Stamped, settle_twists
+from kinestage.bridge.sync.linkage import GEOMETRY, Linkage, Motion, Ordinals
+from kinestage.bridge.sync.matching import Match
+from kinestage.bridge.sync.values import Edit, rounding, settled, size
+from kinestage.errors import diagnose
+from kinestage.model.enums import BodyFlags, JointType
+from kinestage.model.model import Model
+from kinestage.model.state import State
+from kinestage.spatial import IDENTITY
+from kinestage.stage.store import as_slice
+
+
+class Resync:
+    """Loose bodies, whose joint coordinates are their poses, are copied. All others go through a `Linkage`."""
+
+    def __init__(self, model: Model, match: Match, bodies: BodyChannel, joints: AxisChannel, population: int) -> None:
+        self._model, self._match, self._bodies, self._axes, self._population = model, match, bodies, joints, population
+        self._initial = joints.positions(model.tables.read("joint_q"))
+        self._reported: set[int] = set()
+        self._plan()
+
+    def _plan(self) -> None:
+        model, match, read = self._model, self._match, self._model.tables.read
+        parents, children = read("joint_parent", match.joints), read("joint_child", match.joints)
+        loose = (read("joint_type", match.joints) == JointType.FREE) & (parents < 0)
+        for key in ("joint_X_p", "joint_X_c"):
+            loose &= (read(key, match.joints) == IDENTITY).all(axis=1)
+        loose &= np.bincount(np.append(parents, children) + 1)[children + 1] == 1
+        self._loose = as_slice(np.searchsorted(match.bodies, children[loose]))
+        self._loose_coords, self._loose_dofs = (
+            as_slice((read(key, match.joints[loose])[:, None] + np.arange(width, dtype=np.intp)).ravel())
+            for key, width in (("joint_q_start", 7), ("joint_qd_start", 6))
+        )
+        self._linkage = None if loose.all() else Linkage(model, match.joints[~loose])
+        watched = (self._linkage.rows if self._linkage else {}) | {"joint": match.joints}
+        self._geometry = [
+            (key, table, watched[table], read(key, watched[table]))
+            for key, table in GEOMETRY.items()
+            if table in watched
+        ]
+
+    def _is_stale(self) -> bool:
+        tables = self._model.tables
+        return any(
+            key in tables[table].opened and not np.array_equal(tables.read(key, rows), values)
+            for key, table, rows, values in self._geometry
+        )
+
+    def edits(self, state: State, at: int) -> list[Edit]:
+        """Return the edits that bring `state` to the stage's values at the ordinal `at`."""
+        if self._is_stale():
+            self._plan()
+        bodies, dtype = self._bodies, self._model.dtype
+        live = Motion(state.body_q.numpy(), state.body_qd.numpy(), state.joint_q.numpy(), state.joint_qd.numpy())
+        old_pose, old_twist = bodies.take(live.body_q), bodies.take(live.body_qd)
+        poses = bodies.poses(at)
+        twists = bodies.twists(at, poses.values, old_twist)
+        edits = self._solve(self._linkage, live, poses, twists, at) if self._linkage else []
+        pose = bodies.settle_poses(poses.values, old_pose, dtype)
+        twist = settle_twists(twists.values, old_twist, dtype)
+        edits += [Edit(live.body_q, bodies.rows, pose.T), Edit(live.body_qd, bodies.rows, twist.T)]
+        for array, rows, new in ((live.joint_q, self._loose_coords, pose), (live.joint_qd, self._loose_dofs, twist)):
+            new = new[:, self._loose]
+            old = np.array(array[rows].reshape(-1, len(new)).T, float, order="C")
+            new = bodies.settle_poses(new, old, dtype) if len(new) == 7 else settle_twists(new, old, dtype)
+            edits.append(Edit(array, rows, new.T.ravel()))
+        return edits
+
+    def kinematic_edits(self, state: State, at: int) -> list[Edit]:
+        """Return the part of `edits` that is about kinematic bodies and the joints that carry them."""
+        model, read = self._model, self._model.tables.read
+        bodies = read("body_flags") & BodyFlags.KINEMATIC != 0
+        joints = np.isin(np.arange(model.joint_count), model.topology.carrier[bodies])
+        masks = (bodies, bodies, joints.repeat(np.diff(model.joint_q_start)), joints[read("joint_dof_joint")])
+        fields = (state.body_q, state.body_qd, state.joint_q, state.joint_qd)
+        kept = []
+        for array, rows, values in self.edits(state, at):
+            mask = next(
+                mask for mask, field in zip(masks, fields) if np.may_share_memory(array, field) or not len(array)
+            )
+            chosen = np.arange(len(array))[rows]
+            kept.append(Edit(array, chosen[mask[chosen]], values[mask[chosen]]))
+        return kept
+
+    def _solve(self, linkage: Linkage, live: Motion, poses: Stamped, twists: Stamped, at: int) -> list[Edit]:
+        """Return the edits of the linkage's joints, and put its bodies' motion into `poses` and `twists`."""
+        bodies, coords, dofs = (linkage.rows[table] for table in ("body", "joint_coord", "joint_dof"))
+        current = Motion(*(array[rows].astype(float) for array, rows in zip(live, (bodies, bodies, coords, dofs))))
+        # A parent that the binding does not serve stays where the state has it.
+        bound = np.isin(bodies, self._match.bodies)
+        index = np.searchsorted(self._match.bodies, bodies[bound])
+        body_q, body_qd = current.body_q.copy(), current.body_qd.copy()
+        body_q[bound], body_qd[bound] = poses.values.T[index], twists.values.T[index]
+        pose_at, twist_at = np.zeros((2, len(bodies)), np.int64)
+        pose_at[bound], twist_at[bound] = poses.ordinal[index], np.maximum(twists.ordinal[index], self._population)
+
+        # A joint of which the stage has no value is as it started.
+        positions, rates = self._axes.read(axes.POSITION, at), self._axes.read(axes.VELOCITY, at)
+        q, qd, everywhere = current.joint_q.copy(), current.joint_qd.copy(), np.ones_like(positions.present)
+        guess = np.where(positions.present, positions.values, self._initial)
+        for edit in self._axes.position_edits(live.joint_q, positions._replace(values=guess, present=everywhere)):
+            q[np.searchsorted(coords, edit.rows)] = edit.values
+        own = np.searchsorted(dofs, self._axes.dofs)
+        qd[own] = self._axes.rate_edits(live.joint_qd, rates._replace(present=everywhere))[0].values
+        position_at, rate_at = np.zeros((2, len(dofs)), np.int64)
+        position_at[own], rate_at[own] = positions.ordinal, rates.ordinal
+
+        written = Ordinals(pose_at, twist_at, position_at, rate_at, self._population)
+        new, missed = linkage.resolve(Motion(body_q, body_qd, q, qd), written, current)
+        for body in sorted(set(index[missed[bound]].tolist()) - self._reported):
+            self._reported.add(body)
+            text = "its joints do not allow the pose that was written, so it is as near as they let it be"
+            diagnose("pose-out-of-reach", text, self._match.paths[body])
+        poses.values.T[index], twists.values.T[index] = new.body_q[bound], new.body_qd[bound]
+        tolerance = rounding(self._model.dtype, 16)
+        return [
+            Edit(array, rows, settled(values, old, tolerance * size(values[None])))
+            for array, rows, values, old in zip(live[2:], (coords, dofs), new[2:], current[2:])
+        ]
