@@ -95,7 +95,10 @@ def rollout_errors(kernel, models, starts, controls):
 
 
 def step_errors(kernel, models, starts, controls, dtype=np.float64):
-    """Take each step from MuJoCo's own state. Yield the MjData before it, and each field's relative error per world."""
+    """Take each step from MuJoCo's own state. Yield the MjData before it, and each field's relative error per world.
+
+    A step at which MuJoCo diverges is not compared, and that world starts again.
+    """
     worlds = [copy.copy(start) for start in starts]
     for step_controls in controls:
         for data, ctrl in zip(worlds, step_controls):
@@ -105,17 +108,16 @@ def step_errors(kernel, models, starts, controls, dtype=np.float64):
         kernel.step(source, ours, models[0].opt.timestep)
         for model, data in zip(models, worlds):
             mujoco.mj_step(model, data)
-        if any(map(_has_diverged, worlds)):
-            return
-        yield before, _relative_errors(ours, arrays(worlds, RESULTS))
+        errors, lost = _relative_errors(ours, arrays(worlds, RESULTS)), list(map(_has_diverged, worlds))
+        assert not all(lost), "MuJoCo diverges in every world"
+        yield before, {name: np.where(lost, 0, values) for name, values in errors.items()}
+        worlds = [copy.copy(start) if gone else data for data, start, gone in zip(worlds, starts, lost)]
 
 
 def check_steps(kernel, models, starts, controls, dtype=np.float64):
     """Each step must match MuJoCo's to rounding, or to within ten times what rounding does to MuJoCo's own."""
     tolerance, nudge = (1e-7, 1e-13) if dtype == np.float64 else (2e-2, 2e-7)
-    steps = list(step_errors(kernel, models, starts, controls, dtype))
-    assert steps, "MuJoCo diverges at once"
-    for step, (before, errors) in enumerate(steps):
+    for step, (before, errors) in enumerate(step_errors(kernel, models, starts, controls, dtype)):
         for world, model in enumerate(models):
             if off := {name: values[world] for name, values in errors.items() if not values[world] <= tolerance}:
                 # Convex collisions jump now and then under a nudge, so it can take many to show that.

@@ -27,7 +27,7 @@ def starts_for(model, entry):
     starts = [mujoco.MjData(model)] + [random_state(model, seed, spread=0.1, speed=0.5) for seed in range(1, WORLDS)]
     for data in starts:
         data.qpos[2:3] += entry.get("root_lift", 0)
-        data.qfrc_applied = data.xfrc_applied = 0  # held for long, they spin light models up without bound
+        data.qfrc_applied = data.xfrc_applied = data.act = 0  # at random, these make some models diverge
     return starts
 
 
@@ -38,7 +38,7 @@ def test_matches_mujoco_or_is_refused(corpus, entries, index):
     if entry["name"] in REFUSED:
         assert REFUSED[entry["name"]] in unsupported(model, {})
         return
-    if entry["name"] == "dcmotor":  # under its own integrator MuJoCo diverges at the first step
+    if entry["name"] == "dcmotor":  # under its own integrator MuJoCo diverges within three steps
         model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     models, starts, controls = [model] * WORLDS, starts_for(model, entry), vigorous_controls(model, 200, WORLDS)
     kernel = simulator(models)

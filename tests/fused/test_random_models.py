@@ -68,10 +68,14 @@ SCENES = {
         <sensor><torque site="a"/></sensor>""",
     "a limited tendon that touches nothing that could stretch it": """
         <worldbody>
-          <body><joint/><geom size=".1" pos="0 .1 0"/><site name="a" pos=".1 .2 .3"/><site name="b" pos=".4 .1 .2"/></body>
+          <body>
+            <joint/> <geom size=".1" pos="0 .1 0"/> <site name="a" pos=".1 .2 .3"/> <site name="b" pos=".4 .1 .2"/>
+          </body>
           <body pos="3 0 0"><joint type="ball"/><geom name="drum" size=".1" pos=".1 0 0"/></body>
         </worldbody>
-        <tendon><spatial name="strap" range="0 .1"><site site="a"/><geom geom="drum"/><site site="b"/></spatial></tendon>
+        <tendon>
+          <spatial name="strap" range="0 .1"><site site="a"/><geom geom="drum"/><site site="b"/></spatial>
+        </tendon>
         <sensor><tendonlimitfrc tendon="strap"/><tendonlimitpos tendon="strap"/></sensor>""",
     "rotations of many turns in one Runge-Kutta step": """
         <option integrator="RK4" timestep="4" gravity="0 0 0"/>

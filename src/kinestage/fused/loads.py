@@ -61,7 +61,8 @@ def _contact_wrench(m: Model, d: Data, bodies: range) -> Vec:
 
 def _outside_loads(m: Model, d: Data) -> Iterator[tuple[int, Vec, Vec, Vec]]:
     """The (body, point, force, torque) of applied forces, connects, welds and spatial tendons."""
-    for body, applied in enumerate(d.xfrc_applied):
+    for body in range(1, m.nbody):
+        applied = d.xfrc_applied[body]
         yield body, d.xipos[body], applied[:3], applied[3:]
     for e, kind in enumerate(m.eq_type):
         if kind in (mjtEq.mjEQ_CONNECT, mjtEq.mjEQ_WELD):
