@@ -16,7 +16,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 # Run a part with, for example: make bench ONLY="fused native"
-bench: .venv/installed-dev $(KINESTAGE_NEWTON)/bin/python
+bench: .venv/installed-dev $(filter .venv-newton/%,$(KINESTAGE_NEWTON)/bin/python)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # Newton pins another MuJoCo, so it has an environment of its own. If that cannot be made, its rows are skipped.
