@@ -225,6 +225,14 @@ def test_a_contact_that_nothing_can_yield_to_is_refused_and_changes_nothing():
     np.testing.assert_allclose(state.joint_q, model.joint_q, atol=1e-6)
 
 
+def test_a_margin_against_a_height_field_is_refused():
+    builder = kinestage.ModelBuilder()
+    builder.add_shape_heightfield(heightfield=kinestage.Heightfield(np.eye(3), 3, 3))
+    builder.add_shape_sphere(builder.add_body(), cfg=kinestage.ShapeConfig(margin=0.01))
+    with pytest.raises(kinestage.UnsupportedPhysicsError, match="height field and a contact margin"):
+        SolverMuJoCo(builder.finalize(dtype=np.float32), backend="warp")
+
+
 def test_float64_is_refused():
     with pytest.raises(ValueError, match="float32 model, not float64"):
         SolverMuJoCo(build(dtype=np.float64), backend="warp")

@@ -228,6 +228,9 @@ def _template(base: Any, varying: dict[str, Arr]) -> Any:
         raise _refusal("sleeping is enabled")
     if (base.geom_type == mujoco.mjtGeom.mjGEOM_SDF.value).any():
         raise _refusal("it has a signed distance field shape")
+    margins = (varying.get(name, getattr(base, name)) for name in ("geom_margin", "pair_margin"))
+    if base.nhfield and any(each.any() for each in margins):
+        raise _refusal("it has a height field and a contact margin, which MuJoCo Warp combines differently")
     if not base.nv:
         raise _refusal("nothing in it can move")
 
