@@ -1,6 +1,6 @@
 """The kernels of `Simulator`: they read a group of worlds, run the physics on it, and write the results."""
 
-from kinestage.fused.algebra import Vec
+from kinestage.fused.algebra import IDENTITY, ZERO3, Vec
 from kinestage.fused.collision import Contacts
 from kinestage.fused.data import Data, OnDemand
 from kinestage.fused.dynamics import Environment, Evaluation, forward, is_bad, sense
@@ -60,16 +60,21 @@ class _Worlds:
             time = Array(1)
             for lane in loop(self.group.lanes):
                 set_lane(time, 0, lane, self.time[lane])
+            qpos, qvel, act, warmstart, ctrl = (Vec(array.read()) for array in (*self.state, self.ctrl))
+            mocap_pos, mocap_quat = rows_of(self.mocap[0], 3), rows_of(self.mocap[1], 4)
+            bad = is_bad(qpos, qvel, ctrl, *mocap_pos, *mocap_quat)
             d = Data(
-                **{name: Vec(array.read()) for name, array in self.state._asdict().items()},
-                mocap_pos=rows_of(self.mocap[0], 3),
-                mocap_quat=rows_of(self.mocap[1], 4),
+                qpos=where(bad, self.m.qpos0[:], qpos),  # MuJoCo's narrow phase can crash on a wild pose
+                qvel=qvel,
+                mocap_pos=[where(bad, ZERO3, pos) for pos in mocap_pos],
+                mocap_quat=[where(bad, IDENTITY, quat) for quat in mocap_quat],
                 time=time[0] + elapsed,
-                ctrl=Vec(self.ctrl.read()),
+                act=act,
+                ctrl=ctrl,
                 eq_active=[flag > 0 for flag in self.eq_active.read()],
+                qacc_warmstart=warmstart,
                 xfrc_applied=OnDemand(lambda body: Vec(self.xfrc_applied.read(6, 6 * body))),
             )
-            bad = is_bad(d.qpos, d.qvel, d.ctrl)
         evaluation = forward(self.m, d, self.environment)
         return d, evaluation._replace(diverged=evaluation.diverged | bad)
 

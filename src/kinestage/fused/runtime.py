@@ -77,14 +77,14 @@ class Runner:
 
     def bind(self, source: Arrays, target: Arrays, needed: tuple[str, ...], allowed: tuple[str, ...]) -> None:
         """Point the kernel at arrays. Those seen in a recent call are not checked again."""
-        key = (*source, *target, *map(id, source.values()), *map(id, target.values()))
+        key = (len(source), *source, *target, *map(id, source.values()), *map(id, target.values()))
         if key == self._bound:
             return
         if key not in self._calls:
-            if len(self._calls) == _REMEMBERED_CALLS:
-                del self._calls[next(iter(self._calls))]
             # Holding the arrays keeps their ids from being reused.
             self._calls[key] = self.addresses(source, target, needed, allowed), (*source.values(), *target.values())
+            if len(self._calls) > _REMEMBERED_CALLS:
+                del self._calls[next(iter(self._calls))]
         self._arguments[self._first_array :] = self._calls[key][0]
         self._bound = key
 

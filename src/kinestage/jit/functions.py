@@ -160,6 +160,7 @@ def sincos(x: Real) -> tuple[Real, Real]:
         part = round(rest / grid) * grid
         x, rest = x - turns * part, rest - part
     x = x - turns * (rest + math.sin(math.pi))  # the sine is what the float64 value of pi leaves out
+    x = clip(x, -1.7, 1.7)  # an angle too large to reduce must still give a rotation
     parity = 1 - 4 * (turns * 0.5 - floor(turns * 0.5))
     square = x * x
     sine: Real = 0.0

@@ -51,29 +51,28 @@ class Pool:
         threads: How many threads share the tasks.
         tasks: How many tasks a job has.
         arguments: The length of `self.arguments`, an int64 array that the tasks read.
-        keep: Whatever else the running code refers to.
     """
 
-    def __init__(self, kernel: Any, threads: int, tasks: int, arguments: int, keep: object = None) -> None:
+    def __init__(self, kernel: Any, threads: int, tasks: int, arguments: int) -> None:
         job = np.zeros(_ARGUMENTS + arguments, np.int64)
         job[_TASKS] = tasks
         self.arguments = job[_ARGUMENTS:]
         workspaces = [kernel.workspace() for _ in range(threads)]
-        owned = (kernel, job, workspaces, keep)
+        owned = (kernel, job, workspaces)
         calls = [
             _Call(kernel.function, work.ctypes.data, job.ctypes.data, i, owned) for i, work in enumerate(workspaces)
         ]
-        self._call = calls[0]
+        self._call, self._running = calls[0], threading.Lock()
         self._helpers = [_Helper(call) for call in calls[1:]]
         for helper in self._helpers:
             weakref.finalize(self, helper.close)
 
     def run(self) -> None:
         """Do all the tasks."""
-        for helper in self._helpers:
-            helper.wake()
-        call = self._call
-        call.function(*call.arguments)
+        with self._running:
+            for helper in self._helpers:
+                helper.wake()
+            self._call.function(*self._call.arguments)
 
 
 class _Call:

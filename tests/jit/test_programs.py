@@ -1,0 +1,152 @@
+"""Traced programs, compiled and run, against NumPy."""
+
+import numpy as np
+import pytest
+
+from kinestage import jit
+from kinestage.jit import Array, Kind, Program, Table, Var, machine
+from kinestage.jit.emit import emit
+from kinestage.jit.foreign import broadcast, row_copier, to_double
+
+DTYPES = [np.float64, np.float32]
+
+
+def trace(function, inputs, outputs, dtype, lanes, last_lane=None):
+    program = Program(dtype, lanes)
+    with program.entry() as (source, target):
+        last = lanes - 1 if last_lane is None else last_lane
+        x = Array(inputs)
+        row_copier(last, store=False)(x, source)
+        y = function(*x.read())
+        assert len(y) == outputs
+        row_copier(last, store=True)(Array.of(y), target)
+    return program
+
+
+def run(function, rows, outputs):
+    """Apply a function to each row, one row per lane."""
+    result = np.empty((len(rows), outputs), rows.dtype)
+    program = trace(function, rows.shape[1], outputs, rows.dtype, len(rows))
+    kernel = machine.Kernel(machine.build(program, machine.host()))
+    workspace = kernel.workspace()
+    kernel.function(workspace.ctypes.data, rows.ctypes.data, result.ctypes.data)
+    return result
+
+
+def random_expression(seed, *leaves):
+    """Many operations on few values and on the constants that fold, so that every rewrite gets used."""
+    rng, values = np.random.default_rng(seed), [*leaves, 0.0, 1.0, -1.0, 0.3]
+    operations = [
+        lambda a, b: a + b,
+        lambda a, b: a - b,
+        lambda a, b: a * b,
+        lambda a, b: -a,
+        lambda a, b: abs(a),
+        lambda a, b: a / (1 + b * b),
+        lambda a, b: jit.where(jit.logical_not(leaves[0] < 0.2) & (leaves[1] >= 0), a, b),
+        jit.minimum,
+        jit.maximum,
+    ]
+    for _ in range(300):
+        a, b = (values[i] for i in rng.integers(len(values), size=2))
+        values.append(operations[rng.integers(len(operations))](a, b))
+    return values[-100:]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_folding_keeps_the_value_of_random_expressions(seed):
+    rows = np.random.default_rng(seed).uniform(-1, 1, (8, 3))
+    expected = [random_expression(seed, *row) for row in rows.tolist()]
+    np.testing.assert_allclose(run(lambda *x: random_expression(seed, *x), rows, 100), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_sine_and_cosine_are_accurate_over_many_turns(dtype):
+    angles = (np.random.default_rng(0).uniform(-1, 1, (8, 40)) * np.logspace(-3, 3, 40)).astype(dtype)
+    result = run(lambda *x: [*map(jit.sin, x), *map(jit.cos, x)], angles, 80)
+    exact = angles.astype(np.float64)
+    np.testing.assert_allclose(result, np.hstack([np.sin(exact), np.cos(exact)]), atol=4 * np.finfo(dtype).eps, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_library_functions_match_their_folded_forms(dtype):
+    def functions(a, b):
+        unary = (jit.sqrt, jit.exp, jit.log, jit.tanh, jit.asin, jit.acos, jit.floor, jit.rint, jit.sign)
+        return [*(function(a) for function in unary), jit.atan2(a, -b), jit.power(a, b), jit.power(a, 3)]
+
+    rows = np.random.default_rng(1).uniform(0.1, 0.9, (4, 2)).astype(dtype)
+    expected = [functions(*row) for row in rows.tolist()]
+    np.testing.assert_allclose(run(functions, rows, 12), expected, rtol=8 * np.finfo(dtype).eps)
+
+
+def test_a_loop_runs_until_the_slowest_lane_is_done():
+    def halvings(x):
+        value, count = Var(x), Var(0.0)
+        for _ in jit.repeat_while(lambda: value.get() > 1):
+            going = value.get() > 1
+            value.set(jit.where(going, value.get() * 0.5, value.get()))
+            count.add(jit.where(going, 1.0, 0.0))
+        return [count.get()]
+
+    assert run(halvings, np.array([[0.5], [3.0], [1000.0], [np.nan]]), 1).ravel().tolist() == [0, 2, 10, 0]
+
+
+def test_values_cross_stages_and_routines_and_index_tables():
+    def program(a, b):
+        with jit.stage("first"):
+            product, positive = a * b, a > 0
+        scale = jit.routine("scale", lambda x, i: [x * Table([2.0, 3.0, 5.0, 7.0])[i] + product], Kind.REAL, Kind.INT)
+        total, order = Var(0.0), Var(0.0)
+        for bit in jit.each_bit(0b1101, descending=True):
+            with jit.stage("second"):
+                total.add(scale(Table([a, b, a, -b])[bit], bit)[0])
+                order.set(order.get() * 10 + broadcast(to_double(bit)))
+        return [total.get(), order.get(), *jit.if_any(positive, lambda: [jit.sqrt(a)], [-1.0])]
+
+    rows = np.array([[4.0, 1.0], [-2.0, 3.0]])
+    a, b = rows.T
+    np.testing.assert_array_equal(run(program, rows, 3).T, [7 * a - 7 * b + 3 * a * b, [320, 320], [2, -1]])
+
+
+@pytest.mark.parametrize("lanes", [2, 4, 8, 16])
+def test_rows_of_any_width_are_copied_without_touching_their_neighbours(lanes):
+    for width in (1, lanes - 1, lanes, 2 * lanes + 1):
+        rows = np.arange((lanes - 1) * width, dtype=np.float32).reshape(-1, width)
+        result = np.full((lanes, width), -1, np.float32)
+        program = trace(lambda *x: x[::-1], width, width, np.float32, lanes, last_lane=lanes - 2)
+        kernel = machine.Kernel(machine.build(program, machine.host()._replace(level=0)))
+        workspace = kernel.workspace()
+        kernel.function(workspace.ctypes.data, rows.ctypes.data, result.ctypes.data)
+        np.testing.assert_array_equal(result, np.vstack([rows[:, ::-1], np.full(width, -1)]))
+
+
+def test_unused_work_is_not_emitted():
+    def wasteful(x):
+        unread, counter = Array(3), Var(x)
+        for i in jit.loop(3):
+            unread[i] = jit.exp(x)
+            counter.add(jit.sqrt(x))
+        return [x]
+
+    text, _ = emit(trace(wasteful, 1, 1, np.float64, 4), "x86_64")
+    assert "exp" not in text and "sqrt" not in text
+
+
+def test_misuse_is_reported_while_tracing():
+    def branch_in_python(x):
+        return [x if x > 0 else -x]
+
+    def leak_from_a_branch(x):
+        with jit.when(x > 0):
+            inner = jit.sqrt(x)
+        return [inner]
+
+    with pytest.raises(TypeError, match="where"):
+        trace(branch_in_python, 1, 1, np.float64, 4)
+    with pytest.raises(RuntimeError, match="outside the branch"):
+        trace(leak_from_a_branch, 1, 1, np.float64, 4)
+
+
+def test_the_width_follows_the_processor():
+    widths = [machine.Target("", "", features).lanes(np.float64) for features in ("+avx,+avx512f", "+avx,-avx512f", "")]
+    assert widths == [8, 4, 2]
