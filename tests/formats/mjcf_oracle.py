@@ -1,6 +1,5 @@
 """Stepping a model beside plain MuJoCo."""
 
-
 import mujoco
 import numpy as np
 

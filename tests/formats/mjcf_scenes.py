@@ -120,8 +120,8 @@ SCENES = {
         "rock.obj": obj(),
     },
     "signed distance field": mjcf(
-        '<geom type="sdf" mesh="ring"/>' + dropped('size=".05"', 0.06, 0.07),
-        '<asset><mesh name="ring" builtin="supertorus" params="5 .4 1 1" scale=".1 .1 .1"/></asset>',
+        '<geom type="sdf" mesh="rock"/>' + dropped('size=".05"', 0.03, 0.07),
+        '<asset><mesh name="rock" vertex="0 0 0 .3 0 0 0 .2 0 0 0 .05"/></asset>',
     ),
     "height fields": {
         "scene.xml": mjcf(

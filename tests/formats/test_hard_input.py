@@ -41,6 +41,7 @@ BAD_MJCF = [
     (mjcf('<body><joint name="j" armature="-.1"/><geom size="1"/></body>'), INVALID, "'j'.*armature -0.1"),
     (mjcf(BALL, '<option timestep="0"/>'), INVALID, "timestep"),
     (mjcf(BALL, '<actuator><motor joint="ghost"/></actuator>'), INVALID, "ghost"),
+    (SCENES["servos"].replace('pos=".1 0 0"', 'pos=".1 2e9 0"'), INVALID, "length range of actuator 9"),
     (including("gone.xml"), FileNotFoundError, "gone.xml"),
     (including("a.xml"), INVALID, "cycle: a.xml -> a.xml"),
     ({"a.xml": including("b.xml"), "b.xml": including("a.xml")}, INVALID, "cycle: b.xml -> a.xml -> b.xml"),

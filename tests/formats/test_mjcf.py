@@ -87,6 +87,7 @@ def test_only_stated_settings_conflict(caplog):
 def test_missing_textures_skins_and_visual_meshes_do_not_stop_an_import(tmp_path, caplog):
     assets = """<asset><texture name="t" type="2d" file="gone.png"/><material name="m" texture="t" rgba="1 0 0 1"/>
     <texture name="c" type="2d" builtin="checker" width="99999" height="99999" rgb1="0 1 0" rgb2="0 0 1"/>
+    <texture type="cube" name="six" fileup="gone.png"/><texture file="grid.png" gridsize="3 4" embed="false"/>
     <material name="c" texture="c"/><skin file="gone.skn"/><mesh file="gone.obj"/><mesh file="broken.stl"/>
     <mesh file="rock.obj"/></asset><keyframe><key qpos="0 0 3 1 0 0 0"/></keyframe>"""
     visuals = "".join(

@@ -42,7 +42,8 @@ def test_a_base_joint_with_its_own_settings(joint):
         "angular_axes": [Dof(axis=(0, 1, 0), stiffness=3.0, rest_q=np.pi / 18)],
     }
     written = f"""<joint type="slide" axis="1 0 0" damping="2" armature="0" limited="false"/>
-    <joint type="slide" range="-.01 .2" damping="0" armature="0"/><joint axis="0 1 0" stiffness="3" springref="10" {PLAIN}/>"""
+    <joint type="slide" range="-.01 .2" damping="0" armature="0"/>
+    <joint axis="0 1 0" stiffness="3" springref="10" {PLAIN}/>"""
     model = build(robot(*joint, world=""), base_joint=base)
     assert model.joint_label[0] == "cart"
     assert_moves_like(model, load(robot(written, "0 0 0", world="")), key=0)

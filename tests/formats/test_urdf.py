@@ -8,7 +8,8 @@ import kinestage as ks
 
 # The same robot, written by hand from the URDF specification.
 TWIN = """<body name="base">{}<inertial pos="0 0 .01" mass="3" diaginertia=".03 .04 .05"/>
-<body name="arm" pos="0 .1 .5" euler=".3 -.2 .5"><joint name="shoulder" axis="0 1 1" range="-.1 .2" damping=".2" frictionloss=".05"/>
+<body name="arm" pos="0 .1 .5" euler=".3 -.2 .5">
+<joint name="shoulder" axis="0 1 1" range="-.1 .2" damping=".2" frictionloss=".05"/>
 <inertial pos=".2 0 0" euler="0 .4 0" mass="1" diaginertia=".01 .02 .025"/>
 <body name="tool" pos=".4 0 0" euler="0 1 0"><geom type="cylinder" size=".05 .1" contype="0" conaffinity="0"/>
 <body name="finger"><joint name="grip" type="slide" axis="1 0 0" range="-.3 .3"/>
@@ -42,6 +43,11 @@ def test_limits_and_mimics_are_the_joints_own():
     assert model.joint_effort_limit[1] >= 1e10
     assert model.joint_mimic_joint.tolist() == [-1, -1, -1, 1]
     assert model.joint_mimic_coeffs[3].tolist() == [0.01, -0.5]
+
+
+def test_a_lone_bound_leaves_the_other_at_zero():
+    model = build(ROBOT.replace('lower="-.1" ', ""))
+    assert (model.joint_limit_lower[0], model.joint_limit_upper[0]) == (0, 0.2)
 
 
 def test_drives_and_materials_come_from_the_builder():

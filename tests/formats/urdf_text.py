@@ -48,6 +48,7 @@ ROBOT = urdf(
         "prismatic",
         "tool",
         "finger",
-        '<limit lower="-.3" upper=".3" effort="0" velocity="0"/><mimic joint="shoulder" multiplier="-.5" offset=".01"/>',
+        '<limit lower="-.3" upper=".3" effort="0" velocity="0"/>'
+        '<mimic joint="shoulder" multiplier="-.5" offset=".01"/>',
     ),
 )

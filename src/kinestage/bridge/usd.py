@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from kinestage.bridge.importer.reader import Reader
 from kinestage.bridge.importer.scene import Imported, Options, import_stage
 from kinestage.bridge.importer.selection import left_out
 from kinestage.errors import StageError, diagnose
+from kinestage.formats.hanging import hang
 from kinestage.model.builder import CoreBuilder
 from kinestage.stage import Desc, Stage, population
 from kinestage.stage.population import register_usd_schemas
@@ -174,17 +174,9 @@ def _add(
     if options.parent_body < 0:
         builder.add_builder(scene, xform)
     else:
-        _hang(builder, scene, options.parent_body, xform)
+        hang(builder, scene, builder.check_index("body", options.parent_body, "parent_body"), xform, "the USD scene")
     reader.log_notes()
     return _result(reader, imported, *starts), scene
-
-
-def _hang(builder: CoreBuilder, scene: CoreBuilder, parent: int, xform: Any) -> None:
-    from kinestage.formats.mounting import Mount
-    from kinestage.formats.source import Source
-
-    placement = {"xform": xform, "parent_body": parent, "up_axis": scene.up_axis}
-    Mount(builder, Source(b"", "the USD scene", Path()), placement).join(scene, None)
 
 
 def _result(reader: Reader, imported: Imported, body: int, joint: int, shape: int) -> OvstageImportResult:

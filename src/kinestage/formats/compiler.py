@@ -9,6 +9,7 @@ import numpy as np
 from kinestage.errors import UnsupportedPhysicsError, diagnose
 from kinestage.formats.source import Source
 from kinestage.solvers.compile.layout import SHAPE_SENSORS
+from kinestage.solvers.compile.length_ranges import compile_spec
 from kinestage.solvers.compile.messages import one_line, warnings_as_diagnostics
 from kinestage.solvers.xml_text import unnest
 
@@ -29,7 +30,7 @@ def parse(source: Source) -> Any:
         return name
 
     path = source.folder / store(unnest(source.text, store))
-    with warnings_as_diagnostics(source.name, parser=True):
+    with warnings_as_diagnostics(source.name):
         try:
             spec = mujoco.MjSpec.from_file(str(path), include=files)
         except _FAILURES as error:
@@ -43,7 +44,7 @@ def compile_model(source: Source, spec: Any) -> Any:
     while True:
         with warnings_as_diagnostics(source.name):
             try:
-                return spec.compile()
+                return compile_spec(spec)
             except _FAILURES as error:
                 if not _drop_unreadable_visual(source, spec, error):
                     raise _translated(source, error) from None
@@ -60,7 +61,7 @@ def _translated(source: Source, error: Exception) -> Exception:
 
 
 def _drop_decoration(spec: Any) -> None:
-    """Delete textures and skins, so that their files are never opened. A built-in texture leaves its mean colour."""
+    """Blank textures and delete skins, so that their files stay shut. A built-in texture leaves its mean colour."""
     tints = {
         texture.name: texture.rgb1 if texture.builtin.name == "mjBUILTIN_FLAT" else (texture.rgb1 + texture.rgb2) / 2
         for texture in spec.textures
@@ -70,9 +71,14 @@ def _drop_decoration(spec: Any) -> None:
         layers = list(material.textures)
         material.rgba[:3] *= np.asarray(tints.get(layers[mujoco.mjtTextureRole.mjTEXROLE_RGB], 1.0))
         material.textures = [""] * len(layers)
+    for texture in spec.textures:  # deleting one takes time in proportion to the whole model
+        texture.file, texture.content_type, texture.cubefiles = "", "", [""] * 6
+        texture.type, texture.builtin = mujoco.mjtTexture.mjTEXTURE_SKYBOX, mujoco.mjtBuiltin.mjBUILTIN_FLAT
+        texture.width, texture.height, texture.nchannel = 1, 1, 3
+        texture.hflip, texture.vflip, texture.embed = False, False, mujoco.mjtEmbed.mjEMBED_TRUE
     for light in spec.lights:
         light.texture = ""
-    for element in (*spec.tuples, *spec.numerics, *spec.skins, *spec.textures):
+    for element in (*spec.tuples, *spec.numerics, *spec.skins):
         spec.delete(element)
 
 

@@ -11,13 +11,11 @@ import numpy as np
 from kinestage import spatial
 from kinestage.errors import UnsupportedPhysicsError
 from kinestage.formats.compiler import compile_model
+from kinestage.formats.hanging import hang
 from kinestage.formats.source import Source
 from kinestage.model.builder import CoreBuilder
-from kinestage.model.enums import Axis, BodyFlags, DofType, GeoType, JointType, ShapeFlags
-from kinestage.model.settings import up_axis_turn
+from kinestage.model.enums import Axis, DofType, JointType, ShapeFlags
 from kinestage.model.topology import motion_starts
-from kinestage.solvers.mujoco.enums import EqType
-from kinestage.solvers.mujoco.frames import EQ
 from kinestage.spatial import Arr
 
 _BASE_JOINT_KEYS = ("joint_type", "linear_axes", "angular_axes", "label", "custom_attributes")
@@ -101,7 +99,7 @@ class Mount:
             return compile_model(self.source, spec)
         self.roots = [body for body in spec.worldbody.bodies if self._takes_base_joint(body)]
         self._require_unused(spec)
-        if not spec.keys:
+        if not (spec.keys and self.roots):
             self._replace_joints(spec, self.base)
             return compile_model(self.source, spec)
 
@@ -163,37 +161,7 @@ class Mount:
         if self.parent < 0:
             self.builder.add_builder(scene, self.options.xform)
         else:
-            self._hang(scene)
-
-    def _hang(self, scene: CoreBuilder) -> None:
-        """Add the scene, with all that was fixed to its world on the parent body."""
-        read, tables = scene.tables.read, self.builder.tables
-        planes = np.flatnonzero(read("shape_type") == GeoType.PLANE)
-        mocap = np.flatnonzero(read("body_flags") & BodyFlags.KINEMATIC)
-        for table, rows, what in (("shape", planes, "a plane"), ("body", mocap, "a mocap body")):
-            if len(rows):
-                raise UnsupportedPhysicsError(
-                    f"{self.source.name}: {scene.describe(table, int(rows[0]))} is {what}, which cannot hang from "
-                    "parent_body; import the robot without its scene"
-                )
-        pinned = read(EQ + "type") <= EqType.WELD
-        on_world = {key: read(key) < 0 for key in ("joint_parent", "shape_body", "mujoco:cam_body")}
-        on_world |= {EQ + side: (read(EQ + side) < 0) & pinned for side in ("body1", "body2")}
-        if not scene.get_field("mujoco:disableflags") & mujoco.mjtDisableBit.mjDSBL_FILTERPARENT.value:
-            scene.set_field("joint_collision_filter_parent", [True] * scene.joint_count)
-        first = {name: tables.count(name) for name in ("body", "body_filter", *map(scene.table_of, on_world))}
-
-        turn = up_axis_turn(scene.up_axis, self.builder.up_axis)  # a parent's frame has no up axis
-        self.builder.add_builder(scene, spatial.compose(self.options.xform, spatial.invert(turn)))
-        for key, chosen in on_world.items():
-            for row in np.flatnonzero(chosen):
-                tables.set(key, first[scene.table_of(key)] + row, self.parent)
-        for row in range(first["body_filter"], tables.count("body_filter")):
-            pair = tables.get("body_filter_pair", row)
-            tables.set("body_filter_pair", row, [self.parent if body < 0 else body for body in pair])
-        frame = spatial.as_transform(tables.get("body_q", self.parent))
-        for row in range(first["body"], tables.count("body")):
-            tables.set("body_q", row, spatial.compose(frame, tables.get("body_q", row)))
+            hang(self.builder, scene, self.parent, self.options.xform, self.source.name)
 
 
 def copy_rows(template: CoreBuilder, scene: CoreBuilder, table: str, rows: Iterable[int], keep: Iterable[str]) -> None:

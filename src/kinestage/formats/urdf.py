@@ -9,6 +9,7 @@ import numpy as np
 
 from kinestage.errors import diagnose
 from kinestage.formats.compiler import parse
+from kinestage.formats.hanging import filter_parents
 from kinestage.formats.mounting import Mount, copy_rows
 from kinestage.formats.reader import read_model, read_settings
 from kinestage.formats.source import PathOrText, Source
@@ -44,7 +45,7 @@ def add_urdf(
         packages: The folder of each package in a `package://` path. Others are looked for around the file, then in
             `ROS_PACKAGE_PATH` and `AMENT_PREFIX_PATH`.
         **mounting: `xform`, `floating`, `base_joint`, `parent_body`, `enable_self_collisions`,
-            `collapse_fixed_joints` and `up_axis`; see `mounting.Mounting`. The root link is fixed unless these say otherwise.
+            `collapse_fixed_joints` and `up_axis`; see `mounting.Mounting`. The root link is fixed by default.
 
     Raises:
         FileNotFoundError: The robot or a collision mesh is missing.
@@ -127,8 +128,7 @@ def _finish_joints(scene: CoreBuilder, joints: list[Joint], rebased: set[int]) -
         if joint.leader:
             scene.set_joint_mimic(rows[joint.name], rows[joint.leader], coeffs=joint.coupling)
     # Neighbouring links overlap at their joint, also where one of them is a fixed base.
-    if not scene.get_field("mujoco:disableflags") & mujoco.mjtDisableBit.mjDSBL_FILTERPARENT.value:
-        scene.set_field("joint_collision_filter_parent", tables.read("joint_parent") >= 0)
+    filter_parents(scene, tables.read("joint_parent") >= 0)
 
 
 def _finish_shapes(scene: CoreBuilder) -> None:

@@ -15,6 +15,7 @@ from kinestage.solvers.xml_text import COMMENT
 
 SCALAR_JOINTS = ("revolute", "continuous", "prismatic")
 _JOINTS = (*SCALAR_JOINTS, "fixed", "floating", "planar", "spherical")
+_SHAPES = ("box", "sphere", "cylinder", "capsule", "mesh")
 
 # The numeric attributes of each element: how many numbers, and the lowest allowed.
 _ANY, _POSITIVE, _HUGE = -math.inf, math.ulp(0.0), 1e150
@@ -28,6 +29,7 @@ _NUMBERS = {
     "cylinder": dict.fromkeys(("radius", "length"), (1, _POSITIVE)),
     "capsule": dict.fromkeys(("radius", "length"), (1, _POSITIVE)),
     "mesh": {"scale": (3, _ANY)},
+    "color": {"rgba": (4, _ANY)},
     "limit": dict.fromkeys(("lower", "upper", "effort", "velocity"), (1, _ANY)),
     "dynamics": dict.fromkeys(("damping", "friction"), (1, 0.0)),
     "mimic": dict.fromkeys(("multiplier", "offset"), (1, _ANY)),
@@ -64,10 +66,10 @@ class Document:
             raise UnsupportedPhysicsError(f"{source.name}: {len(self.links)} links are over the limit of {MAX_BODIES}")
         for name, link in self.links.items():
             for part in link.findall("inertial") + link.findall("collision"):
-                self._check_numbers(f"link {name!r}", part)
+                self._check_part(f"link {name!r}", part)
             for visual in link.findall("visual"):
                 try:
-                    self._check_numbers(f"link {name!r}", visual)
+                    self._check_part(f"link {name!r}", visual)
                 except ValueError as error:
                     diagnose("visual-skipped", f"{error}; the visual is left out")
                     link.remove(visual)
@@ -101,7 +103,9 @@ class Document:
             found[name] = element
         return found
 
-    def _check_numbers(self, owner: str, part: ET.Element) -> None:
+    def _check_part(self, owner: str, part: ET.Element) -> None:
+        if part.tag in ("visual", "collision") and not any(part.find(f"geometry/{tag}") is not None for tag in _SHAPES):
+            raise self.source.invalid(f"{owner}: a <{part.tag}> needs a <geometry> with one of {', '.join(_SHAPES)}")
         for element in part.iter():
             for name, (count, lowest) in _NUMBERS.get(element.tag, {}).items():
                 text = element.get(name)
@@ -115,15 +119,18 @@ class Document:
             return float(_attribute(element, tag, attribute) or default)
 
         owner, kind = f"joint {name!r}", element.get("type", "")
-        self._check_numbers(owner, element)
+        self._check_part(owner, element)
         if kind not in _JOINTS:
             raise self.source.invalid(f"{owner} has type {kind!r}; the types are {', '.join(_JOINTS)}")
         parent, child = (_attribute(element, end, "link") for end in ("parent", "child"))
         for end, link in (("parent", parent), ("child", child)):
             if link not in self.links:
                 raise self.source.invalid(f"{owner} has the {end} {link!r}, which is no link of the robot")
-        if kind in ("revolute", "prismatic") and number("limit", "lower", 0) > number("limit", "upper", 0):
-            raise self.source.invalid(f"{owner}: its lower limit is above its upper limit")
+        limit = element.find("limit")
+        if kind in ("revolute", "prismatic") and limit is not None and limit.attrib.keys() & {"lower", "upper"}:
+            limit.attrib = {"lower": "0", "upper": "0"} | limit.attrib  # MuJoCo would ignore a lone bound
+            if number("limit", "lower", 0) > number("limit", "upper", 0):
+                raise self.source.invalid(f"{owner}: its lower limit is above its upper limit")
 
         # Exporters write a zero or negative effort or velocity where there is no limit.
         values = {f"{key}_limit": value for key in ("effort", "velocity") if (value := number("limit", key, 0)) > 0}

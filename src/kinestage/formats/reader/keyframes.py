@@ -1,5 +1,7 @@
 """Keyframes, as one row per keyframe and element, so that they survive merging with other scenes."""
 
+from typing import Any
+
 import numpy as np
 
 from kinestage.errors import UnsupportedPhysicsError
@@ -47,7 +49,7 @@ def _runs(values: Arr, starts: Arr) -> Arr:
     return np.where(inside, values[:, np.where(inside, index, 0)], 0.0)
 
 
-def _add(context: Context, kind: KeyKind, targets: Arr, values: Arr, needed: Arr | None = None) -> None:
+def _add(context: Context, kind: KeyKind, targets: Arr, values: Arr, needed: Any = None) -> None:
     keys, runs = np.nonzero(np.ones(values.shape[:2], bool) if needed is None else needed)
     columns = {"owner": keys, "kind": int(kind), "target": targets[runs], "values": values[keys, runs]}
     context.add("mujoco:key_value", len(keys), prefixed("mujoco:key_", columns))

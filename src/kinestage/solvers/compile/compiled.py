@@ -13,6 +13,7 @@ from kinestage.solvers.compile import constants
 from kinestage.solvers.compile.coordinates import Coordinates
 from kinestage.solvers.compile.fields import Fields, model_fields
 from kinestage.solvers.compile.layout import Layout
+from kinestage.solvers.compile.length_ranges import compile_spec
 from kinestage.solvers.compile.messages import warnings_as_diagnostics
 from kinestage.solvers.compile.spec import SpecWriter
 from kinestage.solvers.compile.structure import structure
@@ -72,7 +73,7 @@ class Compiled:
         self.spec.memory = memory
         try:
             with warnings_as_diagnostics(f"world {reading.worlds.ids[0]}"):
-                self.base = self.spec.compile()
+                self.base = compile_spec(self.spec)
         except ValueError as error:
             raise InvalidPhysicsError(f"MuJoCo refuses world {reading.worlds.ids[0]}: {error}".strip()) from None
         if self.base.nu != reading.worlds.counts["mujoco:control"]:

@@ -19,21 +19,19 @@ def one_line(message: object) -> str:
 
 
 @contextlib.contextmanager
-def warnings_as_diagnostics(subject: str | None, *, parser: bool = False) -> Iterator[None]:
-    """Turn the compiler's warnings about `subject` into diagnostics; None drops them, where they would repeat.
+def warnings_as_diagnostics(subject: str | None) -> Iterator[None]:
+    """Turn MuJoCo's warnings about `subject` into diagnostics; None drops them, where they would repeat.
 
-    With `parser`, also hear those that MuJoCo would print, and write to a log in the working folder.
+    Left alone, MuJoCo prints some of them, and writes a log into the working folder.
     """
     heard: list[str] = []
     with _LISTENING, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         previous = mujoco.get_mju_user_warning()
-        if parser:
-            mujoco.set_mju_user_warning(heard.append)
+        mujoco.set_mju_user_warning(heard.append)
         try:
             yield
         finally:
-            if parser:
-                mujoco.set_mju_user_warning(previous)
+            mujoco.set_mju_user_warning(previous)
     for message in dict.fromkeys([*heard, *(str(each.message) for each in caught)]) if subject else ():
         diagnose("mujoco-warning", f"{subject}: {one_line(message)}")

@@ -12,7 +12,7 @@ from kinestage.model.enums import DofType, GeoType, ShapeFlags
 from kinestage.solvers.compile.assets import Assets, exact_source
 from kinestage.solvers.compile.fields import Fields
 from kinestage.solvers.compile.layout import TABLES, Layout, kind_of
-from kinestage.solvers.compile.structure import MESH_TYPES, needs_length_range
+from kinestage.solvers.compile.structure import MESH_TYPES
 from kinestage.solvers.compile.worlds import Worlds
 from kinestage.solvers.mujoco.enums import EqType, TrnType, WrapType
 from kinestage.solvers.mujoco.frames import EQ
@@ -67,8 +67,6 @@ class SpecWriter:
         self.names = {kind: unique_names(self._labels(kind), kind) for kind in TABLES if kind not in ("dof", "control")}
         spec.compiler.degree = False
         spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
-        if not needs_length_range(worlds).any():
-            spec.compiler.LRopt.mode = mujoco.mjtLRMode.mjLRMODE_NONE
         for field, values in fields.items():
             if field.startswith("opt."):
                 setattr(spec.option, field[4:], values[0].tolist())
