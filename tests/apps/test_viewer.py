@@ -61,3 +61,16 @@ def test_what_is_drawn_belongs_to_the_chosen_world():
 def test_a_port_in_use_is_refused(refused):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "cannot listen on 127.0.0.1" in refused("view arm.xml --port", taken.getsockname()[1])
+
+
+def test_poses_come_back_from_the_stage_in_metres(folder):
+    (folder / "s.usda").write_text(
+        '#usda 1.0\n(\nmetersPerUnit = 0.01\nupAxis = "Y"\n)\n'
+        'def Cube "Box" (prepend apiSchemas = ["PhysicsRigidBodyAPI", "PhysicsCollisionAPI"]) {\n'
+        "double3 xformOp:translate = (100, 200, 300)\ndouble xformOp:rotateZ = 90\n"
+        'uniform token[] xformOpOrder = ["xformOp:translate", "xformOp:rotateZ"]\n}\n'
+    )
+    simulation = Simulation(Scene.open("s.usda"), 1, "native", 1)
+    simulation.step(100)
+    fallen = 9.81 * 0.2 * 0.202 / 2
+    np.testing.assert_allclose(simulation.body_poses(), [(1, 2 - fallen, 3, 0, 0, 0.5**0.5, 0.5**0.5)], atol=1e-6)

@@ -96,8 +96,10 @@ def test_a_person_can_watch_and_steer(page, folder):
 
         for layer in ("Contacts", "Sites", "Shapes", "Tendons"):
             page.get_by_label(layer, exact=True).dispatch_event("click")
+            until(lambda layer=layer: (layer in viewer.layers) == (layer in ("Contacts", "Sites")))
         until(lambda: not len(pixels(page, 2)) and not len(pixels(page, 1)))
-        assert pixels(page, 0)[:, 0].min() > 300  # only the ball's contact is red
+        contact = pixels(page, 0)  # now only the ball's dot and line of force are red
+        assert np.ptp(contact[:, 0]) > 30 > np.ptp(contact[:, 1])
 
         press("Reset")
         until(lambda: simulation.time == 0 and not simulation.values.any())

@@ -56,7 +56,7 @@ def _try_a_step(model: Model) -> None:
     if contacts.distance.min(initial=0) < -_DEEP_OVERLAP:
         first, second = (_label(model, "shape", int(shape)) for shape in contacts.shape[contacts.distance.argmin()])
         depth = -contacts.distance.min()
-        diagnose("initial-overlap", f"{first} and {second} start {depth:.3g} m inside each other, and will fly apart")
+        diagnose("initial-overlap", f"{first} and {second} start {depth:.3g} m inside each other")
 
 
 def describe(model: Model) -> Entry:

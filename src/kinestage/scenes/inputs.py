@@ -94,7 +94,7 @@ def _drives(model: Model) -> list[Input]:
             continue
         low, high, rest = get("joint_limit_lower", dof), get("joint_limit_upper", dof), get("joint_target_q", coord)
         if kind == DofType.BALL:
-            axis = sum(each.kind == "position" and get("joint_dof_coord", each.row) == coord for each in inputs[-2:])
+            axis = dof - np.searchsorted(model.tables.read("joint_dof_coord"), coord)
             rest = float(spatial.quat_to_rotvec([get("joint_target_q", coord + part) for part in range(4)])[axis])
             high = min(high, math.pi) / math.sqrt(3)  # so that all three together stay within the limit
             low = -high

@@ -76,6 +76,11 @@ class Viewer:
         with contextlib.redirect_stdout(io.StringIO()):
             self._server.stop()
 
+    @property
+    def layers(self) -> set[str]:
+        """The ticked boxes under Show."""
+        return {name for name, box in self._layers.items() if box.value}
+
     def serve(self) -> None:
         """Run in real time, or as near as the scene allows, until Ctrl-C."""
         with contextlib.suppress(KeyboardInterrupt):
@@ -86,21 +91,21 @@ class Viewer:
 
     def tick(self, seconds: float = FRAME) -> None:
         """Act on the panel, simulate `seconds` [s] if playing, and send the picture."""
-        changed = self.playing or not self._requests.empty()
-        for _ in range(self._requests.qsize()):
+        waiting = self._requests.qsize()
+        for _ in range(waiting):
             self._requests.get()()
         if self.playing:
             steps, self._owed = divmod(self._owed + seconds, self.simulation.timestep)
             if steps:
                 self._step(int(steps))
-        if changed:
+        if waiting or self.playing:
             self._draw()
 
     def _aim_camera(self) -> None:
         up, drawing, camera = int(self.simulation.model.up_axis), self._drawing, self._server.initial_camera
         self._server.scene.set_up_direction("+" + "xyz"[up])
         away = np.roll((0.32, -0.83, 0.45), up + 1) * drawing.radius / math.sin(_FOV / 2)
-        camera.position, camera.look_at, camera.up = drawing.centre + 0.9 * away, drawing.centre, np.eye(3)[up]
+        camera.position, camera.look_at, camera.up = drawing.centre + away, drawing.centre, np.eye(3)[up]
         camera.fov, camera.near, camera.far = _FOV, drawing.radius / 50, drawing.radius * 500
 
     def _add_panel(self, gui: Any) -> None:
@@ -178,8 +183,7 @@ class Viewer:
             self._show_input(index)
 
     def _draw(self) -> None:
-        simulation, drawing = self.simulation, self._drawing
-        layers = {name for name, box in self._layers.items() if box.value}
+        simulation, drawing, layers = self.simulation, self._drawing, self.layers
         tendons = simulation.tendon_lines() if "Tendons" in layers else (np.zeros(0, int), np.zeros((0, 2, 3)))
         contacts = simulation.contacts() if "Contacts" in layers and not self._problem else np.zeros((2, 0, 3))
         poses = simulation.body_poses()

@@ -119,7 +119,8 @@ class Drawing:
         self._planes.append(_Batch("Shapes", np.array([row]), node))
 
     def _add_lines(self, name: str, thickness: float) -> Any:
-        return self._scene.add_line_segments(name, np.zeros((0, 2, 3)), _CONTACT_COLOR, thickness=thickness)
+        nothing = np.zeros((0, 2, 3))  # lines that start with one colour stay white when given one per end
+        return self._scene.add_line_segments(name, nothing, nothing, thickness=thickness)
 
     def show_shapes(self, body_q: Arr, layers: set[str]) -> None:
         """Move the shapes to their bodies' poses, (bodies, 7), and hide those outside `layers`."""
