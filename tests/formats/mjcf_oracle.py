@@ -5,21 +5,21 @@ import numpy as np
 
 import kinestage as ks
 from kinestage import spatial
+from kinestage.solvers.compile.messages import warnings_as_diagnostics
 
 POSE = spatial.transform((0.4, -1.3, 0.7), spatial.quat_from_axis_angle((1, -2, 0.5), 1.1))
 
 
 def load(source):
-    return (
-        mujoco.MjModel.from_xml_string(source) if str(source)[0] == "<" else mujoco.MjModel.from_xml_path(str(source))
-    )
+    read = mujoco.MjModel.from_xml_string if str(source).startswith("<") else mujoco.MjModel.from_xml_path
+    with warnings_as_diagnostics(None):
+        return read(str(source))
 
 
 def build(source, builder=None, **options):
     builder = builder or ks.ModelBuilder()
-    (builder.add_urdf if "<robot" in str(source) or str(source).endswith(".urdf") else builder.add_mjcf)(
-        source, **options
-    )
+    add = builder.add_urdf if "<robot" in str(source) or str(source).endswith(".urdf") else builder.add_mjcf
+    add(source, **options)
     return builder.finalize()
 
 
@@ -37,9 +37,8 @@ def mujoco_run(mj, inputs, key=None, nudge=0.0):
         mujoco.mj_resetDataKeyframe(mj, data, key)
     if nudge:
         mujoco.mj_integratePos(mj, data.qpos, np.random.default_rng(1).normal(size=mj.nv), nudge)
-    poses, sensors, previous = [], [], mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(lambda _: None)
-    try:
+    poses, sensors = [], []
+    with warnings_as_diagnostics(None):
         for ctrl in inputs:
             data.ctrl[: len(ctrl)] = ctrl
             mujoco.mj_step(mj, data)
@@ -49,8 +48,6 @@ def mujoco_run(mj, inputs, key=None, nudge=0.0):
             mujoco.mj_kinematics(mj, posed)
             poses.append(np.hstack([posed.xpos, posed.xquat[:, [1, 2, 3, 0]]])[1:])
             sensors.append(data.sensordata.copy())
-    finally:
-        mujoco.set_mju_user_warning(previous)
     return np.array(poses), np.array(sensors)
 
 

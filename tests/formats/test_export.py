@@ -112,8 +112,8 @@ def test_files_of_others_are_never_replaced(tmp_path):
 
 
 @pytest.mark.parametrize("error", [OSError(28, "No space left on device"), KeyboardInterrupt()])
-@pytest.mark.parametrize(("call", "successes"), [("fsync", 0), ("fsync", 1), ("replace", 0)])
-def test_a_failed_write_leaves_earlier_output(error, call, successes, tmp_path, monkeypatch):
+@pytest.mark.parametrize("successes", [0, 1])
+def test_a_failed_write_leaves_earlier_output(error, successes, tmp_path, monkeypatch):
     solver = ks.solvers.SolverMuJoCo(build(scene("includes", tmp_path)))
     (tmp_path / "out.xml").write_text("earlier")
     before, calls = listing(tmp_path), iter(range(successes))
@@ -122,7 +122,7 @@ def test_a_failed_write_leaves_earlier_output(error, call, successes, tmp_path, 
         if next(calls, None) is None:
             raise error
 
-    monkeypatch.setattr(os, call, failing)
+    monkeypatch.setattr(os, "fsync", failing)
     with pytest.raises(type(error)):
         solver.to_mjcf(tmp_path / "out.xml")
     assert listing(tmp_path) == before

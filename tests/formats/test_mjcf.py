@@ -16,8 +16,6 @@ from fused.random_models import random_xml
 
 import kinestage as ks
 
-pytestmark = pytest.mark.filterwarnings("ignore:tendon .* armature")
-
 
 @pytest.mark.parametrize("name", SCENES)
 def test_a_scene_moves_as_in_mujoco_and_exports(name, tmp_path):

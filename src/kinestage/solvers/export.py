@@ -5,7 +5,6 @@ import itertools
 import operator
 import os
 import re
-import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ from kinestage.solvers.compile.worlds import partition
 from kinestage.solvers.group import Engine, Group
 from kinestage.solvers.reset import start_of
 from kinestage.solvers.xml_text import unnest
+from kinestage.stage.output import check_output, replacing
 
 INITIAL_KEY = "initial"
 """The name of the last keyframe, which holds the model's initial state and control."""
@@ -48,6 +48,7 @@ def write_mjcf(model: Model, overrides: Mapping[str, Any], path: str | os.PathLi
     """
     if not 0 <= operator.index(world) < model.world_count:
         raise IndexError(f"world={world} is out of range: the model has {model.world_count} world(s)")
+    check_output(path)
     model.settle()
     worlds = next(each for each in partition(model, overrides, structure) if world in each.ids)
     compiled = Compiled(Reading(worlds.subset(np.flatnonzero(worlds.ids == world)), visuals=True), threads=1)
@@ -124,26 +125,17 @@ class _Output:
 
     def write(self, text: bytes) -> None:
         """Write the planned files, then put the MJCF file in place."""
-        if not self.path.parent.is_dir():
-            raise FileNotFoundError(f"cannot write {self.path}: there is no folder {self.path.parent}")
-        target = Path(os.path.realpath(self.path))
-        draft = target.with_name(f".kinestage-{secrets.token_hex(8)}.tmp")
         new_folder = bool(self.pending) and not self.folder.exists()
-        made: list[Path] = []
         try:
             if new_folder:
                 self.folder.mkdir()
-            for path, data in (*self.pending.items(), (draft, text)):
-                with path.open("xb") as file:
-                    made.append(path)
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-            os.replace(draft, target)
+            for path, data in (*self.pending.items(), (self.path, text)):
+                with replacing(path) as draft:
+                    draft.write_bytes(data)
         except BaseException:
-            if draft not in made or draft.exists():  # else the new file is in place, and needs the others
-                for path in made:
-                    path.unlink()
+            if not (self.path.is_file() and self.path.read_bytes() == text):  # else it needs the others
+                for path in self.pending:
+                    path.unlink(missing_ok=True)
                 if new_folder and self.folder.is_dir():
                     self.folder.rmdir()
             raise
