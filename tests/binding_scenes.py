@@ -13,7 +13,8 @@ ASKEW = spatial.transform((3, -2, 5), spatial.quat_from_axis_angle((1, 2, 3), 1.
 
 
 def body(name, at, unit=1.0, extra=""):
-    return f"""def Sphere "{name}" (prepend apiSchemas = ["PhysicsRigidBodyAPI", "PhysicsCollisionAPI", "PhysicsMassAPI"]) {{
+    schemas = ["PhysicsRigidBodyAPI", "PhysicsCollisionAPI", "PhysicsMassAPI"]
+    return f"""def Sphere "{name}" (prepend apiSchemas = {schemas}) {{
         double radius = {0.1 / unit}
         point3f physics:centerOfMass = {(0.03125 / unit, 0, 0.0625 / unit)}
         double3 xformOp:translate = {tuple(part / unit for part in at)}

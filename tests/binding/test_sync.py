@@ -319,6 +319,17 @@ def test_targets_that_the_stage_lacks_are_kept_and_the_others_drive():
     assert np.degrees(state.joint_q[0]) == pytest.approx(30, abs=0.1)
 
 
+def test_kinematic_targets_reach_a_kinematic_root_and_leave_what_hangs_from_it():
+    puppet = body("a", (0, 0, 0), extra="bool physics:kinematicEnabled = true")
+    binding = attach_ovstage(stage := populated(puppet + body("b", (1, 0, 0)) + joint("Revolute", "j", "ab")))
+    state = shaken(binding.model)
+    before = snapshot(state)
+    write(stage, ("/a", "world:position", (1, 2, 3)), ("/a", "physics:velocity", (4, 0, 0)))
+    binding.update_from_ovstage(state, attributes="kinematicTarget")
+    np.testing.assert_allclose(state.joint_q, (1, 2, 3, 0, 0, 0, 1, before["joint_q"][7]), atol=1e-12)
+    np.testing.assert_allclose(state.joint_qd, (4, 0, 0, 0, 0, 0, before["joint_qd"][6]), atol=1e-12)
+
+
 def test_a_target_that_the_file_gives_without_its_schema_is_ignored():
     binding, state, control = bound(arm("float drive:angular:physics:targetPosition = 5"))
     binding.update_from_ovstage(state, control)

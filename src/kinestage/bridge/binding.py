@@ -164,9 +164,7 @@ class StageBinding:
                 return joints.position_edits(record.joint_target_q.numpy(), joints.read(axes.POSITION_TARGET, at))
             case "jointVelocityTarget":
                 return joints.rate_edits(record.joint_target_qd.numpy(), joints.read(axes.VELOCITY_TARGET, at))
-            case "kinematicTarget":
-                return self._resync.kinematic_edits(record, at)
-        return self._resync.edits(record, at)
+        return self._resync.edits(record, at, kinematic=selector == "kinematicTarget")
 
     def query(self, stage_query: Query | None = None, *, paths: str | Iterable[str] | None = None) -> PrimQuery:
         """Select bodies, joints, shapes, actuators, tendons and equalities by prim, for `read` and `write`.

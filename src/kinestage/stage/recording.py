@@ -1,5 +1,6 @@
 """Record motion as a USD file. OpenUSD is loaded by the first recorder, not by importing this module."""
 
+import io
 import itertools
 import math
 import numbers
@@ -29,6 +30,10 @@ _POSES_PER_BLOCK = 50_000
 
 class _Recording(ABC):
     """Frames wait in a nameless file beside the output, so that memory holds them only once, while closing."""
+
+    path: Path
+    fps: float
+    _spool: io.BufferedRandom
 
     def __init__(self, path: PathLike, fps: float, sources: Iterable[PathLike]) -> None:
         if Path(path).suffix.lower() not in SUFFIXES:

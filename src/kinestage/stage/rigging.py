@@ -48,7 +48,8 @@ class Scene:
 
     def rig(self, layer: Any, rows: Arr, scale: Sample) -> Tracks:
         """Flatten the scene into `layer`, ready for the prims at `rows` to move. `scale` is that of all prims."""
-        layer.TransferContent(self._usd_stage.Flatten(addSourceFileComment=False))
+        with composition.usd_errors(self._source):
+            layer.TransferContent(self._usd_stage.Flatten(addSourceFileComment=False))
         prims, moving = self.prims, np.isin(np.arange(len(self.prims.paths)), rows)
         instances = self._expand_instancers(layer, moving)
 

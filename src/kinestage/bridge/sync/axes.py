@@ -6,7 +6,7 @@ import numpy as np
 
 from kinestage.bridge.importer.reader import DEGREE
 from kinestage.bridge.sync.matching import Match
-from kinestage.bridge.sync.values import Edit, rounding, sample_numbers, settled
+from kinestage.bridge.sync.values import Edit, largest, rounding, sample_numbers, settled
 from kinestage.model.enums import DofType
 from kinestage.model.model import Model
 from kinestage.spatial import Arr, normalize, quat_from_rotvec, quat_to_rotvec
@@ -37,8 +37,8 @@ class AxisChannel:
         self._stage, self._paths, self.dofs = stage, match.dof_paths, match.dofs
         kinds, coords = (model.tables.read(key, match.dofs) for key in ("joint_dof_type", "joint_dof_coord"))
         self._unit = np.where(kinds == DofType.LINEAR, stage.info.meters_per_unit, DEGREE) * match.signs
-        self._scalars, self._balls = np.flatnonzero(kinds != DofType.BALL), np.flatnonzero(kinds == DofType.BALL)
-        self._balls = self._balls.reshape(-1, 3)
+        self._scalars = np.flatnonzero(kinds != DofType.BALL)
+        self._balls = np.flatnonzero(kinds == DofType.BALL).reshape(-1, 3)
         self._coords, self._quats = coords[self._scalars], coords[self._balls[:, :1]] + np.arange(4)
         members = {instance: np.flatnonzero(match.instances == instance) for instance in sorted(set(match.instances))}
         self._groups = [(name, rows, stage.query(match.dof_paths[rows])) for name, rows in members.items()]
@@ -87,9 +87,9 @@ class AxisChannel:
         tolerance, present = rounding(coordinates.dtype, 4), given.present[self._scalars]
         coords, new = self._coords[present], given.values[self._scalars[present]]
         edits = [Edit(coordinates, coords, settled(new, coordinates[coords], tolerance * np.abs(new)))]
-        present = given.present[self._balls].any(axis=1)
-        if present.any():
-            quats, new = self._quats[present], quat_from_rotvec(given.values[self._balls[present]])
+        balls = given.present[self._balls].any(axis=1)
+        if balls.any():
+            quats, new = self._quats[balls], quat_from_rotvec(given.values[self._balls[balls]])
             edits.append(Edit(coordinates, quats, settle_quats(new, coordinates[quats], 16 * tolerance)))
         return edits
 
@@ -101,5 +101,5 @@ class AxisChannel:
 
 def settle_quats(new: Arr, old: Arr, tolerance: float) -> Arr:
     """Return (n, 4) quaternions, with the old one where both are the same rotation within `tolerance`."""
-    gap = np.minimum(np.abs(new - old).max(axis=1), np.abs(new + old).max(axis=1))
+    gap = np.minimum(largest(new - old), largest(new + old))
     return np.where((gap <= tolerance)[:, None], old, new)

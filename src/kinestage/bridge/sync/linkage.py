@@ -6,15 +6,15 @@ import numpy as np
 
 from kinestage.bridge.importer.joints import apart
 from kinestage.bridge.sync.axes import settle_quats
-from kinestage.bridge.sync.values import rounding
+from kinestage.bridge.sync.values import largest, rounding
 from kinestage.model.columns import declare_core
-from kinestage.model.enums import DofType
+from kinestage.model.enums import DofType, JointType
 from kinestage.model.inverse import joint_ends, relative_motion, solve_joints
 from kinestage.model.kinematics import forward, joint_motion, mocap_bodies
 from kinestage.model.model import Model
 from kinestage.model.schema import Schema
 from kinestage.model.tables import Tables
-from kinestage.spatial import Arr, quat_inverse, quat_multiply
+from kinestage.spatial import IDENTITY, Arr, quat_inverse, quat_multiply
 
 GEOMETRY = {"body_com": "body", "joint_X_p": "joint", "joint_X_c": "joint", "joint_axis": "joint_dof"}
 GEOMETRY |= {"joint_anchor": "joint_dof"}
@@ -47,11 +47,21 @@ class Ordinals(NamedTuple):
     population: int
 
 
+def floating_roots(model: Model, joints: Arr) -> Arr:
+    """Return which of some joints have their child's `body_q` and `body_qd` as their coordinates and rates."""
+    read = model.tables.read
+    plain = (read("joint_X_p", joints) == IDENTITY) & (read("joint_X_c", joints) == IDENTITY)
+    return np.asarray(
+        (read("joint_type", joints) == JointType.FREE) & (read("joint_parent", joints) < 0) & plain.all(1)
+    )
+
+
 class Linkage:
     """Some joints and their bodies as a small model, so that their kinematics cost nothing for the other worlds.
 
     Attributes:
         rows: The model's rows that it has, by table.
+        movers: For each of its coordinates, and for each of its DOFs, the model's body that it carries, or -1.
     """
 
     def __init__(self, model: Model, joints: Arr) -> None:
@@ -80,6 +90,9 @@ class Linkage:
         self._model = Model(tables, model.up_axis, (0.0, 0.0, 0.0), balance_inertia=False)
         self._state, self._mocap = self._model.state(), mocap_bodies(self._model)
         self._parent, self._child, self._owner = map(tables.read, ("joint_parent", "joint_child", "joint_dof_joint"))
+        carried = np.where(self._tree, read("joint_child", joints), -1)
+        self.movers = [carried[self._coord_owner], carried[self._owner]]
+        self._floating = floating_roots(model, joints) & self._tree
         self._free = self._most(tables.read("joint_dof_type") == DofType.FREE) > 0
 
     def _most(self, per_dof: Arr) -> Arr:
@@ -97,6 +110,7 @@ class Linkage:
         pose_at, position_at = np.append(written.pose, 0), self._most(written.position)
         posed = self._body_wins(pose_at, position_at, pose_at, written.population)
         pose_gap, twist_gap = self._gaps(staged, q, qd)
+        self._copy_roots(staged, q, qd, pose_gap, twist_gap)
         from_file = np.maximum(pose_at[self._child], pose_at[self._parent]) <= written.population
         solved = posed & (pose_gap > np.where(from_file & ~self._free, _FILE_ROUNDING, 0))
         if solved.any():
@@ -115,18 +129,18 @@ class Linkage:
         if (driven := driven & (twist_gap > 0)).any():
             solve_joints(self._model, staged.body_q, staged.body_qd, q.copy(), qd, driven)
 
-        body_q, body_qd = staged[:2]
+        body_q, body_qd, missed = staged.body_q, staged.body_qd, np.zeros_like(rides)
         displaced |= self._tree & (twist_gap > 0)
         if displaced.any():
             body_q, body_qd = self._forward(staged, q, qd, self._below(displaced))
-        missed = apart(body_q, staged.body_q, _OUT_OF_REACH) & ~rides & (written.pose > written.population)
+            missed = apart(body_q, staged.body_q, _OUT_OF_REACH) & ~rides & (written.pose > written.population)
         return self._with_loops(Motion(body_q, body_qd, q, qd), current), missed
 
     def _body_wins(self, body_at: Arr, joint_at: Arr, disturbed_at: Arr, population: int) -> Arr:
         """Return which tree joints take their value from their bodies.
 
         The newer value wins, and the body wins a tie, with two exceptions. A parent that changed since leaves the
-        child's value stale, so the child rides along. And a joint value that the file states wins, as it does on import.
+        child's value stale, so the child rides along. And a joint value that the file states wins, as on import.
         """
         child_at, stated = body_at[self._child], joint_at > 0
         joint_at = np.maximum(joint_at, population)
@@ -140,15 +154,19 @@ class Linkage:
         motion = joint_motion(self._model, q)
         np.subtract.at(twist, self._owner, motion.basis * qd[:, None])
         turn = quat_multiply(quat_inverse(pose[:, 3:]), motion.pose[:, 3:])[:, :3]
-        reach = 1 + np.abs(child.pose[:, :3]).sum(axis=1) + np.abs(pose[:, :3]).sum(axis=1)
-        speed = 1 + np.abs(child.twist).sum(axis=1) + np.abs(parent.twist).sum(axis=1)
-        pose_gap = np.maximum(np.abs(pose - motion.pose)[:, :3].max(axis=1) / reach, np.abs(turn).max(axis=1))
-        twist_gap = np.abs(twist).max(axis=1) / (reach * speed)
-        tolerance = rounding(self._dtype, 32)
-        pose_gap, twist_gap = (
-            np.where(gap <= tolerance, 0.0, np.nan_to_num(gap, nan=1)) for gap in (pose_gap, twist_gap)
-        )
-        return pose_gap, twist_gap
+        reach = 1 + largest(child.pose[:, :3]) + largest(pose[:, :3])
+        speed = reach * (1 + largest(child.twist) + largest(parent.twist))
+        pose_gap = np.maximum(largest(pose[:, :3] - motion.pose[:, :3]) / reach, largest(turn))
+        gaps = np.nan_to_num([pose_gap, largest(twist) / speed], nan=1.0)
+        gaps[gaps <= rounding(self._dtype, 64)] = 0.0
+        return gaps[0], gaps[1]
+
+    def _copy_roots(self, staged: Motion, q: Arr, qd: Arr, pose_gap: Arr, twist_gap: Arr) -> None:
+        """Close the gaps of floating roots, whose coordinates are their bodies' values and need no solving."""
+        roots = self._floating & (pose_gap + twist_gap > 0)
+        q[roots[self._coord_owner]] = staged.body_q[self._child[roots]].ravel()
+        qd[roots[self._owner]] = staged.body_qd[self._child[roots]].ravel()
+        pose_gap[roots] = twist_gap[roots] = 0.0
 
     def _below(self, joints: Arr) -> Arr:
         """Return the bodies that the joints in a mask carry, directly or not."""

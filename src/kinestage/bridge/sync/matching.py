@@ -205,7 +205,7 @@ class _JointEnds:
         target = self._target(path, side)
         return self._prims.paths[self._owners[target]] if target >= 0 and self._owners[target] >= 0 else None
 
-    def axis(self, path: str) -> Axis:
+    def axis(self, path: str) -> int:
         return Axis.from_any(self._values.get((path, "physics:axis"), "X"))
 
     def in_joint_frame(self, path: str, side: int, direction: Arr) -> Arr:

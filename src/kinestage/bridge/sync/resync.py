@@ -5,14 +5,14 @@ import numpy as np
 from kinestage.bridge.sync import axes
 from kinestage.bridge.sync.axes import AxisChannel
 from kinestage.bridge.sync.bodies import BodyChannel, Stamped, settle_twists
-from kinestage.bridge.sync.linkage import GEOMETRY, Linkage, Motion, Ordinals
+from kinestage.bridge.sync.linkage import GEOMETRY, Linkage, Motion, Ordinals, floating_roots
 from kinestage.bridge.sync.matching import Match
 from kinestage.bridge.sync.values import Edit, rounding, settled, size
 from kinestage.errors import diagnose
-from kinestage.model.enums import BodyFlags, JointType
+from kinestage.model.enums import BodyFlags
 from kinestage.model.model import Model
 from kinestage.model.state import State
-from kinestage.spatial import IDENTITY
+from kinestage.spatial import Arr
 from kinestage.stage.store import as_slice
 
 
@@ -28,9 +28,7 @@ class Resync:
     def _plan(self) -> None:
         model, match, read = self._model, self._match, self._model.tables.read
         parents, children = read("joint_parent", match.joints), read("joint_child", match.joints)
-        loose = (read("joint_type", match.joints) == JointType.FREE) & (parents < 0)
-        for key in ("joint_X_p", "joint_X_c"):
-            loose &= (read(key, match.joints) == IDENTITY).all(axis=1)
+        loose = floating_roots(model, match.joints)
         loose &= np.bincount(np.append(parents, children) + 1)[children + 1] == 1
         self._loose = as_slice(np.searchsorted(match.bodies, children[loose]))
         self._loose_coords, self._loose_dofs = (
@@ -52,8 +50,11 @@ class Resync:
             for key, table, rows, values in self._geometry
         )
 
-    def edits(self, state: State, at: int) -> list[Edit]:
-        """Return the edits that bring `state` to the stage's values at the ordinal `at`."""
+    def edits(self, state: State, at: int, *, kinematic: bool = False) -> list[Edit]:
+        """Return the edits that bring `state` to the stage's values at the ordinal `at`.
+
+        With `kinematic`, they are only those of kinematic bodies and of the joints that carry them.
+        """
         if self._is_stale():
             self._plan()
         bodies, dtype = self._bodies, self._model.dtype
@@ -61,31 +62,29 @@ class Resync:
         old_pose, old_twist = bodies.take(live.body_q), bodies.take(live.body_qd)
         poses = bodies.poses(at)
         twists = bodies.twists(at, poses.values, old_twist)
-        edits = self._solve(self._linkage, live, poses, twists, at) if self._linkage else []
+        linked = self._solve(self._linkage, live, poses, twists, at) if self._linkage else []
         pose = bodies.settle_poses(poses.values, old_pose, dtype)
         twist = settle_twists(twists.values, old_twist, dtype)
-        edits += [Edit(live.body_q, bodies.rows, pose.T), Edit(live.body_qd, bodies.rows, twist.T)]
-        for array, rows, new in ((live.joint_q, self._loose_coords, pose), (live.joint_qd, self._loose_dofs, twist)):
-            new = new[:, self._loose]
-            old = np.array(array[rows].reshape(-1, len(new)).T, float, order="C")
-            new = bodies.settle_poses(new, old, dtype) if len(new) == 7 else settle_twists(new, old, dtype)
-            edits.append(Edit(array, rows, new.T.ravel()))
-        return edits
+        q = bodies.settle_poses(pose[:, self._loose], _components(live.joint_q[self._loose_coords], 7), dtype)
+        qd = settle_twists(twist[:, self._loose], _components(live.joint_qd[self._loose_dofs], 6), dtype)
+        edits = [
+            Edit(live.body_q, bodies.rows, pose.T),
+            Edit(live.body_qd, bodies.rows, twist.T),
+            Edit(live.joint_q, self._loose_coords, q.T.ravel()),
+            Edit(live.joint_qd, self._loose_dofs, qd.T.ravel()),
+            *linked,
+        ]
+        return self._of_kinematic_bodies(edits) if kinematic else edits
 
-    def kinematic_edits(self, state: State, at: int) -> list[Edit]:
-        """Return the part of `edits` that is about kinematic bodies and the joints that carry them."""
-        model, read = self._model, self._model.tables.read
-        bodies = read("body_flags") & BodyFlags.KINEMATIC != 0
-        joints = np.isin(np.arange(model.joint_count), model.topology.carrier[bodies])
-        masks = (bodies, bodies, joints.repeat(np.diff(model.joint_q_start)), joints[read("joint_dof_joint")])
-        fields = (state.body_q, state.body_qd, state.joint_q, state.joint_qd)
-        kept = []
-        for array, rows, values in self.edits(state, at):
-            mask = next(
-                mask for mask, field in zip(masks, fields) if np.may_share_memory(array, field) or not len(array)
-            )
-            chosen = np.arange(len(array))[rows]
-            kept.append(Edit(array, chosen[mask[chosen]], values[mask[chosen]]))
+    def _of_kinematic_bodies(self, edits: list[Edit]) -> list[Edit]:
+        bodies = self._match.bodies
+        movers = [bodies, bodies, bodies[self._loose].repeat(7), bodies[self._loose].repeat(6)]
+        flags, kept = self._model.tables.read("body_flags", bodies), []
+        kinematic = bodies[flags & BodyFlags.KINEMATIC != 0]
+        for (array, rows, values), moved in zip(edits, movers + (self._linkage.movers if self._linkage else [])):
+            mask = np.isin(moved, kinematic)
+            index = np.arange(*rows.indices(len(array))) if isinstance(rows, slice) else rows
+            kept.append(Edit(array, index[mask], values[mask]))
         return kept
 
     def _solve(self, linkage: Linkage, live: Motion, poses: Stamped, twists: Stamped, at: int) -> list[Edit]:
@@ -123,3 +122,8 @@ class Resync:
             Edit(array, rows, settled(values, old, tolerance * size(values[None])))
             for array, rows, values, old in zip(live[2:], (coords, dofs), new[2:], current[2:])
         ]
+
+
+def _components(flat: Arr, width: int) -> Arr:
+    """Return flat rows of `width` entries as (width, n) float64."""
+    return np.array(flat.reshape(-1, width).T, float, order="C")

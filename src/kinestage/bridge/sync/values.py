@@ -26,7 +26,7 @@ def sample_numbers(stage: Stage, prims: Query, attribute: str, at: int, shape: t
     values, present = sample.values, sample.present
     if values.dtype == object or values.shape[1:] != shape:
         values = np.zeros((len(prims), *shape))
-        for row in np.flatnonzero(present):
+        for row in np.flatnonzero(present).tolist():
             value = np.asarray(sample.values[row])
             values[row] = value if value.shape == shape and value.dtype.kind in "iuf" else np.nan
     # Far below the largest float32, so that no product of two values overflows in any model.
@@ -49,6 +49,11 @@ def settled(new: Arr, old: Arr, tolerance: Any) -> Arr:
     if close.all():
         return old
     return np.where(close, old, new) if close.any() else new
+
+
+def largest(rows: Arr) -> Arr:
+    """Return the largest magnitude in each of (n, k) rows. NumPy is much quicker at this across the long axis."""
+    return np.asarray(np.abs(rows.T, order="C").max(axis=0))
 
 
 def size(parts: Arr) -> Arr:
