@@ -251,7 +251,7 @@ class _Scene:
             is_root = index == 0 or self.chance(0.25)
             parent = self.pick(bases) if is_root else self.pick(elements[-3:])
             pose = self.pose(0.25)
-            if is_root:
+            if parent is world:
                 pose["pos"] += [0.3 * index, 0, 0.2]
             body = _add(parent, "body", name=name, gravcomp=self.maybe(self.uniform(0.2, 1.2), 0.3, "springs"), **pose)
             stacks = [
