@@ -22,7 +22,7 @@ class Vec(tuple[Real, ...]):
     __slots__ = ()
     __array_ufunc__ = None
 
-    def __add__(self, other: Sequence[Real]) -> Vec:  # type: ignore[override]
+    def __add__(self, other: Sequence[Real]) -> Vec:
         return Vec(a + b for a, b in zip(self, other, strict=True))
 
     def __sub__(self, other: Sequence[Real]) -> Vec:
@@ -37,7 +37,7 @@ class Vec(tuple[Real, ...]):
     __rmul__ = __mul__
 
     def __truediv__(self, scale: Real) -> Vec:
-        return self * divide(1.0, scale)
+        return self.__mul__(divide(1.0, scale))
 
     def __matmul__(self, other: Sequence[Real]) -> Real:
         return dot(self, other)
@@ -152,7 +152,7 @@ def quat_to_axis_angle(q: Vec) -> tuple[Vec, Real]:
 def quat_sub(a: Sequence[Real], b: Sequence[Real]) -> Vec:
     """Return the rotation vector [rad] that takes `b` to `a`, in the frame of `b`."""
     axis, angle = quat_to_axis_angle(quat_mul(quat_conj(b), a))
-    return axis * angle
+    return Vec(axis * angle)
 
 
 def quat_integrate(q: Vec, velocity: Vec, dt: Real) -> Vec:

@@ -93,7 +93,7 @@ class ContactRows:
             place, motion = tile * size + index, self.motions.of(tile, index)
             sign = self.moves[contact.body2 * length + place] - self.moves[contact.body1 * length + place]
             linear = linear_at(motion, offset)
-            return Vec(axis @ (linear if i < 3 else motion[:3]) for i, axis in enumerate(axes)) * sign
+            return Vec(axis @ (linear if i < 3 else motion[:3]) * sign for i, axis in enumerate(axes))
 
         for tile, place in rows.each_tile(row, row["tiles"]):
             offset = contact.pos - self.origin[tile]

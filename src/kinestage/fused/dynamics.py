@@ -1,5 +1,6 @@
 """Forward dynamics: the stages of `mj_forward`, in order."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from kinestage.fused.actuation import actuation
@@ -17,7 +18,7 @@ from kinestage.fused.sensor import sensors
 from kinestage.fused.smooth import MassEntries, Motions, applied_force, bias_force, mass_matrix
 from kinestage.fused.tendon import added_inertia, tendon, tendon_bias
 from kinestage.fused.transmission import transmission
-from kinestage.jit import Array, Int, Mask, if_any, logical_not, stage
+from kinestage.jit import Array, Int, Mask, Real, if_any, logical_not, stage
 
 MAXVAL = 1e10  # mjMAXVAL
 
@@ -39,7 +40,7 @@ class Evaluation(NamedTuple):
     diverged: Mask
 
 
-def is_bad(*vectors: Vec | list[float]) -> Mask:
+def is_bad(*vectors: Sequence[Real]) -> Mask:
     """Return where some entry is NaN or huge."""
     good: Mask = True
     for vector in vectors:

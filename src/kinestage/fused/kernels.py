@@ -1,5 +1,7 @@
 """The kernels of `Simulator`: they read a group of worlds, run the physics on it, and write the results."""
 
+from collections.abc import Iterator
+
 from kinestage.fused.algebra import IDENTITY, ZERO3, Vec
 from kinestage.fused.collision import Contacts
 from kinestage.fused.data import Data, OnDemand
@@ -78,7 +80,7 @@ class _Worlds:
         evaluation = forward(self.m, d, self.environment)
         return d, evaluation._replace(diverged=evaluation.diverged | bad)
 
-    def each_lane(self, mask: Mask) -> Int:
+    def each_lane(self, mask: Mask) -> Iterator[Int]:
         """In a `for` statement, visit the lanes that have a world of their own and are in `mask`."""
         return each_bit(lane_bits(mask) & ((2 << self.group.last_lane) - 1))
 

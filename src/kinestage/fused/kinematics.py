@@ -45,7 +45,7 @@ def kinematics(m: Model, d: Data) -> None:
         d.xipos.append(pos + d.xmat[body] @ m.body_ipos[body])
 
     def point(body: int, offset: Vec) -> Vec:
-        return d.xpos[body] + d.xmat[body] @ offset
+        return Vec(d.xpos[body] + d.xmat[body] @ offset)
 
     def axes(body: int, quat: Vec) -> Mat:
         return Mat(d.xmat[body] @ quat_to_mat(quat))

@@ -1,6 +1,7 @@
 """The view of an `MjModel` that the physics reads: constants are folded, and fields that vary are loaded per world."""
 
 import hashlib
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
@@ -12,26 +13,16 @@ from kinestage.fused.algebra import Vec
 from kinestage.jit import Int, Real, Table
 
 # Generated code may not depend on these, so they stay out of the cache key. MuJoCo's narrow phase reads the assets.
-_UNREAD_PREFIXES = (
-    "mesh_",
-    "bvh_",
-    "oct_",
-    "hfield_",
-    "tex_",
-    "mat_",
-    "skin",
-    "flex",
-    "light_",
-    "cam_",
-    "key_",
-    "name",
+_UNREAD = re.compile(
+    r"_.*|n?(mesh|bvh|oct|hfield|tex|mat|skin|flex|light|cam|key|name|path|user).*|.*_(rgba|user|matid)|flg_.*"
+    r"|signature|nbuffer|narena|ngravcomp|body_margin|dof_length|eq_active0|opt\.timestep"
 )
-_UNREAD_SUFFIXES = ("_rgba", "_user", "_matid", "paths", "opt.timestep", "nbuffer", "narena")
 _SNAPPED = ("body_ipos", "body_iquat", "geom_pos", "geom_quat", "site_pos", "site_quat")
 
 
-def _readable(name: str) -> bool:
-    return not (name.startswith(("_", *_UNREAD_PREFIXES)) or name.endswith(_UNREAD_SUFFIXES) or name == "signature")
+def readable(name: str) -> bool:
+    """Return whether generated code may depend on a field."""
+    return not _UNREAD.fullmatch(name)
 
 
 def field_of(mj_model: mujoco.MjModel, name: str) -> Any:
@@ -41,7 +32,7 @@ def field_of(mj_model: mujoco.MjModel, name: str) -> Any:
 
 def _fields(mj_model: mujoco.MjModel) -> Iterator[tuple[str, Any]]:
     for name in (*dir(mj_model), *(f"opt.{name}" for name in dir(mj_model.opt) if not name.startswith("_"))):
-        if _readable(name) and isinstance(value := field_of(mj_model, name), np.ndarray | int | float):
+        if readable(name) and isinstance(value := field_of(mj_model, name), np.ndarray | int | float):
             yield name, value
 
 
@@ -110,7 +101,7 @@ class Model:
         return value
 
     def _read(self, name: str) -> Any:
-        if not _readable(name):
+        if not readable(name):
             raise AttributeError(f"{name} is not part of the cache key, so generated code may not depend on it")
         value = field_of(self.mj_model, name)
         if name in self.varying and (load := self._load):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mujoco import mjtDisableBit
 
-from kinestage.fused.algebra import MINVAL, Vec, vec, zeros
+from kinestage.fused.algebra import MINVAL, Vec, zeros
 from kinestage.fused.data import Data
 from kinestage.fused.islands import Islands
 from kinestage.fused.linalg import System, Vars
@@ -27,7 +27,6 @@ from kinestage.jit import (
     Var,
     each_bit,
     epsilon,
-    equal,
     highest_bit,
     logical_not,
     maximum,
@@ -43,15 +42,19 @@ from kinestage.jit import (
 _COST_NOISE = 8.0  # times epsilon() and the cost: a change that rounding could hide
 
 
-class _Floors(NamedTuple):
-    """Relative sizes at which float32 counts as converged. It cannot reach MuJoCo's tolerances, which float64 uses."""
-
-    gradient: float = 0.0  # against the forces that were summed into it
-    slope: float = 0.0  # against the slope at the start of the line search
-    decrement: float = 0.0  # against the inertial cost
+# float32 cannot reach MuJoCo's tolerances, so it also stops at these relative sizes.
+_GRADIENT_FLOOR = 1e-5  # against the forces that were summed into it, each weighted by its DOF's inverse inertia
+_SLOPE_FLOOR = 1e-4  # against the slope at the start of the line search
+_DECREMENT_FLOOR = 1e-9  # against the inertial cost
 
 
-_SINGLE = _Floors(gradient=1e-5, slope=1e-4, decrement=1e-9)
+class _Gradient(NamedTuple):
+    """Sums over an island. The weighted ones are squared lengths, weighted by inverse inertia."""
+
+    square: Real
+    weighted: Real
+    weighted_force: Real
+    work: Real  # twice the inertial cost
 
 
 class Newton:
@@ -70,11 +73,17 @@ class Newton:
         self._inertial = Array.of(zeros(length))  # M (qacc - qacc_smooth)
         self._qacc_smooth, self._new_qfrc = Array.of(qacc.read()), Array(length)
         self._trace = Table(total(d.M[dof, dof] for dof in dofs) for dofs in system.tiling.dofs)
+        self._single = epsilon() > 1e-10
+        self._mobility = Array.of(system.tiling.pad([1 / d.M[dof, dof] for dof in range(m.nv)]))
         self._project = routine("project_search", self._project_search)
         self._evaluate = routine("evaluate_line", self._constraints_along, Kind.REAL)
 
     def solve(self) -> None:
         """Run the solver."""
+        if self._single:
+            with stage("soften"):
+                for rows in self.blocks:
+                    rows.soften(self._mobility)
         with stage("islands"):
             self._islands = Islands(self.m, self.system.tiling, self.blocks)
         if self.m.disabled(mjtDisableBit.mjDSBL_WARMSTART):
@@ -107,40 +116,33 @@ class Newton:
 
     def _solve_island(self, island: Int, lanes: Mask, tiles: Int) -> None:
         options, trace = self.m.opt, Var(0.0)
-        floors = _SINGLE if epsilon() > 1e-10 else _Floors()
         for tile in each_bit(tiles):
             trace.add(where(self._islands.contains(island, tile), self._trace[tile], 0.0))
         tolerance = options.tolerance * maximum(MINVAL, trace.get())
-        live, iteration, alpha, stalled, last_square = Var(lanes), Var(0), Var(0.0), Var(False), Var(0.0)
+        live, iteration, alpha, stalled, previous = Var(lanes), Var(0), Var(0.0), Var(False), Var(0.0)
         for rows in self.blocks:
             rows.choose_all()
             if self._islands.count > 1:
                 rows.choose(lambda row: lanes & self._islands.contains(island, highest_bit(row["tiles"])))
 
         for _ in repeat_while(live.get):
-            started = iteration.get() > 0
+            started, capped = iteration.get() > 0, iteration.get() >= options.iterations
             with stage("gradient"):
-                cost, square, force_square, work = self._step_and_gradient(island, tiles, live.get(), alpha.get())
-            noise_square = floors.gradient**2 * (force_square + last_square.get())
-            level = (square < tolerance * tolerance) | (square < noise_square)
-            last_square.set(square)
-            converged = started & (level | stalled.get())
-            live.set(live.get() & (iteration.get() < options.iterations) & logical_not(converged))
+                cost = self._move_rows(tiles, alpha.get())
+                sums = _Gradient(*self._move_dofs(island, tiles, live.get(), alpha.get(), capped))
+            level = sums.square < tolerance * tolerance
+            level |= self._single and sums.weighted < _GRADIENT_FLOOR**2 * (sums.weighted_force + previous.get())
+            previous.set(sums.weighted)
+            live.set(live.get() & logical_not(capped | (started & (level | stalled.get()))))
             with when(live.get()):
-                with stage("hessian"):
-                    self._hessian(tiles, live.get())
-                self.system.solve(tiles, True)
-                self.system.multiply_and_restore(tiles)
-                with stage("search_sums"):
-                    slope, length_square, inertial_slope, inertial_curvature = self._search_sums(tiles)
+                slope, length, line = self._direction(tiles, live.get(), cost)
                 finite = abs(slope) < math.inf
                 self.failed.set(self.failed.get() | (live.get() & logical_not(finite)))
-                slight = maximum(0.0, -0.5 * slope) < maximum(tolerance, floors.decrement * work)
-                live.set(live.get() & finite & logical_not(slight & (started | level)) & (length_square >= MINVAL**2))
+                slight = maximum(0.0, -0.5 * slope) < maximum(tolerance, self._single * _DECREMENT_FLOOR * sums.work)
+                live.set(live.get() & finite & logical_not(slight & (started | level)) & (length >= MINVAL))
                 with when(live.get()), stage("line_search"):
-                    flat = tolerance * options.ls_tolerance * sqrt(length_square)
-                    flat, noise = maximum(flat, -floors.slope * slope), _COST_NOISE * epsilon() * cost
-                    line = _Line(self._evaluate, cost, inertial_slope, inertial_curvature)
+                    flat = maximum(tolerance * options.ls_tolerance * length, self._single * -_SLOPE_FLOOR * slope)
+                    noise = _COST_NOISE * epsilon() * cost
                     self._project()
                     step, change = line_search(line.point, live.get(), slope, flat, noise, options.ls_iterations)
                     live.set(live.get() & (step > 0))
@@ -157,52 +159,58 @@ class Newton:
             system.write(vector, tile, new)
         return Vec(new)
 
-    def _step_and_gradient(self, island: Int, tiles: Int, live: Mask, alpha: Real) -> Vec:
-        """Take the step, and leave minus the gradient as the system's right-hand side.
-
-        Returns:
-            The constraints' cost, the squared lengths of the gradient and of the constraint force, and twice the
-            inertial cost.
-        """
-        system, cost, moving = self.system, Var(0.0), logical_not(equal(alpha, 0.0))
+    def _move_rows(self, tiles: Int, alpha: Real) -> Real:
+        """Step the constraints along the search direction, sum their forces, and return their cost."""
+        cost = Var(0.0)
         for tile in each_bit(tiles):
-            system.write(self._new_qfrc, tile, zeros(system.size))
+            self.system.write(self._new_qfrc, tile, zeros(self.system.size))
         for rows in self.blocks:
             for row in rows.chosen():
                 x = Vec(row["x"])
-                row["x"] = x = where(moving, x + Vec(row["dx"]) * alpha, x)
+                row["x"] = x = where(alpha > 0, x + Vec(row["dx"]) * alpha, x)
                 own_cost, force = rows.force(row, x, row["weight"])
                 cost.add(own_cost)
                 rows.add_transposed(row, force, self._new_qfrc)
-        sums = Vars(zeros(3))
+        return cost.get()
+
+    def _move_dofs(self, island: Int, tiles: Int, live: Mask, alpha: Real, capped: Mask) -> Vec:
+        """Step the DOFs, leave minus the gradient as the right-hand side, and return the sums of `_Gradient`."""
+        system, sums = self.system, Vars(zeros(4))
         for tile in each_bit(tiles):
             member = live & self._islands.contains(island, tile)
-            inertial = self._move(tile, member & moving, alpha)
+            inertial = self._move(tile, member & (alpha > 0), alpha)
             force = where(member, system.read(self._new_qfrc, tile), zeros(system.size))
-            system.write(self.qfrc, tile, where(member, force, system.read(self.qfrc, tile)))
+            # At convergence the two are equal, and the inertial force is free of the rounding in stiff constraints.
+            reported = where(capped | (not self._single), force, inertial)
+            system.write(self.qfrc, tile, where(member, reported, system.read(self.qfrc, tile)))
             descent = where(member, force - inertial, zeros(system.size))
             system.write(system.solution, tile, descent)
+            mobility = system.read(self._mobility, tile)
+            weighted = (total(w * x * x for w, x in zip(mobility, vector)) for vector in (descent, force))
             work = inertial @ (system.read(self.qacc, tile) - system.read(self._qacc_smooth, tile))
-            sums.add((descent @ descent, force @ force, where(member, work, 0.0)))
-        return vec(cost.get(), *sums.get())
+            sums.add((descent @ descent, *weighted, where(member, work, 0.0)))
+        return sums.get()
 
-    def _hessian(self, tiles: Int, live: Mask) -> None:
-        for rows in self.blocks:
-            rows.choose(lambda row: live)
-            rows.couple()
-        self.system.make_room(tiles)
-        for rows in self.blocks:
-            for row in rows.chosen():
-                rows.add_hessian(row)
-
-    def _search_sums(self, tiles: Int) -> Vec:
-        """Return the slope, the direction's squared length, and the slope and curvature of the inertial cost."""
-        system, sums = self.system, Vars(zeros(4))
+    def _direction(self, tiles: Int, live: Mask, cost: Real) -> tuple[Real, Real, "_Line"]:
+        """Solve for the Newton direction. Return the slope along it, its length, and the cost along it."""
+        system = self.system
+        with stage("hessian"):
+            for rows in self.blocks:
+                rows.choose(lambda row: live)
+                rows.couple()
+            system.make_room(tiles)
+            for rows in self.blocks:
+                for row in rows.chosen():
+                    rows.add_hessian(row)
+        system.solve(tiles, True)
+        system.multiply_and_restore(tiles)
+        sums = Vars(zeros(4))
         for tile in each_bit(tiles):
             search, inertial = system.read(system.solution, tile), system.read(self._inertial, tile)
             gradient = inertial - system.read(self._new_qfrc, tile)
             sums.add([search @ other for other in (gradient, search, inertial, system.read(system.product, tile))])
-        return sums.get()
+        slope, square, inertial_slope, inertial_curvature = sums.get()
+        return slope, sqrt(square), _Line(self._evaluate, cost, inertial_slope, inertial_curvature)
 
     def _project_search(self) -> None:
         for rows in self.blocks:

@@ -121,7 +121,7 @@ def mix(m: Model, a: Surface, b: Surface) -> Surface:
     rule = {
         int(mjtFricMix.mjFRICMIX_MAX): maximum,
         int(mjtFricMix.mjFRICMIX_MIN): minimum,
-        int(mjtFricMix.mjFRICMIX_GEOMETRIC): lambda x, y: sqrt(x * y),
+        int(mjtFricMix.mjFRICMIX_GEOMETRIC): _geometric,
     }[m.opt.fricmix]
     friction = Vec(maximum(mujoco.mjMINMU, rule(x, y)) for x, y in zip(a.friction, b.friction))
     solimp = (a.solimp + b.solimp) * 0.5
@@ -132,6 +132,10 @@ def mix(m: Model, a: Surface, b: Surface) -> Surface:
     else:
         solref = where(standard, (a.solref + b.solref) * 0.5, Vec(map(minimum, a.solref, b.solref)))
     return Surface(friction, solref, a.solreffriction, solimp)
+
+
+def _geometric(x: Real, y: Real) -> Real:
+    return sqrt(x * y)
 
 
 def _harmonic(x: Real, y: Real) -> Real:

@@ -72,7 +72,7 @@ def sphere_sphere(a: Geom, b: Geom, margin: Real) -> list[Point]:
 
 def _nearest_on_axis(capsule: Geom, point: Vec) -> Vec:
     axis, half = capsule.mat.column(2), capsule.size[1]
-    return capsule.pos + axis * clip(axis @ (point - capsule.pos), -half, half)
+    return Vec(capsule.pos + axis * clip(axis @ (point - capsule.pos), -half, half))
 
 
 def sphere_capsule(sphere: Geom, capsule: Geom, margin: Real) -> list[Point]:

@@ -8,7 +8,25 @@ from collections.abc import Callable, Iterator
 from kinestage.fused.algebra import Mat, Vec, dot, zeros
 from kinestage.fused.costs import Clamped, Cost
 from kinestage.fused.linalg import System, Vars
-from kinestage.jit import Array, Int, Kind, Mask, Real, Record, Records, Var, any_lane, each_bit, loop, when, where
+from kinestage.jit import (
+    Array,
+    Int,
+    Kind,
+    Mask,
+    Real,
+    Record,
+    Records,
+    Var,
+    any_lane,
+    each_bit,
+    loop,
+    maximum,
+    when,
+    where,
+)
+
+_SUSPECT_WEIGHT = 1e9
+_HARDEST = 1e4  # D times the inverse inertia that the constraint meets
 
 
 class Rows:
@@ -107,6 +125,22 @@ class Rows:
                 for j, other in self.each_tile(row, tiles & ((1 << i) - 1)):
                     self.system.add_product(i, j, weighted, self._jacobian(other).T)
 
+    def soften(self, mobility: Array) -> None:
+        """Limit D so that J' D J does not round M away in float32. `mobility` is 1 / M's diagonal, padded.
+
+        This concerns constraints whose `invweight` is zero, such as a contact on a wheel with a fixed axle.
+        """
+        for row in self.every():
+            with when(row["D"] > _SUSPECT_WEIGHT):
+                response = Var(0.0)
+                for tile, place in self.each_tile(row, row["tiles"]):
+                    columns = self._jacobian(place).T
+                    response.add(self.system.read(mobility, tile) @ [column @ column for column in columns])
+                excess = where(row["D"] > _SUSPECT_WEIGHT, maximum(1.0, row["D"] * response.get() / _HARDEST), 1.0)
+                row["D"] = row["D"] / excess
+                for bound in ("low", "high") if isinstance(self.cost, Clamped) else ():
+                    row[bound] = row[bound] * excess
+
     def force(self, row: Record, x: Vec, weight: Real) -> tuple[Real, Vec]:
         """Return a constraint's cost and force."""
         cost, gradient = self.cost.gradient(row, x)
@@ -124,6 +158,9 @@ class DofRows(Rows):
 
     def add_transposed(self, row: Record, force: Vec, vector: Array) -> None:
         vector.add(force, row["place"])
+
+    def soften(self, mobility: Array) -> None:
+        """Do nothing: a DOF's invweight is never zero."""
 
     def couple(self) -> None:
         """Do nothing: the diagonal is always there."""

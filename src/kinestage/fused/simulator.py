@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from kinestage.fused import poses
 from kinestage.fused.kernels import trace_forward, trace_step
-from kinestage.fused.model import fingerprint
+from kinestage.fused.model import fingerprint, readable
 from kinestage.fused.native_pairs import NarrowPhase
 from kinestage.fused.ports import CONTACT_COLUMNS, DERIVED, FORWARD, INPUTS, STATE, Shape
 from kinestage.fused.runtime import Arrays, Runner, Trace, double_bits, load_kernel, packed_parameters
@@ -52,6 +52,7 @@ class Simulator:
 
     def update(self, mj_model: mujoco.MjModel, varying: Arrays) -> None:
         """Take new parameter values. This compiles again only if a folded value changed, or `varying` has new names."""
+        varying = {name: values for name, values in varying.items() if readable(name)}
         parameters = packed_parameters(mj_model, varying, self._worlds, self._dtype)
         shape = Shape(mj_model, sorted(varying), self._bodies)
         key = fingerprint(mj_model, varying), [array.tobytes() for array in structure(mj_model).values()]

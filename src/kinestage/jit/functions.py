@@ -21,7 +21,7 @@ def is_zero(x: Real) -> bool:
 
 def epsilon() -> float:
     """Return the spacing of reals at 1."""
-    return float(np.finfo(current().dtype if tracing() else np.float64).eps)
+    return 2.0**-23 if tracing() and current().dtype == np.float32 else 2.0**-52
 
 
 def equal(a: Real, b: Real) -> Mask:
