@@ -1,3 +1,5 @@
+import pickle
+
 import mujoco
 import numpy as np
 import pytest
@@ -124,3 +126,15 @@ def test_a_mesh_file_that_changed_is_read_again(tmp_path):
         model = build(write(tmp_path, files | {"m.obj": obj(POINTS * size)}))
         masses.append((model.body_mass[0], ks.solvers.SolverMuJoCo(model).mj_model.geom_rbound[0]))
     np.testing.assert_allclose(np.divide(masses[1], masses[0]), (8, 2), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["sensors", "plastic springs", "tendons", "mocap with children", "history and delay"])
+def test_each_world_of_a_pickled_batch_is_the_model_alone(name):
+    robot, builder, mj = ks.ModelBuilder(), ks.ModelBuilder(), load(SCENES[name])
+    robot.add_mjcf(SCENES[name])
+    builder.replicate(robot, 3)
+    inputs, key = controls(mj, 20), 0 if mj.nkey else None
+    poses, sensors = our_run(pickle.loads(pickle.dumps(builder.finalize())), np.tile(inputs, 3), key)
+    expected, readings = mujoco_run(mj, inputs, key)
+    np.testing.assert_allclose(poses, np.tile(expected, (1, 3, 1)), atol=1e-9)
+    np.testing.assert_allclose(sensors, np.tile(readings, 3), atol=1e-7)
