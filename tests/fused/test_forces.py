@@ -125,6 +125,17 @@ def test_actearly_and_activation_limits_on_controllers(seed):
     check_forces(mj_model, seed)
 
 
+@pytest.mark.parametrize("time_constant", [0, 1e-4, 0.0079, 0.0081, 0.5, 1e3])
+def test_exact_filters_from_instant_to_slow(time_constant):
+    mj_model = mujoco.MjModel.from_xml_string(f"""
+    <mujoco>
+      <option integrator="implicit"/>
+      <worldbody><body><joint name="hinge"/><geom size=".1"/></body></worldbody>
+      <actuator><general joint="hinge" dyntype="filterexact" dynprm="{time_constant}" actearly="true"/></actuator>
+    </mujoco>""")
+    check_forces(mj_model, 0)
+
+
 def test_saturated_orientation_servo_adds_no_implicit_damping():
     mj_model = mujoco.MjModel.from_xml_string("""
     <mujoco>

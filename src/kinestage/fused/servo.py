@@ -1,6 +1,7 @@
 """Actuators with a controller of their own: PID servos, DC motors and orientation servos."""
 
 import math
+from functools import reduce
 from typing import NamedTuple
 
 from mujoco import mjtBias, mjtCtrlChart, mjtCtrlInput, mjtDyn, mjtGain, mjtTrn
@@ -11,7 +12,7 @@ from kinestage.fused.kinematics import BALL
 from kinestage.fused.model import Model
 from kinestage.fused.support import controller_states
 from kinestage.fused.tendon import ON_JOINT
-from kinestage.jit import Real, clip, divide, equal, exp, is_zero, maximum, minimum, rint, sin, where
+from kinestage.jit import Real, clip, divide, equal, exp, if_any, is_zero, maximum, minimum, rint, sin, where
 
 _INPUTS = (mjtCtrlInput.mjINPUT_POS, mjtCtrlInput.mjINPUT_VEL, mjtCtrlInput.mjINPUT_FF, mjtCtrlInput.mjINPUT_VOLTAGE)
 _SETPOINT_DYNAMICS = (mjtDyn.mjDYN_NONE, mjtDyn.mjDYN_INTEGRATOR, mjtDyn.mjDYN_FILTER, mjtDyn.mjDYN_FILTEREXACT)
@@ -38,7 +39,7 @@ def advance(m: Model, d: Data, i: int, act_dot: Vec) -> Vec:
     if kind == mjtDyn.mjDYN_DCMOTOR:
         return _advance_motor(m, d, i, act_dot)
     if kind == mjtDyn.mjDYN_FILTEREXACT:
-        dt = _relaxation(dt, m.actuator_dynprm[i][0])
+        dt = _exact_step(dt, 1 / maximum(MINVAL, m.actuator_dynprm[i][0]))
     act = activations(m, d, i) + act_dot * dt
     return Vec(clip(x, *m.actuator_actrange[i]) for x in act) if m.actuator_actlimited[i] else act
 
@@ -48,10 +49,12 @@ def acting(m: Model, d: Data, i: int, act_dot: Vec) -> Vec:
     return advance(m, d, i, act_dot) if m.actuator_actearly[i] else activations(m, d, i)
 
 
-def _relaxation(dt: Real, time_constant: Real) -> Real:
-    """The step that makes Euler's method exact for a first-order lag."""
-    tau = maximum(MINVAL, time_constant)
-    return tau * (1 - exp(-dt / tau))
+def _exact_step(dt: Real, decay: Real) -> Real:
+    """The step that makes Euler's method exact for a state that decays at `decay` [1/s]: (1 - e^-x) / decay."""
+    x = decay * dt
+    # The series covers the usual case without a call to exp, and without its cancellation.
+    series = reduce(lambda tail, k: 1 - x * tail / k, range(12, 1, -1), 1.0)
+    return dt * if_any(x > 0.25, lambda: [divide(1 - exp(-x), x)], [series])[0]
 
 
 def period(m: Model, i: int) -> Real:
@@ -172,7 +175,7 @@ def dc_motor(m: Model, d: Data, i: int, ctrl: Vec) -> Response:
         rate = (current - state["current"]) / lag
         rates["current"] = _bounded(rate, max_rate)
         current = acting(m, d, i, Vec(rates.values()))[-1]
-        slope *= _relaxation(m.opt.timestep, lag) / lag if m.actuator_actearly[i] else 0.0
+        slope *= _exact_step(m.opt.timestep, 1 / lag) / lag if m.actuator_actearly[i] else 0.0
         slope = where((max_rate > 0) & (abs(rate) >= max_rate), 0.0, slope)
     return Response(vec(constant * current), constant * slope, Vec(rates.values()), drag, -maximum(0.0, damping))
 
@@ -185,10 +188,9 @@ def _advance_motor(m: Model, d: Data, i: int, act_dot: Vec) -> Vec:
         after["integral"] = _bounded(after["integral"], dynprm[8])
     if "bristle" in state:
         decay, speed = _bristle_decay(m, d, i), d.actuator_velocity[m.actuator_outadr[i]]
-        exact_dt = where(decay * dt > 1e-6, divide(1 - exp(-decay * dt), decay), dt * (1 - 0.5 * decay * dt))
-        after["bristle"] = state["bristle"] + (speed - decay * state["bristle"]) * exact_dt
+        after["bristle"] = state["bristle"] + (speed - decay * state["bristle"]) * _exact_step(dt, decay)
     if "current" in state:
-        after["current"] = state["current"] + rates["current"] * _relaxation(dt, dynprm[0])
+        after["current"] = state["current"] + rates["current"] * _exact_step(dt, 1 / dynprm[0])
     return Vec(after.values())
 
 
