@@ -21,7 +21,7 @@ def first_step():
         return harness.job(library, "first_step", models.mjcf("humanoid"))["finished"] - started
 
     if not harness.NEWTON.exists():
-        return Result(min(start("kinestage") for _ in range(3)), note="Newton skipped: it is not installed")
+        return Result(min(start("kinestage") for _ in range(3)), note=harness.NO_NEWTON)
     runs = [(start("kinestage"), start("newton")) for _ in range(1 if harness.QUICK else 3)]
     return Result(*map(min, zip(*runs)))
 

@@ -17,8 +17,10 @@ QUICK = False
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 NEWTON = Path(os.environ.get("KINESTAGE_NEWTON") or Path(__file__).parent.parent / ".venv-newton") / "bin" / "python"
 
-_ROUND = 0.1  # seconds for which a short call is repeated
-_RACE = 6.0  # seconds after which a race starts no more rounds
+NO_NEWTON = f"(no Newton at {NEWTON}; make bench creates it)"
+
+_ROUND = 0.06  # seconds for which a short call is repeated
+_RACE = 4.0  # seconds after which a race starts no more rounds
 
 
 class Skip(Exception):
@@ -66,9 +68,9 @@ def seconds(call, repeats=1):
 
 def alternate(*sides, rounds=5):
     """Call the sides in turn, so that all meet the same machine, and return the median of what each returns."""
+    gc.collect()
     samples, start = [], time.perf_counter()
     while not samples or (len(samples) < rounds and time.perf_counter() - start < _RACE and not QUICK):
-        gc.collect()
         samples.append([side() for side in sides])
     return [statistics.median(each) for each in zip(*samples)]
 
@@ -107,7 +109,7 @@ def _both(name, arguments, rounds):
 def against_newton(figure, name, *arguments, rounds=3, unit="s"):
     """Return one figure of a job that both libraries run in turn. The best run counts, as the first fills caches."""
     values = [min(run[figure] for run in runs) for runs in _both(name, arguments, rounds)]
-    note = "" if NEWTON.exists() else f"Newton skipped: there is no {NEWTON}; `make bench` creates it"
+    note = "" if NEWTON.exists() else NO_NEWTON
     return Result(*values, unit=unit, note=note)
 
 

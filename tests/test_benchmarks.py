@@ -14,7 +14,7 @@ def test_benchmarks_run_without_the_corpus_or_newton():
     done = bench("--quick", "native humanoid, float64, 1 ", "add_body", "faithful")
     assert done.returncode == 0, done.stdout + done.stderr
     builder, native, pairs = done.stdout.splitlines()[-5:-2]
-    assert "Newton skipped" in builder
+    assert "no Newton" in builder
     assert "Batch" in native
     assert "skipped: it needs the corpus" in pairs
 
