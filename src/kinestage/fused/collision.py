@@ -10,9 +10,10 @@ from collections.abc import Iterator
 import mujoco
 
 from kinestage.fused.algebra import ZERO3, Mat, Vec, cross, normalize, vec
+from kinestage.fused.bounds import Hull, HullPair, hull_numbers, reaches_plane
 from kinestage.fused.data import Contact, Data
 from kinestage.fused.model import Column, Model
-from kinestage.fused.native_pairs import box_reaches_plane, boxes_overlap, collide_natively
+from kinestage.fused.native_pairs import collide_natively
 from kinestage.fused.pairs import Group, Pair, Pairs
 from kinestage.fused.primitives import CAPSULE, COLLIDERS, HFIELD, PLANE, SPHERE, Collider, Geom, parallel
 from kinestage.fused.primitives_solid import SOLID_COLLIDERS
@@ -125,6 +126,7 @@ class _Detector:
         self.geom_id, self.geom_type = Table(geoms, Kind.INT), Table((m.geom_type[g] for g in geoms), Kind.INT)
         self.radius = Column(m.geom_rbound, geoms)
         self.size, self.box = Column(m.geom_size, geoms), Column(m.geom_aabb, geoms)
+        self.hull = Column({geom: hull_numbers(m, geom) for geom in geoms}, geoms)
 
         self.centres, self.axes = Array(3 * len(geoms)), Array(9 * len(geoms))
         boxed = {g for pair, method in zip(pairs, methods) if isinstance(method, bool) for g in pair[1:]}
@@ -168,7 +170,7 @@ class _Detector:
             native = Var(False)
             for number, method in enumerate(self.methods):
                 with when(equal(self.method[pair], number)):
-                    native.set(self.boxes_touch(pair, method) if isinstance(method, bool) else self.simd(pair, method))
+                    native.set(self.hulls_touch(pair, method) if isinstance(method, bool) else self.simd(pair, method))
             if any(isinstance(method, bool) or method == (CAPSULE, CAPSULE) for method in self.methods):
                 with when(native.get()), stage("native_pair"):
                     self.native(pair, native.get())
@@ -189,13 +191,19 @@ class _Detector:
                 self.point_count.add(1)
         return left.get()
 
-    def boxes_touch(self, pair: Int, on_plane: bool) -> Mask:
+    def hulls_touch(self, pair: Int, on_plane: bool) -> Mask:
         first, second = self.first[pair], self.second[pair]
         a, b, reach = self.geom(first), self.geom(second), self.reach(pair)
-        box_a, box_b = self.box[first], self.box[second]
-        touch = box_reaches_plane(a, b, box_b, reach) if on_plane else boxes_overlap(a, box_a, b, box_b, reach)
+        hull_a, hull_b = Hull.of(self.hull[first]), Hull.of(self.hull[second])
         # The spheres are tested again so that a lane's contacts never depend on its neighbours.
-        return touch & self.spheres_touch(pair, on_plane=on_plane)
+        near = self.spheres_touch(pair, on_plane=on_plane)
+        if on_plane:
+            return near & reaches_plane(a, b, hull_b, reach)
+        hulls = HullPair(a, hull_a, b, hull_b, reach)
+        touch = Var(near & hulls.boxes_overlap())
+        with when(touch.get()):
+            touch.set(touch.get() & hulls.may_touch())
+        return touch.get()
 
     def native(self, pair: Int, lanes: Mask) -> None:
         first, second = self.first[pair], self.second[pair]

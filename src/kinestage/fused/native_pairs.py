@@ -9,8 +9,7 @@ import mujoco
 import numpy as np
 
 from kinestage.fused.algebra import Vec
-from kinestage.fused.primitives import Geom
-from kinestage.jit import Array, Int, Kind, Mask, Real, Records, Var, each_bit, epsilon, lane_bits, loop, maximum
+from kinestage.jit import Array, Int, Kind, Mask, Real, Records, Var, each_bit, lane_bits, loop, maximum
 from kinestage.jit.foreign import address_of, call, get_lane, peek, poke, set_lane
 
 _TYPES = int(mujoco.mjtGeom.mjNGEOMTYPES)
@@ -89,24 +88,3 @@ def collide_natively(
                 for i in range(size):
                     set_lane(points[first + contact].array(name), i, lane, peek(source + 8 * i, "double"))
                 source += 8 * size
-
-
-def boxes_overlap(a: Geom, box_a: Vec, b: Geom, box_b: Vec, margin: Real) -> Mask:
-    """Return where no face separates two geoms' bounding boxes (centre and half-sizes, in the geom's frame)."""
-    rotation = a.mat.T @ b.mat
-    offset = a.mat.T @ (b.pos - a.pos) + rotation @ box_b[:3] - box_a[:3]
-    half_a, half_b = box_a[3:], box_b[3:]
-    extent = [Vec(map(abs, row)) for row in rotation]
-    slack = maximum(0.0, margin) + 16 * epsilon()
-    overlap: Mask = True
-    for i in range(3):
-        overlap &= abs(offset[i]) <= half_a[i] + slack + extent[i] @ half_b
-        overlap &= abs(offset @ rotation.column(i)) <= half_b[i] + slack + Vec(row[i] for row in extent) @ half_a
-    return overlap
-
-
-def box_reaches_plane(plane: Geom, geom: Geom, box: Vec, margin: Real) -> Mask:
-    """Return where a geom's bounding box comes within `margin` of a plane."""
-    normal = plane.mat.column(2)
-    local = geom.mat.T @ normal
-    return (geom.pos - plane.pos) @ normal + local @ box[:3] - Vec(map(abs, local)) @ box[3:] <= margin + 16 * epsilon()
