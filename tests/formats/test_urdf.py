@@ -1,3 +1,4 @@
+import mujoco
 import numpy as np
 import pytest
 from formats.mjcf_oracle import POSE, assert_exports, assert_moves_like, build, load
@@ -129,6 +130,9 @@ def text_stl():
         ("package://hand/a.STL", "src/hand/a.STL", {}),
         ("package://hand/a.stl", "ros/hand/a.stl", {"ROS_PACKAGE_PATH": "ros"}),
         ("package://hand/a.stl", "opt/share/hand/a.stl", {"AMENT_PREFIX_PATH": "opt"}),
+        ("package://hand/a.stl", "src/grippers/hand/a.stl", {}),
+        ("package://hand/a.stl", "ros/grippers/hand/a.stl", {"ROS_PACKAGE_PATH": "ros"}),
+        ("file://$(find hand)/a.stl", "src/hand/a.stl", {}),
         ("package://given/a.stl", "elsewhere/a.stl", {}),
         ("package://renamed/meshes/a.stl", "src/bot/meshes/a.stl", {}),
         ("..\\meshes\\größe.stl", "src/bot/meshes/größe.stl", {}),
@@ -155,10 +159,14 @@ def test_meshes_with_one_stem_stay_apart(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "error"),
-    [("a.dae", ks.UnsupportedPhysicsError), ("gone.stl", FileNotFoundError), ("broken.stl", ks.InvalidPhysicsError)],
+    [
+        ("a.step", ks.UnsupportedPhysicsError),
+        ("gone.stl", FileNotFoundError),
+        *((name, ks.InvalidPhysicsError) for name in ("broken.stl", "cut.stl", "hollow.dae", "blank.obj")),
+    ],
 )
 def test_an_unreadable_visual_is_reported_and_an_unreadable_collider_refused(name, error, tmp_path, caplog):
-    files = {"a.dae": "<COLLADA/>", "broken.stl": stl()[:-20]}
+    files = {"hollow.dae": "<COLLADA/>", "broken.stl": stl()[:-20], "cut.stl": text_stl()[:-60], "blank.obj": ""}
     assert build(write(tmp_path, {"r.urdf": urdf(link("a", mesh_part("visual", name)))} | files)).shape_count == 0
     assert codes(caplog) == ["visual-skipped"]
     with pytest.raises(error, match=name.partition(".")[0]):
@@ -187,6 +195,124 @@ def test_a_moving_link_needs_mass_or_a_bound():
 def test_what_real_files_get_away_with():
     extras = "<!-- a -- b --><gazebo><sensor:camera/></gazebo><transmission><joint name='shoulder'/></transmission>"
     assert build('\n<?xml version="1.0"?>' + ROBOT.replace("</robot>", extras + "</robot>")).body_count == 4
+
+
+def collada():
+    """The test mesh in millimetres, moved 1 m along X by its node."""
+    numbers, corners = (" ".join(map(str, np.ravel(each))) for each in (POINTS * 1000, FACES))
+    return f"""<COLLADA xmlns="http://www.collada.org/2005/11/COLLADASchema" version="1.4.1">
+    <asset><unit meter="0.001"/><up_axis>Y_UP</up_axis></asset><library_geometries><geometry id="g"><mesh>
+    <source id="p"><float_array id="f" count="{POINTS.size}">{numbers}</float_array><technique_common>
+    <accessor source="#f" count="{len(POINTS)}" stride="3"><param name="X"/><param name="Y"/><param name="Z"/>
+    </accessor></technique_common></source><vertices id="v"><input semantic="POSITION" source="#p"/></vertices>
+    <triangles count="{len(FACES)}"><input semantic="VERTEX" source="#v" offset="0"/><p>{corners}</p></triangles>
+    </mesh></geometry></library_geometries><library_visual_scenes><visual_scene id="s"><node id="n">
+    <translate>1000 0 0</translate><instance_geometry url="#g"/></node></visual_scene></library_visual_scenes>
+    <scene><instance_visual_scene url="#s"/></scene></COLLADA>"""
+
+
+def large_stl():
+    repeats = 200_000 // len(FACES) + 1
+    return stl()[:80] + (repeats * len(FACES)).to_bytes(4, "little") + stl()[84:] * repeats
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "shift"),
+    [
+        ("a.DAE", collada, 1),
+        ("a.stl", large_stl, 0),
+        ("a.stl", lambda: stl() + b"\r\n", 0),
+        ("a.stl", lambda: text_stl().upper(), 0),
+    ],
+)
+def test_meshes_that_mujoco_cannot_read(name, content, shift, tmp_path):
+    model = build(write(tmp_path, {"r.urdf": urdf(link("a", mesh_part("collision", name))), name: content()}))
+    corners = ks.spatial.transform_point(model.shape_transform[0], model.shape_source[0].vertices)
+    np.testing.assert_allclose(np.sort(corners, 0), np.sort(POINTS, 0) + np.array([shift, 0, 0]), atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [80, 84])
+def test_an_exporters_empty_stl_is_no_shape(size, tmp_path, caplog):
+    robot = urdf(link("a", mesh_part("collision", "a.STL")))
+    assert build(write(tmp_path, {"r.urdf": robot, "a.STL": bytes(size)})).shape_count == 0
+    assert codes(caplog) == ["urdf-ignored"]
+
+
+@pytest.mark.parametrize("cross", ['<link name="cross"/>', link("cross", mass=0, inertia=(0, 0, 0))])
+def test_a_massless_link_between_joints_moves_as_stacked_joints(cross, caplog):
+    robot = urdf(
+        '<link name="world"/>',
+        cross,
+        link("bob", origin='<origin xyz=".3 .2 0"/>', inertia=(0.01, 0.02, 0.025)),
+        joint("x", "continuous", "world", "cross"),
+        joint("y", "continuous", "cross", "bob", '<axis xyz="0 1 0"/>'),
+    )
+    model = build(robot)
+    assert codes(caplog) == ["inertia-corrected"]
+    bob = '<joint axis="1 0 0"/><joint axis="0 1 0"/><inertial pos=".3 .2 0" mass="1" diaginertia=".01 .02 .025"/>'
+    twin = load(mjcf(f"<body>{bob}</body>", '<option integrator="implicitfast"/>'))
+    state, data = model.state(), mujoco.MjData(twin)
+    ks.solvers.SolverMuJoCo(model).step(state, state, substeps=200)
+    mujoco.mj_step(twin, data, 200)
+    np.testing.assert_allclose(state.joint_q, data.qpos, atol=1e-8)
+
+
+BOX = '<collision name="part"><origin xyz="1 0 0"/><geometry><box size=".1 .1 .2"/></geometry></collision>'
+
+
+@pytest.mark.parametrize(
+    ("moving", "mass", "moment", "centre"),
+    [
+        (link("b", mass=3, inertia=(0, 0, 0)), 3, 3e-6, 0),
+        (link("b", mass=1e-9, inertia=(1e-18,) * 3), 1e-9, 1e-12, 0),
+        (link("b", BOX, mass=0, inertia=(0, 0, 0)), 2, 2 * 0.02 / 12, 1),
+        (link("b", BOX, mass=0), 2, 2 * 0.02 / 12, 1),
+    ],
+)
+def test_a_moving_link_with_zeros_in_its_inertial(moving, mass, moment, centre, caplog):
+    for model in (
+        build(urdf(link("a"), moving, joint("j", "continuous", "a", "b"))),
+        build(urdf(moving), floating=True),
+    ):
+        found = model.body_mass[-1], model.body_inertia[-1, 2, 2], model.body_com[-1, 0]
+        np.testing.assert_allclose(found, (mass, moment, centre))
+    assert codes(caplog) == ["inertia-corrected"] * 2
+    assert build(urdf(moving)).body_mass[0] == (0 if centre else mass)  # one that is fixed stays as it is
+
+
+@pytest.mark.parametrize("kind", ["planar", "floating"])
+def test_joints_with_several_axes_treat_them_alike(kind, caplog):
+    inside = '<dynamics damping="2" friction="3"/><limit lower="-1" upper="1" effort="5"/>'
+    model = build(urdf(link("a"), link("b"), joint("j", kind, "a", "b", inside)))
+    assert (set(model.joint_damping), set(model.joint_friction)) == ({2}, {3})
+    assert min(*model.joint_limit_upper, *model.joint_effort_limit) > 1e9
+    assert codes(caplog) == ["urdf-ignored"]
+
+
+def test_shapes_may_share_a_name(capfd):
+    model = build(urdf(link("a", BOX * 2), link("b", BOX), joint("j", "fixed", "a", "b")))
+    assert len({label for label in model.shape_label if label.startswith("part")}) == 3
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("rgba", ["1 0 0", "255 128 0 1"])
+def test_a_faulty_colour_costs_only_the_colour(rgba, caplog):
+    material = f'<material name="m"><color rgba="{rgba}"/></material>'
+    model = build(urdf(material, link("a", f'<visual><geometry><sphere radius="1"/></geometry>{material}</visual>')))
+    assert model.shape_count == 1
+    assert model.shape_color.max() <= 1
+    assert set(codes(caplog)) == {"urdf-ignored"}
+
+
+def test_harmless_leftovers_and_an_undeclared_world():
+    leftovers = '<xacro:property name="pi" value="3.14"/><gazebo><xacro:camera/></gazebo>'
+    assert build(urdf(leftovers, link("a"), joint("j", "continuous", "world", "a"))).joint_parent.tolist() == [-1]
+
+
+def test_mjcf_that_mujoco_skips_in_urdf_is_reported(caplog):
+    build(urdf(link("a"), '<mujoco><option timestep=".01"/><actuator><motor joint="j"/></actuator></mujoco>'))
+    assert codes(caplog) == ["urdf-ignored"]
+    assert "<actuator>" in caplog.text
 
 
 def test_a_chain_of_a_thousand_links():

@@ -7,13 +7,13 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from kinestage.errors import diagnose
 from kinestage.formats.compiler import parse
 from kinestage.formats.hanging import filter_parents
 from kinestage.formats.mounting import Mount, copy_rows
 from kinestage.formats.reader import read_model, read_settings
 from kinestage.formats.source import PathOrText, Source
 from kinestage.formats.urdf_document import SCALAR_JOINTS, Document, Joint
+from kinestage.formats.urdf_masses import repair_masses
 from kinestage.formats.urdf_meshes import gather_meshes
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import DofType, ShapeFlags
@@ -24,7 +24,6 @@ _FILE_DECIDES_SHAPES = (
     *("shape_color", "shape_opacity"),
 )
 _HIDDEN_GROUP = 3
-_ROUNDING = 1e-9  # of the largest moment; MuJoCo finds the moments less exactly, and allows no excess
 
 
 def add_urdf(
@@ -50,7 +49,7 @@ def add_urdf(
     Raises:
         FileNotFoundError: The robot or a collision mesh is missing.
         InvalidPhysicsError: The robot is malformed.
-        UnsupportedPhysicsError: A collision mesh is in a format that MuJoCo cannot read, or the robot is too large.
+        UnsupportedPhysicsError: A collision mesh is in a format that is not read, or the robot is too large.
     """
     text = Source.of(source, "URDF")
     mount = Mount(builder, text, mounting)
@@ -58,7 +57,9 @@ def add_urdf(
     meshes = gather_meshes(document, packages or {})
     spec = parse(text._replace(text=document.for_mujoco()))
     spec.assets = meshes
-    _prepare_spec(spec, builder, text)
+    _prepare_spec(spec, builder)
+    roots_move = mount.base is not None and mount.base.joint_dof_count > 0
+    repair_masses(spec, text, balance=builder.balance_inertia, roots_move=roots_move)
     mj = mount.compile(spec)
 
     scene = builder.blank()
@@ -69,7 +70,7 @@ def add_urdf(
     mount.join(scene, mj)
 
 
-def _prepare_spec(spec: Any, builder: CoreBuilder, source: Source) -> None:
+def _prepare_spec(spec: Any, builder: CoreBuilder) -> None:
     compiler = spec.compiler
     compiler.boundmass = max(compiler.boundmass, builder.bound_mass or 0.0)
     compiler.boundinertia = max(compiler.boundinertia, builder.bound_inertia or 0.0)
@@ -83,19 +84,6 @@ def _prepare_spec(spec: Any, builder: CoreBuilder, source: Source) -> None:
             mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
     for body in spec.bodies[1:]:
         _unfold_free_joint(spec, body)
-        if builder.balance_inertia and not (compiler.balanceinertia or np.isnan(body.fullinertia[0])):
-            _balance_inertia(body, source)
-
-
-def _balance_inertia(body: Any, source: Source) -> None:
-    """Raise all moments of an inertia that no solid has, as the solver does for any other body."""
-    low, middle, high = np.linalg.eigvalsh(body.fullinertia[[[0, 3, 4], [3, 1, 5], [4, 5, 2]]])
-    excess = high - middle - low
-    if excess > -_ROUNDING * high:
-        body.fullinertia[:3] += excess + _ROUNDING * high
-    if excess > 1e-6 * high:
-        problem = "no solid has its inertia, as one principal moment exceeds the sum of the others"
-        diagnose("inertia-corrected", f"{source.name}: link {body.name!r}: {problem}; raising all")
 
 
 def _unfold_free_joint(spec: Any, body: Any) -> None:
@@ -104,7 +92,7 @@ def _unfold_free_joint(spec: Any, body: Any) -> None:
         if joint.type == mujoco.mjtJoint.mjJNT_FREE and body.parent.name != "world":
             joint.type, joint.axis = mujoco.mjtJoint.mjJNT_SLIDE, (1, 0, 0)
             for kind, axis in ((DofType.LINEAR, (0, 1, 0)), (DofType.LINEAR, (0, 0, 1)), (DofType.BALL, (0, 0, 1))):
-                body.add_joint(type=int(kind), axis=axis)
+                body.add_joint(type=int(kind), axis=axis, damping=joint.damping, frictionloss=joint.frictionloss)
 
 
 def _finish_joints(scene: CoreBuilder, joints: list[Joint], rebased: set[int]) -> None:

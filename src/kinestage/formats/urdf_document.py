@@ -3,7 +3,7 @@
 import math
 import re
 import xml.etree.ElementTree as ET
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 from xml.parsers import expat
 
@@ -11,10 +11,14 @@ from kinestage.errors import UnsupportedPhysicsError, diagnose
 from kinestage.formats.source import Source
 from kinestage.formats.survey import MAX_DEPTH
 from kinestage.solvers.compile.layout import MAX_BODIES
+from kinestage.solvers.compile.spec import unique_names
 from kinestage.solvers.xml_text import COMMENT
 
 SCALAR_JOINTS = ("revolute", "continuous", "prismatic")
 _JOINTS = (*SCALAR_JOINTS, "fixed", "floating", "planar", "spherical")
+_EXTENSIONS = ("compiler", "option", "size")
+_XACRO_DEFINITIONS = ("xacro:property", "xacro:arg", "xacro:macro")
+_SINGLE = ("inertial", "mass", "inertia", "origin", "geometry", "axis", "limit", "dynamics", "mimic", "parent", "child")
 _SHAPES = ("box", "sphere", "cylinder", "capsule", "mesh")
 
 # The numeric attributes of each element: how many numbers, and the lowest allowed.
@@ -29,11 +33,11 @@ _NUMBERS = {
     "cylinder": dict.fromkeys(("radius", "length"), (1, _POSITIVE)),
     "capsule": dict.fromkeys(("radius", "length"), (1, _POSITIVE)),
     "mesh": {"scale": (3, _ANY)},
-    "color": {"rgba": (4, _ANY)},
     "limit": dict.fromkeys(("lower", "upper", "effort", "velocity"), (1, _ANY)),
     "dynamics": dict.fromkeys(("damping", "friction"), (1, 0.0)),
     "mimic": dict.fromkeys(("multiplier", "offset"), (1, _ANY)),
 }
+_COMPLETE = ("mass", "inertia", "box", "sphere", "cylinder", "capsule")  # their attributes have no defaults
 
 
 class Joint(NamedTuple):
@@ -64,15 +68,14 @@ class Document:
             raise source.invalid("the robot has no link")
         if len(self.links) > MAX_BODIES:
             raise UnsupportedPhysicsError(f"{source.name}: {len(self.links)} links are over the limit of {MAX_BODIES}")
+        if "world" not in self.links and self.root.find("joint/parent[@link='world']") is not None:
+            self.links["world"] = ET.SubElement(self.root, "link", name="world")
+        self._clean_colours()
         for name, link in self.links.items():
-            for part in link.findall("inertial") + link.findall("collision"):
-                self._check_part(f"link {name!r}", part)
-            for visual in link.findall("visual"):
-                try:
-                    self._check_part(f"link {name!r}", visual)
-                except ValueError as error:
-                    diagnose("visual-skipped", f"{error}; the visual is left out")
-                    link.remove(visual)
+            self._check_link(f"link {name!r}", link)
+        self._rename_repeated_shapes()
+        if unread := {f"<{part.tag}>" for part in self.root.findall("mujoco/*") if part.tag not in _EXTENSIONS}:
+            diagnose("urdf-ignored", f"{source.name}: {', '.join(sorted(unread))} in <mujoco> has no effect in URDF")
         elements = self._named("joint")
         self.joints = [self._joint(name, element, elements) for name, element in elements.items()]
         self._check_trees()
@@ -103,16 +106,54 @@ class Document:
             found[name] = element
         return found
 
+    def _clean_colours(self) -> None:
+        """A faulty colour costs nothing but the colour."""
+        for material in self.root.findall("material") + self.root.findall("link/visual/material"):
+            for colour in material.findall("color"):
+                text = colour.get("rgba", "")
+                if not _are_numbers(text, 4, 0.0, finite=True) or max(map(float, text.split())) > 1:
+                    material.remove(colour)
+                    problem = f'<color rgba="{text}"> must be 4 numbers from 0 to 1, and is left out'
+                    diagnose("urdf-ignored", f"{self.source.name}: material {material.get('name', '')!r}: {problem}")
+
+    def _rename_repeated_shapes(self) -> None:
+        """URDF lets shapes share a name. MuJoCo would drop the repeats' names, and say so on standard output."""
+        parts = self.root.findall("link/collision[@name]") + self.root.findall("link/visual[@name]")
+        for part, name in zip(parts, unique_names([part.attrib["name"] for part in parts], "geom")):
+            part.set("name", name)
+
+    def _check_link(self, owner: str, link: ET.Element) -> None:
+        self._check_single(owner, link)
+        for part in link.findall("inertial") + link.findall("collision"):
+            self._check_part(owner, part)
+        for visual in link.findall("visual"):
+            try:
+                self._check_part(owner, visual)
+            except ValueError as error:
+                diagnose("visual-skipped", f"{error}; the visual is left out")
+                link.remove(visual)
+
+    def _check_single(self, owner: str, element: ET.Element) -> None:
+        for tag, count in Counter(child.tag for child in element).items():
+            if count > 1 and tag in _SINGLE:
+                raise self.source.invalid(f"{owner}: <{element.tag}> has {count} <{tag}> elements; keep one")
+
     def _check_part(self, owner: str, part: ET.Element) -> None:
         if part.tag in ("visual", "collision") and not any(part.find(f"geometry/{tag}") is not None for tag in _SHAPES):
             raise self.source.invalid(f"{owner}: a <{part.tag}> needs a <geometry> with one of {', '.join(_SHAPES)}")
+        if part.tag == "inertial" and (part.find("mass") is None or part.find("inertia") is None):
+            raise self.source.invalid(f"{owner}: an <inertial> needs a <mass> and an <inertia>")
+        self._check_single(owner, part)
         for element in part.iter():
             for name, (count, lowest) in _NUMBERS.get(element.tag, {}).items():
                 text = element.get(name)
+                if text is None and element.tag in _COMPLETE:
+                    raise self.source.invalid(f"{owner}: <{element.tag}> needs the attribute {name}")
                 if text is not None and not _are_numbers(text, count, lowest, finite=element.tag != "limit"):
                     sign = {_ANY: "finite", 0.0: "non-negative", _POSITIVE: "positive"}[lowest]
                     wanted = f"a {sign} number" if count == 1 else f"{count} {sign} numbers"
-                    raise self.source.invalid(f'{owner}: <{element.tag} {name}="{text}"> must be {wanted}')
+                    hint = "; expand the file with xacro first" if "$" in text else ""
+                    raise self.source.invalid(f'{owner}: <{element.tag} {name}="{text}"> must be {wanted}{hint}')
 
     def _joint(self, name: str, element: ET.Element, others: dict[str, ET.Element]) -> Joint:
         def number(tag: str, attribute: str, default: float) -> float:
@@ -127,10 +168,13 @@ class Document:
             if link not in self.links:
                 raise self.source.invalid(f"{owner} has the {end} {link!r}, which is no link of the robot")
         limit = element.find("limit")
+        if kind in ("planar", "floating") and limit is not None:
+            element.remove(limit)  # MuJoCo would apply it to the first axis alone
+            diagnose("urdf-ignored", f"{self.source.name}: {owner}: <limit> has no meaning on a {kind} joint")
         if kind in ("revolute", "prismatic") and limit is not None and limit.attrib.keys() & {"lower", "upper"}:
             limit.attrib = {"lower": "0", "upper": "0"} | limit.attrib  # MuJoCo would ignore a lone bound
             if number("limit", "lower", 0) > number("limit", "upper", 0):
-                raise self.source.invalid(f"{owner}: its lower limit is above its upper limit")
+                raise self.source.invalid(f"{owner}: its lower limit is above its upper limit; for none, omit both")
 
         # Exporters write a zero or negative effort or velocity where there is no limit.
         values = {f"{key}_limit": value for key in ("effort", "velocity") if (value := number("limit", key, 0)) > 0}
@@ -190,7 +234,9 @@ def _parse(source: Source) -> ET.Element:
     if root.tag != "robot":
         hint = "; use add_mjcf" if root.tag == "mujoco" else ""
         raise source.invalid(f"the root element of URDF is <robot>, not <{root.tag}>{hint}")
-    for element in root.iter():
+    # A leftover definition changes nothing, and neither does xacro inside a part that is not read.
+    parts = [part for part in root if part.tag not in _XACRO_DEFINITIONS]
+    for element in (*parts, *root.findall("link//*"), *root.findall("joint//*")):
         if element.tag.startswith("xacro:"):
             raise source.invalid(f"it has <{element.tag}>; expand it with xacro first")
     return root

@@ -1,17 +1,19 @@
 """Finding and reading the meshes of a URDF robot."""
 
+import io
 import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from kinestage.errors import UnsupportedPhysicsError, diagnose
+from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError, diagnose
 from kinestage.formats.urdf_document import Document
 
 Packages = Mapping[str, str | os.PathLike[str]]
-_FORMATS = (".stl", ".obj", ".msh")
-_STL_VERTEX = re.compile(rb"vertex\s+(\S+\s+\S+\s+\S+)")
+_FORMATS = (".stl", ".obj", ".msh", ".dae", ".ply")
+_STL_HEADER, _STL_FACE, _STL_MAX_FACES = 80, 50, 200_000  # bytes, bytes, and the most that MuJoCo reads
+_ROS_FIND = re.compile(r"^(?:file://)?\$\(find +([^)\s]+)\)")
 
 
 def gather_meshes(document: Document, packages: Packages) -> dict[str, bytes]:
@@ -27,39 +29,43 @@ def gather_meshes(document: Document, packages: Packages) -> dict[str, bytes]:
             mesh = part.find("geometry/mesh")
             if mesh is None:
                 continue
+            owner, filename = f"link {link_name!r}", mesh.get("filename", "").strip()
             try:
-                path = _locate(document, f"link {link_name!r}", mesh.get("filename", ""), packages)
-            except (FileNotFoundError, UnsupportedPhysicsError) as error:
+                path = _locate(document, owner, filename, packages)
+                if path not in names:
+                    suffix, data = _readable(owner, path)
+                    names[path] = f"{path.stem}-{len(names)}{suffix}"
+                    files[names[path]] = data
+            except (FileNotFoundError, InvalidPhysicsError, UnsupportedPhysicsError) as error:
                 if part.tag == "collision":
                     raise type(error)(f"{document.source.name}: {error}") from None
                 skipped.append(str(error))
                 link.remove(part)
                 continue
-            if path not in names:
-                suffix, data = _readable(path.suffix.lower(), path.read_bytes())
-                names[path] = f"{path.stem}-{len(names)}{suffix}"
-                files[names[path]] = data
             mesh.set("filename", names[path])
+            if not files[names[path]]:
+                diagnose("urdf-ignored", f"{document.source.name}: {owner}: the mesh {filename!r} has no triangles")
+                link.remove(part)
     if skipped:
         diagnose("visual-skipped", f"{document.source.name}: {len(skipped)} visual(s) left out, first {skipped[0]}")
-    return files
+    return {name: data for name, data in files.items() if data}
 
 
 def _locate(document: Document, owner: str, filename: str, packages: Packages) -> Path:
     written = PurePosixPath(filename.replace("\\", "/"))
     if written.suffix.lower() not in _FORMATS:
-        raise UnsupportedPhysicsError(f"{owner}: MuJoCo cannot read the mesh {filename!r}; convert it to STL or OBJ")
+        raise UnsupportedPhysicsError(f"{owner}: the mesh {filename!r} must be one of {', '.join(_FORMATS)}")
     folder, compiler = document.source.folder, document.root.find("mujoco/compiler")
     extension = {} if compiler is None else compiler.attrib
     mesh_folder = folder / extension.get("meshdir", extension.get("assetdir", ""))
-    scheme, _, rest = filename.replace("\\", "/").partition("://")
+    scheme, _, rest = _ROS_FIND.sub(r"package://\1", filename.replace("\\", "/")).partition("://")
     hint = ""
     if extension.get("strippath") == "true":
         candidates = [mesh_folder / written.name]
     elif scheme in ("package", "model"):
         package, _, inside = rest.partition("/")
         candidates = [root / inside for root in _package_folders(package, folder, packages)]
-        hint = f"; pass packages={{{package!r}: FOLDER}}"
+        hint = f"; pass packages={{{package!r}: FOLDER}}, or set ROS_PACKAGE_PATH"
     else:
         candidates = [folder / unquote(rest) if scheme == "file" else mesh_folder / written]
     if "meshdir" in extension:  # files written for older MuJoCo count on it to strip the folders
@@ -76,23 +82,44 @@ def _package_folders(package: str, folder: Path, packages: Packages) -> Iterator
         yield Path(packages[package])
         return
     for around in (folder, *folder.parents):
-        if around.name == package:
-            yield around
-        yield around / package
-    for variable, inside in (("ROS_PACKAGE_PATH", ""), ("AMENT_PREFIX_PATH", "share")):
-        for entry in filter(None, os.environ.get(variable, "").split(os.pathsep)):
-            yield Path(entry) if Path(entry).name == package else Path(entry, inside, package)
+        yield from _in_workspace(around, package, repositories=around.name == "src")
+    for entry in filter(None, os.environ.get("ROS_PACKAGE_PATH", "").split(os.pathsep)):
+        yield from _in_workspace(Path(entry), package, repositories=True)
+    for entry in filter(None, os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep)):
+        yield Path(entry, "share", package)
     yield from (folder, folder.parent)  # a package whose folder was renamed
 
 
-def _readable(suffix: str, data: bytes) -> tuple[str, bytes]:
-    """Turn a text STL, which MuJoCo does not read, into OBJ."""
-    if suffix != ".stl" or len(data) == 84 + 50 * int.from_bytes(data[80:84], "little"):
+def _in_workspace(folder: Path, package: str, *, repositories: bool) -> Iterator[Path]:
+    """Yield the places for a package at or in a folder. A workspace groups its packages in `repositories`."""
+    if folder.name == package:
+        yield folder
+    yield folder / package
+    if repositories:
+        yield from (repository / package for repository in sorted(folder.glob("*/")))
+
+
+def _readable(owner: str, path: Path) -> tuple[str, bytes]:
+    """Return a mesh as a suffix and content that MuJoCo reads. CAD exporters write empty STL, which gives none."""
+    suffix, data = path.suffix.lower(), path.read_bytes()
+    if suffix in (".obj", ".msh") and data:
         return suffix, data
-    corners = _STL_VERTEX.findall(data)
-    if not corners or b"endsolid" not in data:
-        return suffix, data
-    numbers = {corner: number for number, corner in enumerate(dict.fromkeys(corners), 1)}
-    faces = zip(*[map(numbers.get, corners)] * 3)
-    lines = [b"v " + b" ".join(corner.split()) for corner in numbers] + [b"f %d %d %d" % face for face in faces]
-    return ".obj", b"\n".join(lines)
+    if suffix == ".stl":
+        faces = int.from_bytes(data[_STL_HEADER : _STL_HEADER + 4], "little")
+        size = _STL_HEADER + 4 + _STL_FACE * faces
+        if not faces and len(data) in (_STL_HEADER, size):
+            return suffix, b""
+        if 0 < faces <= _STL_MAX_FACES and len(data) >= size:
+            return suffix, data[:size]
+
+    import trimesh
+
+    try:
+        scene = trimesh.load_scene(io.BytesIO(data), suffix[1:])
+        mesh = (scene.convert_units("meters") if scene.units else scene).to_mesh()
+    except Exception as error:  # each of its readers fails in its own way
+        raise InvalidPhysicsError(f"{owner}: the mesh {path} is damaged: {error}") from None
+    if not len(mesh.faces):
+        raise InvalidPhysicsError(f"{owner}: the mesh {path} is cut short, or has no triangles")
+    text = trimesh.Trimesh(mesh.vertices, mesh.faces).export(file_type="obj", include_normals=False, digits=9)
+    return ".obj", str(text).encode()
