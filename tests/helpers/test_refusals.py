@@ -86,6 +86,8 @@ BAD_VALUES = [
     (["actuator_general"], "actlimited", [True], ValueError),
     (["actuator_general"], "actearly", ["false"], TypeError),
     (["actuator_position"], "kp", [-1.0, nan], ValueError),
+    (GEARED, "gear", [{1: 2}, {1, 2}, b"12"], TypeError),
+    (list(VALID), "label", ["a\0b"], ValueError),
     (["actuator_position"], "dampratio", [-1.0], ValueError),
     (["actuator_position", "actuator_velocity"], "kv", [-1.0, nan], ValueError),
     (["actuator_muscle"], "timeconst", [(0.0, 0.1), (0.1,)], ValueError),
@@ -212,7 +214,7 @@ BAD_CALLS = [
     ("actuator_general", {"dyntype": "muscle"}, ValueError, "dynprm"),
     ("actuator_general", {"gaintype": "muscle"}, ValueError, "gainprm"),
     ("actuator_general", {"biastype": "muscle"}, ValueError, "biasprm"),
-    ("actuator_muscle", {"target": ActuatorTarget.joint(R.unlimited)}, ValueError, "lengthrange"),
+    ("actuator_muscle", {"target": ActuatorTarget.site(R.post)}, ValueError, "lengthrange"),
     ("actuator_dcmotor", {"target": ActuatorTarget.site(R.post), "damping": (1,)}, ValueError, r"damping=\(1,\)"),
     ("actuator_dcmotor", {"target": ActuatorTarget.tendon(R.wrapped), "armature": 1}, ValueError, "armature=1"),
     ("tendon_fixed", {"joints": [R.hinge, R.slide]}, TypeError, r"joints\[0\]"),
@@ -277,6 +279,42 @@ def test_bad_input_is_refused_and_changes_nothing(name):
         call(None, name)
     assert pickle.dumps(builder) == before
     call(builder, name, label="new")
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "values"),
+    [
+        ("actuator_motor", "actuator_damping", [-5.0, inf]),
+        ("actuator_motor", "actuator_armature", [-5.0]),
+        ("actuator_motor", "actuator_delay", [-1.0, 1.0]),
+        ("actuator_motor", "actuator_history", [(-1, 0), (4, 7)]),
+        ("actuator_motor", "actuator_lengthrange", [(1.0, 0.0)]),
+        ("tendon_fixed", "tendon_dampingpoly", [(-1.0, 0.0)]),
+        ("tendon_fixed", "tendon_actuator_force_range", [(1.0, -1.0), (1.0, 2.0)]),
+        ("tendon_fixed", "tendon_actuator_force_limited", [1, 9]),
+        ("contact_pair", "pair_adhesion", [-1.0]),
+        ("equality_weld", "eq_solref", BAD_SOLREF[1:3]),
+        ("equality_weld", "eq_solimp", BAD_SOLIMP[1:]),
+    ],
+)
+def test_custom_attributes_are_no_way_past_the_checks(name, column, values):
+    builder = copy.deepcopy(BUILDER)
+    for value in values:
+        with pytest.raises(ValueError, match=column):
+            call(builder, name, custom_attributes={f"mujoco:{column}": value})
+    assert row_counts(builder) == row_counts(BUILDER)
+
+
+def test_a_muscles_joint_may_get_its_limits_later():
+    builder = kinestage.ModelBuilder()
+    joint = builder.add_joint_revolute(-1, builder.add_link(mass=1.0, inertia=np.eye(3)))
+    builder.add_articulation([joint])
+    mujoco.add_actuator_muscle(builder, ActuatorTarget.joint(joint), label="flexor")
+    with pytest.raises(kinestage.InvalidPhysicsError, match="length range of actuator 'flexor'"):
+        kinestage.solvers.SolverMuJoCo(builder.finalize())
+    builder.joint_limit_lower[0], builder.joint_limit_upper[0] = -0.5, 1.0
+    measured = kinestage.solvers.SolverMuJoCo(builder.finalize()).mj_model.actuator_lengthrange
+    np.testing.assert_allclose(measured, [[-0.5, 1.0]], atol=0.02)
 
 
 @pytest.mark.parametrize("name", VALID)

@@ -319,7 +319,7 @@ def add_actuator(
     }
     complete(builder, TABLE, row, label, custom, _RESERVED)
     if _MUSCLE in (row.get("mujoco:actuator_gaintype"), row.get("mujoco:actuator_biastype")):
-        forces.check_length_range(builder, row)
+        forces.check_length_range(row)
     tables = builder.tables
     row["mujoco:actuator_ctrladr"] = tables.append("mujoco:control", control)
     for _ in range(1, row.get("mujoco:actuator_ctrlnum", 1)):

@@ -17,6 +17,7 @@ TriState: TypeAlias = bool | int | str
 
 _TRISTATES = tuple(state.name.lower() for state in Limited)
 _BOOLS = (bool, np.bool_)
+_NOT_SEQUENCES = (dict, set, frozenset, bytes)  # iterating gives numbers, but not the ones that were meant
 
 
 def number(value: Any, name: str) -> float:
@@ -72,6 +73,8 @@ def choice(value: Any, name: str, choices: Sequence[str]) -> int:
 def vector(value: Any, name: str, size: int, least: int | None = None, *, finite: bool = True) -> Numbers:
     """Return `size` numbers. With `least`, that many are enough, and zeros make up the rest."""
     try:
+        if isinstance(value, _NOT_SEQUENCES):
+            raise TypeError
         parts = tuple(value)
         usable = all(map(math.isfinite, parts)) if finite else not any(map(math.isnan, parts))
     except TypeError:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kinestage.model.base import BuilderBase
-from kinestage.model.enums import MAXVAL, DofType
+from kinestage.model.enums import DofType
 from kinestage.solvers.mujoco import arguments
 from kinestage.solvers.mujoco.arguments import Numbers
 from kinestage.solvers.mujoco.enums import TrnType
@@ -72,24 +72,20 @@ def check_muscle_curve(curve: Numbers, name: str, given: Any) -> None:
         )
 
 
-def check_length_range(builder: BuilderBase, row: Row) -> None:
-    """Refuse a muscle whose range of lengths is neither given nor there for MuJoCo to measure."""
+def check_length_range(row: Row) -> None:
+    """Refuse a muscle whose range of lengths is neither given nor there for MuJoCo to measure.
+
+    A joint may get its limits later, so those are left for the solver to miss.
+    """
     low, high = bounds = row.get("mujoco:actuator_lengthrange", (0.0, 0.0))
     if low < high:
         return
     if low or high:
         raise ValueError(f"lengthrange must be (lower, upper) with lower < upper, got {bounds!r}")
-    get, (first, second) = builder.tables.get, row[TARGETS]
-    if row[TYPE] == TrnType.JOINT:
-        bounded = get("joint_limit_upper", first) < MAXVAL and (
-            get("joint_limit_lower", first) > -MAXVAL or get("joint_dof_type", first) == DofType.BALL
-        )
-    else:
-        bounded = row[TYPE] == TrnType.TENDON or second >= 0
-    if not bounded:
+    if row[TYPE] not in (TrnType.JOINT, TrnType.TENDON) and row[TARGETS][1] < 0:
         raise ValueError(
-            "lengthrange=None leaves it to MuJoCo to measure the muscle, but this target has no limits or no length; "
-            "limit the joint, or give lengthrange (mujoco:actuator_lengthrange for a general actuator)"
+            "lengthrange=None leaves it to MuJoCo to measure the muscle, but this target has no length; "
+            "give lengthrange (mujoco:actuator_lengthrange for a general actuator)"
         )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from kinestage.model.base import BuilderBase, Custom
 from kinestage.model.tables import Tables
+from kinestage.solvers.mujoco.custom import check_values
 
 Row: TypeAlias = dict[str, Any]
 Keys: TypeAlias = tuple[str, ...]
@@ -68,15 +69,19 @@ def complete(
     if custom is not None:
         if not isinstance(custom, Mapping):
             raise TypeError(f"custom_attributes must be a dict by key, got {custom!r}")
-        for key, value in builder.check_custom(custom, table).items():
+        values = builder.check_custom(custom, table)
+        for key in values:
             if key in row or key in reserved or key == tables.schema.world_keys[table]:
                 raise ValueError(
                     f"custom_attributes has {key!r}: {custom[key]!r}, which the helper sets; use its own arguments"
                 )
-            row[key] = value
+        check_values(values)
+        row |= values
     label = row.get(label_key, "")
     if not isinstance(label, str):
         raise TypeError(f"label must be text, got {label!r}")
+    if "\0" in label:
+        raise ValueError(f"label must have no NUL character, at which MuJoCo would cut it; got {label!r}")
     if label and (taken := rows_in_reach(tables, table, (label_key,), [(label,)])):
         raise ValueError(f"label={label!r} is already used by {builder.describe(table, taken[0])}; choose another")
     return row
