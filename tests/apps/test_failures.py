@@ -91,6 +91,23 @@ def test_no_part_of_a_scene_is_overwritten(refused, folder):
     (folder / "top.xml").write_text('<mujoco><include file="arm.xml"/></mujoco>')
     for line in ("run part.usda --out link.usda", "run top.usda --out part.usda", "export top.xml arm.xml"):
         assert "read from that file" in refused(line)
+    (folder / "top.xml").write_text('<mujoco><asset><model name="m" file="arm.xml"/></asset></mujoco>')
+    assert "read from that file" in refused("export top.xml arm.xml")
+
+
+@posix
+def test_a_path_that_is_not_utf8_is_named_as_the_cause(refused, folder):
+    odd = folder / "caf\udce9"
+    odd.mkdir()
+    for scene in (DEMO, "arm.xml"):
+        assert "is not UTF-8; rename it" in refused("run", shutil.copy(scene, odd))
+    assert "is not UTF-8; rename it" in refused("run arm.xml --out", odd / "a.usda")
+
+
+@posix
+def test_a_closed_standard_output_is_no_failure(folder):
+    finish(start("run arm.xml --seconds 0.1 --out a.npz", "sys.stdout = None"), 0)
+    assert (folder / "a.npz").exists()
 
 
 def test_an_unwritable_folder_is_found_first(refused, monkeypatch):
@@ -145,6 +162,13 @@ def test_a_memory_cap_is_respected(folder):
     cap = "resource.setrlimit(resource.RLIMIT_AS, (4 * 10**9,) * 2)"
     message = finish(start("run arm.xml --worlds 4096 --seconds 100 --out a.npz", cap), 1)
     assert re.search(r"not enough memory: .* of 4\.0 GB", message)
+
+
+@posix
+def test_the_address_space_that_openusd_takes_is_counted(folder):
+    cap = "resource.setrlimit(resource.RLIMIT_AS, ({},) * 2); import os; os.environ['OPENBLAS_NUM_THREADS'] = '1'"
+    assert "OpenUSD needs" in finish(start("run", cap.format(10**9)), 1)
+    assert "lower --worlds" in finish(start("run --worlds 150000", cap.format(5 * 10**9)), 1)
 
 
 @pytest.mark.parametrize(

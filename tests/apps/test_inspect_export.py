@@ -75,3 +75,8 @@ def test_plain_mujoco_steps_an_export_to_the_same_place(command):
     mujoco.mj_kinematics(model, data)
     found = [data.body(label).xpos for label in saved["body_label"].tolist()]
     np.testing.assert_allclose(found, saved["body_q"][-1, 0, :, :3], atol=1e-8)
+
+
+def test_urdf_saved_as_xml(command, folder):
+    (folder / "bot.xml").write_text('<?xml version="1.0"?><!-- <mujoco> --><robot name="r"><link name="base"/></robot>')
+    assert "base  0 kg" in command("inspect bot.xml").stdout

@@ -68,7 +68,7 @@ def run(
     dtype: Annotated[Dtype, typer.Option(help="Precision of the model and the state.")] = Dtype.float64,
     threads: Threads = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="World 0 as .usd, .usda or .usdc, or all worlds as .npz.")
+        Path | None, typer.Option(metavar="FILE", help="World 0 as .usd, .usda, .usdc or .usdz, or all worlds as .npz.")
     ] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Step on this Dask cluster.")] = None,
     variants: Variants = None,

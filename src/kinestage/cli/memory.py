@@ -7,14 +7,15 @@ from pathlib import Path
 from kinestage.model.model import Model
 
 # What a world costs in the model, the solver and a state, by table: measured, and rounded up.
-_BYTES_PER_ROW = {"world": 600, "body": 500, "joint_dof": 350, "shape": 60, "mujoco:control": 100}
+_BYTES_PER_ROW = {"world": 800, "body": 700, "joint_dof": 480, "shape": 80, "mujoco:control": 140}
+_PAGES_IN_USE = Path("/proc/self/statm")
 _CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
 def check_memory(single: Model, worlds: int, recorded: float = 0) -> None:
     """Raise MemoryError unless `worlds` copies of a one-world model fit, beside `recorded` bytes."""
-    stepped = worlds * sum(single.tables.count(table) * size for table, size in _BYTES_PER_ROW.items())
-    limit = _memory_limit()
+    limit, used = _tightest_limit()
+    stepped = used + worlds * sum(single.tables.count(table) * size for table, size in _BYTES_PER_ROW.items())
     if stepped > limit:
         raise MemoryError(f"{worlds:,} worlds take about {size_text(stepped)}, of {size_text(limit)}; lower --worlds")
     if stepped + recorded > limit:
@@ -32,11 +33,16 @@ def size_text(size: float) -> str:
     return f"{size / 1000:.1f} kB"
 
 
-def _memory_limit() -> float:
+def _tightest_limit() -> tuple[float, float]:
+    """Return the limit [bytes] that leaves the least room, and how much of it this process has taken."""
     if sys.platform == "win32":
-        return float("inf")  # Windows refuses an allocation that it cannot back, so the job still fails at its start
+        return float("inf"), 0  # Windows refuses an allocation that it cannot back, so the job still fails at its start
     import resource
 
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), resource.getrlimit(resource.RLIMIT_AS)[0]]
-    limits += [int(text) for path in _CGROUP_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
-    return min(limit for limit in limits if limit > 0)
+    page = os.sysconf("SC_PAGE_SIZE")
+    pages = _PAGES_IN_USE.read_text().split()[:2] if _PAGES_IN_USE.exists() else ("0", "0")
+    mapped, resident = (int(count) * page for count in pages)
+    limits = [(os.sysconf("SC_PHYS_PAGES") * page, resident), (resource.getrlimit(resource.RLIMIT_AS)[0], mapped)]
+    texts = (path.read_text().strip() for path in _CGROUP_LIMITS if path.exists())
+    limits += [(int(text), resident) for text in texts if text.isdigit()]
+    return min((pair for pair in limits if pair[0] > 0), key=lambda pair: pair[0] - pair[1])

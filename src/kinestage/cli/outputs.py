@@ -14,7 +14,7 @@ import kinestage
 from kinestage.cli.memory import size_text
 from kinestage.model.model import Model
 from kinestage.model.state import State
-from kinestage.scenes.loading import Scene
+from kinestage.scenes.loading import Scene, check_for_openusd
 from kinestage.spatial import Arr
 from kinestage.stage import output, recording
 
@@ -33,6 +33,8 @@ def check_output(path: Path, suffixes: Sequence[str], sources: Iterable[Path]) -
     """Raise unless `path` can be written, has one of the suffixes, and is none of the sources."""
     if path.suffix.lower() not in suffixes:
         raise ValueError(f"cannot write {path}: its name must end in {', '.join(suffixes)}")
+    if path.suffix.lower() in recording.SUFFIXES:
+        check_for_openusd(path)
     # Permission bits do not tell the whole story, on a read-only or full disk for one, so make a file there.
     with naming_failures(path):
         tempfile.TemporaryFile(dir=output.check_output(path, sources).parent).close()

@@ -83,7 +83,7 @@ class Terminal(logging.Handler):
 
     def say(self, *lines: str) -> None:
         """Print results to standard output."""
-        text, encoding = "\n".join(map(printable, lines)), sys.stdout.encoding
+        text, encoding = "\n".join(map(printable, lines)), getattr(sys.stdout, "encoding", "ascii")  # it may be closed
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
     def note(self, line: str) -> None:

@@ -9,6 +9,14 @@ from kinestage.errors import InvalidPhysicsError
 PathOrText = str | os.PathLike[str]
 
 
+def require_utf8(path: Path) -> None:
+    """Refuse a path that MuJoCo and OpenUSD cannot be given, as they take only UTF-8."""
+    try:
+        str(path).encode()
+    except UnicodeEncodeError:
+        raise InvalidPhysicsError(f"the path {path} is not UTF-8; rename it, or use a UTF-8 locale") from None
+
+
 class Source(NamedTuple):
     """A model's XML.
 
@@ -30,6 +38,7 @@ class Source(NamedTuple):
             read = cls(Path(source).read_bytes(), os.fspath(source), Path(source).absolute().parent)
         else:
             raise TypeError(f"source must be a path or {kind} text, got {type(source).__name__}")
+        require_utf8(read.folder)
         if not read.text.strip():
             raise read.invalid("it is empty")
         return read

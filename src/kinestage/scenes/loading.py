@@ -1,8 +1,9 @@
 """One way to open a scene of any format."""
 
 import errno
+import html
 import os
-import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +12,16 @@ from numpy.typing import DTypeLike
 import kinestage
 from kinestage.builder import ModelBuilder
 from kinestage.errors import InvalidPhysicsError
+from kinestage.formats.source import require_utf8
 from kinestage.model.model import Model
+from kinestage.solvers.xml_text import tags
 from kinestage.stage import Stage, population
 
 USD_SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
 MJCF_SUFFIXES = (".xml", ".mjcf")
 SUFFIXES = (*USD_SUFFIXES, *MJCF_SUFFIXES, ".urdf")
+
+_OPENUSD_ADDRESSES = 1.5e9  # bytes; it reserves most of them for its pools, and crashes if it cannot
 
 
 @dataclass(frozen=True)
@@ -42,13 +47,14 @@ class Scene:
         if suffix not in SUFFIXES:
             raise InvalidPhysicsError(f"{path} is not a scene: its name must end in {', '.join(SUFFIXES)}")
         if suffix in USD_SUFFIXES:
+            check_for_openusd(path)
             stage = Stage()
             population.open_usd_with_desc(stage, path, 1, descs=kinestage.population_desc(), variants=variants)
             stage.advance_write_floor(1).wait()
             kinestage.add_ovstage(builder, stage)
         elif variants:
             raise ValueError(f"only USD scenes have variants, and {path} is not one")
-        elif suffix in MJCF_SUFFIXES:
+        elif suffix in MJCF_SUFFIXES and not _is_urdf(path):
             builder.add_mjcf(path)
         else:
             builder.add_urdf(path)
@@ -61,10 +67,29 @@ class Scene:
         return batch.finalize(dtype=dtype)
 
     def files(self) -> list[Path]:
-        """Return the scene's own file and, for MJCF, those that it includes."""
+        """Return the scene's own file and, for MJCF, the models that it includes or attaches."""
         files = [self.path.resolve()]
         for file in files if self.path.suffix.lower() in MJCF_SUFFIXES else ():
-            for _, name in re.findall(rb"""<include\s+file\s*=\s*(["'])(.*?)\1""", file.read_bytes()):
-                found = {(folder / os.fsdecode(name)).resolve() for folder in (self.path.parent, file.parent)}
-                files.extend(each for each in found if each.is_file() and each not in files)
+            for tag in tags(file.read_bytes()):
+                if tag.name in (b"include", b"model"):
+                    name = html.unescape(os.fsdecode(tag.attributes().get(b"file", b""))).replace("\\", "/")
+                    found = {(folder / name).resolve() for folder in (self.path.parent, file.parent)}
+                    files.extend(each for each in found if each.is_file() and each not in files)
         return files
+
+
+def check_for_openusd(path: Path) -> None:
+    """Refuse to go on where OpenUSD could not read or write a file, and would not say why."""
+    require_utf8(path.resolve())
+    if sys.platform == "linux":
+        import resource
+
+        if 0 <= (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) < _OPENUSD_ADDRESSES:
+            needed = f"OpenUSD needs {_OPENUSD_ADDRESSES / 1e9:g} GB of address space for {path}"
+            raise MemoryError(f"{needed}, and `ulimit -v` allows {limit / 1e9:.2g} GB")
+
+
+def _is_urdf(path: Path) -> bool:
+    """URDF is often saved as .xml too."""
+    root = next(tags(path.read_bytes()), None)
+    return root is not None and root.name == b"robot"
