@@ -107,6 +107,8 @@ class ColumnOwner:
             values = self._derive(key)
             handed[:] = values.tolist() if isinstance(handed, list) else values
             self._spellings[key] = handed, values
+        for settler in self.tables.schema.settlers:
+            settler(self)
 
     def _derive(self, key: str) -> Arr:
         values = self.tables.schema.derived[key].read(self.tables.read)
@@ -119,6 +121,10 @@ class ColumnOwner:
             return np.zeros(0, int)
         new, old = np.reshape(handed, (len(seen), -1)), seen.reshape(len(seen), -1)
         edited = (new != old).any(1)
+        invalid = edited & derived.non_negative & ~(new >= 0).all(1)
+        if invalid.any():
+            row = self.describe(derived.table, int(invalid.argmax()))
+            raise InvalidPhysicsError(f"{row}: {key} must be zero or more, got {new[invalid][0, 0]}")
         if edited.any() and derived.exclusive:
             now = self._derive(key)[: len(seen)].reshape(old.shape)
             clash = edited & ~np.isclose(new, now, rtol=1e-4).all(1)

@@ -7,10 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from kinestage import spatial
+from kinestage.errors import diagnose
 from kinestage.model.access import ColumnOwner
 from kinestage.model.columns import declare_core
 from kinestage.model.configs import CustomAttribute, CustomFrequency, JointDofConfig, ShapeConfig
-from kinestage.model.enums import Axis
+from kinestage.model.enums import Axis, JointType
 from kinestage.model.schema import SETTINGS_TABLES, Schema
 from kinestage.model.settings import GRAVITY, Settings
 from kinestage.model.tables import Tables
@@ -243,3 +244,16 @@ class BuilderBase(ColumnOwner):
                 if row in rows and row < self.tables.count(table):
                     self.tables.set(key, row, rows.pop(row))
         super().settle()
+        for body_key, joint_key in (("body_q", "joint_q"), ("body_qd", "joint_qd")):
+            self._report_ignored(body_key, joint_key)
+
+    def _report_ignored(self, body_key: str, joint_key: str) -> None:
+        """Say so if a free body's pose or velocity was edited, but no joint was: a state starts from the joints."""
+        edited = self.tables.edited_rows(body_key)
+        if len(edited) and not len(self.tables.edited_rows(joint_key)):
+            carried = edited[
+                np.isin(edited, self.tables.read("joint_child")[self.tables.read("joint_type") == JointType.FREE])
+            ]
+            if len(carried):
+                where = self.describe("body", int(carried[0]))
+                diagnose("body-state-ignored", f"{where}: editing {body_key} has no effect; edit {joint_key} instead")

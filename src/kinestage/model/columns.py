@@ -173,6 +173,7 @@ _DERIVED = (
         "mujoco:solref",
         _contact_ke,
         lambda get, ke: {"mujoco:solref": solref_of_gains(ke, _contact_kd(get))},
+        non_negative=True,
     ),
     Derived(
         "shape_material_kd",
@@ -180,6 +181,7 @@ _DERIVED = (
         "mujoco:solref",
         _contact_kd,
         lambda get, kd: {"mujoco:solref": solref_of_gains(_contact_ke(get), kd)},
+        non_negative=True,
     ),
     Derived(
         "shape_material_friction_mode",
@@ -194,6 +196,7 @@ _DERIVED = (
         "mujoco:jnt_actfrcrange",
         lambda get: np.abs(get("mujoco:jnt_actfrcrange")).max(-1),
         lambda get, limit: {"mujoco:jnt_actfrcrange": spatial.join((-limit, limit))},
+        non_negative=True,
     ),
     Derived(
         "joint_target_mode",

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +15,21 @@ from kinestage.model.schema import Column
 
 def non_negative(value: Any, name: str) -> float:
     """Return `value` as a finite float that is not negative, or raise an error that names the argument."""
-    if not 0 <= value < math.inf:
-        raise ValueError(f"{name} must be finite and not negative, got {value!r}")
-    return float(value)
+    try:
+        if 0 <= value < math.inf:
+            return float(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a number, got {value!r}") from None
+    raise ValueError(f"{name} must be finite and not negative, got {value!r}")
+
+
+def label_or(label: str | None, default: str) -> str:
+    """Return `label`, or `default` for None."""
+    if label is None:
+        return default
+    if not isinstance(label, str):
+        raise TypeError(f"label must be text or None, got {label!r}")
+    return label
 
 
 @dataclass(kw_only=True, slots=True)
@@ -152,6 +164,7 @@ class CustomAttribute:
         references: The table that the values index; they are offset when builders merge, and -1 is kept.
         default: The value of rows that give none; it fixes the shape where the dtype does not. None: zero.
         values: Values of rows that exist or will, as a dict by row or a list.
+        notify_flags: Newton's; not needed, since `notify_model_changed` finds every edit.
     """
 
     name: str
@@ -162,6 +175,7 @@ class CustomAttribute:
     references: str | None = None
     default: Any = None
     values: Mapping[int, Any] | Sequence[Any] | None = None
+    notify_flags: int | None = field(default=None, kw_only=True)
 
     @property
     def key(self) -> str:

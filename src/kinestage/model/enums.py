@@ -37,6 +37,8 @@ class JointType(IntEnum):
     FREE = 4
     DISTANCE = 5
     D6 = 6
+    ROD = 7
+    """Refused: MuJoCo has no such joint."""
 
 
 class DofType(IntEnum):
@@ -83,6 +85,7 @@ class ShapeFlags(IntFlag):
     COLLIDE_SHAPES = 2
     COLLIDE_PARTICLES = 4
     SITE = 8
+    HYDROELASTIC = 16
 
 
 class BodyFlags(IntFlag):
@@ -121,6 +124,7 @@ class ModelFlags(IntFlag):
     JOINT_DOF_INERTIAL_PROPERTIES = 1024
     JOINT_REFERENCE_POSE_PROPERTIES = 2048
     SHAPE_TYPE_AND_SOURCE = 4096
+    PARTICLE_PROPERTIES = 8192
     ALL = 16383
 
 
@@ -132,10 +136,14 @@ class StateFlags(IntFlag):
     JOINT_QD = 2
     BODY_Q = 4
     BODY_QD = 8
+    PARTICLE_Q = 16
+    PARTICLE_QD = 32
     BODY_F = 64
+    PARTICLE_F = 128
     JOINT_F = 256
     JOINT = 3
     BODY = 12
+    PARTICLE = 48
     FORCE = 448
     ALL = 511
 

@@ -45,6 +45,8 @@ def eval_ik(
     Where several coordinates give the same pose, such as a hinge a whole turn further, the ones nearest to those in
     `joint_q` are taken. The arguments are as in `eval_fk`.
     """
+    if state is not model:  # type: ignore[comparison-overlap]
+        state.check_structure(model, "the state")
     q = flat(joint_q, model.joint_coord_count, "joint_q").astype(float)
     qd = flat(joint_qd, model.joint_dof_count, "joint_qd").astype(float)
     chosen = selected_joints(model, mask, indices, body_flag_filter, joint_mask)

@@ -8,9 +8,9 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from kinestage import spatial
-from kinestage.errors import InvalidPhysicsError
+from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
 from kinestage.model.base import BuilderBase, Custom
-from kinestage.model.configs import JointDofConfig, non_negative
+from kinestage.model.configs import JointDofConfig, label_or, non_negative
 from kinestage.model.enums import MAXVAL, Axis, BodyFlags, DofType, JointTargetMode, JointType
 from kinestage.spatial import IDENTITY, as_transform, as_vector
 
@@ -63,7 +63,7 @@ class JointBuilder(BuilderBase):
             custom_attributes: Values of declared body attributes, by key.
         """
         row: Row = {
-            "body_label": f"body_{self.tables['body'].count}" if label is None else label,
+            "body_label": label_or(label, f"body_{self.tables['body'].count}"),
             "body_q": as_transform(xform),
             "body_mass": non_negative(mass, "mass"),
         }
@@ -104,7 +104,7 @@ class JointBuilder(BuilderBase):
         return self._articulate(rows[0], len(rows), label, self.check_custom(custom_attributes, "articulation"))
 
     def _articulate(self, first: int, count: int, label: str | None, custom: Row) -> int:
-        label = f"articulation_{self.tables['articulation'].count}" if label is None else label
+        label = label_or(label, f"articulation_{self.tables['articulation'].count}")
         index = self.add_row("articulation", {"articulation_label": label, "articulation_start": first}, custom)
         for joint in range(first, first + count):
             self.tables.set("joint_articulation", joint, index)
@@ -136,12 +136,14 @@ class JointBuilder(BuilderBase):
                 attribute takes one value for all, a list, or a dict by local index.
         """
         kind = JointType(joint_type)
+        if kind == JointType.ROD:
+            raise UnsupportedPhysicsError("MuJoCo has no ROD joint; use a ball joint with stiffness and damping")
         motions = [(DofType.LINEAR, axis) for axis in linear_axes or ()]
         motions += [(DofType.ANGULAR, axis) for axis in angular_axes or ()]
         if kind in (JointType.FREE, JointType.DISTANCE):
-            motions = [(DofType.FREE, _FREE)]
+            motions = [(DofType.FREE, _one_for_all(kind, motions))]
         elif kind == JointType.BALL:
-            motions = [(DofType.BALL, angular_axes[0] if angular_axes else _FREE)]
+            motions = [(DofType.BALL, _one_for_all(kind, motions))]
         elif kind != JointType.D6 and [motion for motion, _ in motions] != _MOTIONS_OF_TYPE[kind]:
             wanted = " ".join(f"one {motion.name.lower()} axis" for motion in _MOTIONS_OF_TYPE[kind]) or "no axis"
             raise ValueError(f"a {kind.name} joint takes {wanted}, got {len(motions)} axes")
@@ -188,7 +190,7 @@ class JointBuilder(BuilderBase):
         if collision_filter_parent is None:
             collision_filter_parent = parent >= 0 or joint_type == JointType.FIXED
         row = {
-            "joint_label": f"joint_{joint + 1}" if label is None else label,
+            "joint_label": label_or(label, f"joint_{joint + 1}"),
             "joint_type": int(joint_type),
             "joint_parent": parent,
             "joint_child": child,
@@ -236,6 +238,9 @@ class JointBuilder(BuilderBase):
 
     def _add_scalar_joint(self, kind: JointType, parent: int, child: int, keywords: dict[str, Any]) -> int:
         config = self.default_joint_cfg.copy()
+        for older, name in (("target_pos", "target_q"), ("target_vel", "target_qd")):
+            if keywords.get(older) is not None:  # it must beat the default's newer spelling too
+                setattr(config, name, None)
         for name in _DOF_OPTIONS.intersection(keywords):
             value = keywords.pop(name)
             if value is not None:
@@ -276,6 +281,8 @@ class JointBuilder(BuilderBase):
         Its coordinates are an xyzw quaternion; its rates [rad/s] and torques [N·m] are in the parent joint frame.
         `limit_angle` [rad] bounds the whole rotation. The other keywords are as in `JointDofConfig` and `add_joint`.
         """
+        if not limit_angle > 0:
+            raise ValueError(f"limit_angle must be positive, got {limit_angle!r}")
         default = self.default_joint_cfg
         config = JointDofConfig(
             armature=default.armature if armature is None else armature,
@@ -352,6 +359,15 @@ class JointBuilder(BuilderBase):
         self.tables.set("joint_mimic_coeffs", joint, values)
 
 
+def _one_for_all(kind: JointType, motions: Sequence[Motion]) -> JointDofConfig:
+    """Return the settings of a ball or free joint, which has one set for all of its axes."""
+    configs = [dataclasses.replace(config, axis=Axis.X, anchor=tuple(config.anchor)) for _, config in motions]
+    sliding = kind == JointType.BALL and any(motion == DofType.LINEAR for motion, _ in motions)
+    if sliding or any(config != configs[0] for config in configs):
+        raise ValueError(f"a {kind.name} joint has the same settings on all of its own axes; use a D6 joint")
+    return configs[0] if configs else _FREE
+
+
 def _dof_rows(kind: DofType, config: JointDofConfig, joint: int, coord: int) -> list[Row]:
     row: Row = {"joint_dof_type": int(kind), "joint_dof_joint": joint, "joint_dof_coord": coord}
     if config is not _FREE:
@@ -370,7 +386,7 @@ def _dof_values(config: JointDofConfig) -> Row:
         raise ValueError(f"limit_lower={config.limit_lower!r} must not be above limit_upper={config.limit_upper!r}")
     effort = non_negative(min(config.effort_limit, MAXVAL), "effort_limit")
     row: Row = {f"joint_{name}": non_negative(min(getattr(config, name), MAXVAL), name) for name in _GAINS}
-    row["joint_dof_label"] = config.label or ""
+    row["joint_dof_label"] = label_or(config.label, "")
     row["joint_anchor"] = as_vector(config.anchor, 3, "anchor")
     row["joint_limit_lower"] = max(config.limit_lower, -MAXVAL)
     row["joint_limit_upper"] = min(config.limit_upper, MAXVAL)

@@ -127,6 +127,8 @@ def selected_joints(model: "Model", mask: Any, indices: Any, body_flag_filter: i
         raise ValueError("give mask or indices, not both")
     chosen = np.append(read("body_flags"), BodyFlags.ALL)[read("joint_child")] & body_flag_filter != 0
     if indices is not None:
+        if not np.isin(indices, np.arange(model.articulation_count)).all():
+            raise IndexError(f"indices={indices!r} is out of range: there are {model.articulation_count} articulations")
         chosen &= np.isin(read("joint_articulation"), np.asarray(indices))
     if mask is not None:
         chosen &= np.append(flat(mask, model.articulation_count, "mask").astype(bool), False)[
@@ -172,5 +174,6 @@ def eval_fk(
     chosen = selected_joints(model, mask, indices, body_flag_filter, joint_mask)
     kept = ~np.append(chosen, False)[model.topology.carrier]
     if state is not model:  # type: ignore[comparison-overlap]
+        state.check_structure(model, "the state")
         kept |= mocap_bodies(model)
     state.body_q[:], state.body_qd[:] = forward(model, q, qd, kept, state)

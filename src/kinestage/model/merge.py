@@ -15,16 +15,26 @@ from kinestage.model.schema import Column
 from kinestage.model.tables import Tables
 from kinestage.spatial import IDENTITY, Arr
 
+MAX_WORLDS = 1 << 20
+"""The most worlds in one model, and the most copies that one call makes."""
+
+MAX_ROWS = 1 << 27
+"""The most rows in one table, over all worlds. One column of poses that long takes 7 GiB."""
+
 
 class MergeBuilder(BuilderBase):
     """Copies of other builders."""
 
+    _last_scene_world = -1
+
     def add_builder(self, builder: BuilderBase, xform: Any = None, label_prefix: str | None = None) -> None:
         """Copy a builder into the current world, moved by the pose `xform`. Labels become `label_prefix/label`."""
+        self._check_room(builder, 1, new_worlds=False)
         self._merge(builder, np.array([spatial.as_transform(xform)]), [label_prefix], new_worlds=False)
 
     def add_world(self, builder: BuilderBase, xform: Any = None, label_prefix: str | None = None) -> None:
         """Copy a builder into a new world, as `add_builder` does."""
+        self._check_room(builder, 1, new_worlds=True)
         self._merge(builder, np.array([spatial.as_transform(xform)]), [label_prefix], new_worlds=True)
 
     def replicate(
@@ -49,10 +59,12 @@ class MergeBuilder(BuilderBase):
             label_prefixes: One prefix per copy. Without them, labels repeat.
             world_count: Another name for `copy_count`.
         """
-        given = world_count if copy_count is None else copy_count
-        if given is None and xforms is None:
-            raise TypeError("replicate needs copy_count or xforms")
-        count = len(xforms or ()) if given is None else operator.index(given)
+        counts = [
+            each for each in (copy_count, world_count, None if xforms is None else len(xforms)) if each is not None
+        ]
+        if not counts or not hasattr(counts[0], "__index__"):
+            raise TypeError(f"replicate needs xforms or a whole number for copy_count, got {copy_count!r}")
+        count = operator.index(counts[0])
         if count < 1 or world_count not in (None, count):
             raise ValueError(
                 f"copy_count must be one number, at least 1; got {copy_count!r}, world_count={world_count!r}"
@@ -63,15 +75,27 @@ class MergeBuilder(BuilderBase):
         pitch = spatial.as_vector(spacing, 3, "spacing")
         if xforms is not None and any(pitch):
             raise ValueError(f"give xforms or spacing, not both; got spacing={pitch}")
-        largest = max((table.count for table in builder.tables.by_name.values()), default=0)
-        if count * max(largest, 1) >= 2**31:
-            raise ValueError(f"copy_count={count} is too large: a table holds at most {2**31 - 1} rows")
+        self._check_room(builder, count, new_worlds=separate_worlds)
         poses = _grid(count, pitch) if xforms is None else np.array([spatial.as_transform(pose) for pose in xforms])
-        self._merge(builder, poses, label_prefixes or (), new_worlds=separate_worlds)
+        self._merge(builder, poses, () if label_prefixes is None else list(label_prefixes), new_worlds=separate_worlds)
 
-    def _merge(self, source: BuilderBase, poses: Arr, prefixes: Sequence[str | None], *, new_worlds: bool) -> None:
+    def _check_room(self, source: BuilderBase, copies: int, *, new_worlds: bool) -> None:
+        """Refuse a size that no machine could step, before anything is allocated for it."""
         if not isinstance(source, BuilderBase):
             raise TypeError(f"builder must be a ModelBuilder, got {source!r}")
+        if copies + self.world_count * new_worlds > MAX_WORLDS:
+            raise ValueError(
+                f"{copies:,} copies are too many: a model has at most {MAX_WORLDS:,} worlds. Use several models."
+            )
+        for name, table in source.tables.by_name.items():
+            own = self.tables.by_name.get(name)
+            if copies * table.count + (own.count if own else 0) > MAX_ROWS:
+                raise ValueError(
+                    f"{copies:,} copies of {table.count:,} rows of {name!r} are too many: "
+                    f"a table has at most {MAX_ROWS:,} rows. Use several models."
+                )
+
+    def _merge(self, source: BuilderBase, poses: Arr, prefixes: Sequence[str | None], *, new_worlds: bool) -> None:
         if new_worlds and self.current_world >= 0:
             raise RuntimeError(f"world {self.current_world} is still open; call end_world() first")
         if source.world_count > 1:
@@ -81,7 +105,9 @@ class MergeBuilder(BuilderBase):
         schema.absorb(source.tables.schema)
         empty = not any(table.count for table in self.tables.by_name.values())
         world, values = self.current_world, source.settings.values
-        fills_world = new_worlds or (world >= 0 and not self._has_bodies_in(world))
+        fills_world = new_worlds or (
+            world >= 0 and not (self._last_scene_world == world and self._has_bodies_in(world))
+        )
         scene = settings.Settings(
             source.up_axis, values | next(iter(source.world_settings), {}), source.settings.authored
         )
@@ -98,7 +124,7 @@ class MergeBuilder(BuilderBase):
             poses = spatial.transform_multiply(poses, turn)
         chunks = _copies(source.tables, self.tables, poses, prefixes, self.world_count if new_worlds else None)
 
-        self.tables.schema, self.settings = schema, agreed
+        self.tables.schema, self.settings, self._last_scene_world = schema, agreed, world
         for chunk in chunks:
             self.tables.add_chunk(*chunk)
         own = label | {

@@ -19,6 +19,8 @@ from kinestage.model.topology import Topology
 from kinestage.model.view import View
 from kinestage.spatial import Arr
 
+_MODEL = enums.AttributeAssignment.MODEL
+
 # Newton's start arrays end with the total, so that row i spans start[i] to start[i + 1].
 _STARTS = {
     "joint_q_start": ("joint_q_start", "joint_coord"),
@@ -91,9 +93,12 @@ class Model(ColumnOwner):
             raise ValueError(f"gravity must be finite with shape {' or '.join(map(str, shapes))}, got {gravity!r}")
         if world is not None and not -1 <= world < self.world_count:
             raise IndexError(f"world={world} is out of range: the model has {self.world_count} worlds")
-        if self.world_count == 1 and values.ndim == 1:
-            world = None
-        self._gravity[slice(len(values) if values.ndim == 2 else None) if world is None else world] = values
+        if self.world_count == 1:  # it takes in the global world, so the two rows are one
+            self._gravity[:] = self._global_gravity[:] = values.reshape(-1, 3)[0]
+        elif world is not None:
+            self._gravity[world] = values
+        else:
+            self._gravity[: len(values) if values.ndim == 2 else None] = values
 
     def settle(self) -> None:
         """Fold in edits. A lone world takes in the global one, so an edit to either's gravity counts for both."""
@@ -109,7 +114,9 @@ class Model(ColumnOwner):
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the structure, which tells whether a saved state fits."""
-        digest = hashlib.blake2b(str(self.world_count).encode(), digest_size=16)
+        live = {each.table for each in self.tables.schema.columns.values() if each.assignment != _MODEL}
+        sizes = [(table, self.tables.count(table)) for table in sorted(live | {"world"}) if self.tables.count(table)]
+        digest = hashlib.blake2b(repr(sizes).encode(), digest_size=16)
         for key in ("joint_type", "joint_parent", "joint_child", "joint_dof_type", "body_world"):
             digest.update(self.tables.read(key).tobytes())
         return digest.hexdigest()

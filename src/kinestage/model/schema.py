@@ -101,6 +101,7 @@ class Derived:
         write: Given the stored columns and all rows of this one, returns new stored columns. None: edits are refused.
         stored: The stored column, for messages.
         exclusive: Whether editing both spellings of one row to different ends is an error.
+        non_negative: Whether a negative or NaN edit is an error.
     """
 
     key: str
@@ -109,10 +110,19 @@ class Derived:
     read: Callable[[Getter], Arr]
     write: Callable[[Getter, Arr], dict[str, Arr]] | None = None
     exclusive: bool = True
+    non_negative: bool = False
 
 
 class Schema:
-    """The tables and columns of one builder or model."""
+    """The tables and columns of one builder or model, and the hooks through which a solver's columns take part.
+
+    Attributes:
+        placers: Move columns with a scene that is added under a transform.
+        settlers: Given a builder or a model, draw the consequences of edits to it.
+        finishers: Complete a new model.
+        state_fillers: By key, make a field of a state whose size only a solver knows.
+        model_arrays: By key, compute a read-only array of a model.
+    """
 
     def __init__(self, extensions: Iterable[Callable[["Schema"], None]] = (), extra: Iterable[Any] = ()) -> None:
         self.world_keys: dict[str, str] = {}
@@ -120,6 +130,7 @@ class Schema:
         self.columns: dict[str, Column] = {}
         self.derived: dict[str, Derived] = {}
         self.placers: list[Placer] = []
+        self.settlers: list[Callable[[Any], None]] = []
         self.finishers: list[Callable[[Any], None]] = []
         self.state_fillers: dict[str, Callable[[Any, Any], None]] = {}
         self.model_arrays: dict[str, Callable[[Any], Arr]] = {}

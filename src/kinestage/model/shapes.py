@@ -10,7 +10,7 @@ from kinestage import spatial
 from kinestage.errors import UnsupportedPhysicsError
 from kinestage.model.base import BuilderBase, Custom
 from kinestage.model.columns import condim_of_friction_mode, solref_of_gains
-from kinestage.model.configs import ShapeConfig, non_negative
+from kinestage.model.configs import ShapeConfig, label_or, non_negative
 from kinestage.model.enums import GeoType, ShapeFlags
 from kinestage.model.geometry import Heightfield, Mesh
 from kinestage.model.mass import MassProperties, shape_mass
@@ -81,7 +81,7 @@ class ShapeBuilder(BuilderBase):
         pose, sizes = as_transform(xform), _check_geometry(kind, scale, src)
         site = as_site or cfg.is_site
         row = _material(cfg, site, self.rigid_gap)
-        row["shape_label"] = f"shape_{self.tables['shape'].count}" if label is None else label
+        row["shape_label"] = label_or(label, f"shape_{self.tables['shape'].count}")
         row.update(shape_body=body, shape_type=int(kind), shape_transform=pose, shape_scale=sizes, shape_source=src)
         color = getattr(src, "color", None) if color is None else color
         if color is not None:

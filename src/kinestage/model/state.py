@@ -6,7 +6,7 @@ program pays for the fields that it uses, and every array that it holds stays li
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -52,7 +52,7 @@ class Record:
     deriver: Callable[[Any, str], bool] | None
     mujoco: Any
     _sources: dict[str, str]
-    _fingerprint: str
+    _fingerprint: str | None = None  # set while a loaded or copied record may join any model of this structure
 
     def __init__(self, model: "Model") -> None:
         columns = model.tables.schema.columns.values()
@@ -114,10 +114,15 @@ class Record:
 
     def check_model(self, model: "Model", name: str) -> None:
         """Raise ValueError unless this record was made by `model`, or was saved from one of the same structure."""
-        if self.model is None and self._fingerprint == model.fingerprint:
-            self.model = model
+        if self._fingerprint is not None and self._fingerprint == model.fingerprint:
+            self.model, self._fingerprint = model, None
         elif self.model is None or self.model.identity != model.identity:
             raise ValueError(f"{name} belongs to another model; make one with model.{type(self).__name__.lower()}()")
+
+    def check_structure(self, model: "Model", name: str) -> None:
+        """Raise ValueError unless this record has the bodies and joints of `model`."""
+        if self.model is not model and self._structure() != model.fingerprint:
+            raise ValueError(f"{name} belongs to a model with other bodies or joints")
 
     def _complete(self) -> None:
         for key in self._sources:
@@ -140,7 +145,14 @@ class Record:
         self.views = self.deriver = None
 
     def _structure(self) -> str:
-        return self._fingerprint if self.model is None else self.model.fingerprint
+        return self._fingerprint or (self.model.fingerprint if self.model else "")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Return an independent record. Unlike a pickled one, it has a model from which to make missing fields."""
+        twin = type(self).__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        twin.model = self.model
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         self._complete()
@@ -174,8 +186,8 @@ class State(Record):
     Attributes:
         joint_q: Joint coordinates [m, rad or xyzw], (coordinates,). A step starts from these.
         joint_qd: Joint rates [m/s or rad/s], (DOFs,).
-        body_q: Pose of each body's origin in the world, (bodies, 7). Writing it moves kinematic root bodies only;
-            for the others, follow the edit with `eval_ik`.
+        body_q: Pose of each body's origin in the world, (bodies, 7). Writing it or `body_qd` moves kinematic
+            root bodies only; for the others, follow the edit with `eval_ik`.
         body_qd: Velocity of the centre of mass [m/s], then spin [rad/s], in world axes, (bodies, 6).
         body_f: Applied force [N], then torque [N·m] about the centre of mass, in world axes, (bodies, 6).
             A step does not clear it.
@@ -208,10 +220,12 @@ class State(Record):
             self.model.tables.schema.state_fillers[key](self.model, self)
         elif self.model is not None and key in ("body_q", "body_qd"):
             poses, twists = kinematics.forward(self.model, self.hidden["start_q"], self.hidden["start_qd"])
-            self.arrays.setdefault("body_q", Array.of(poses, self.model.dtype))
-            self.arrays.setdefault("body_qd", Array.of(twists, self.model.dtype))
-            if (self.model.tables.read("body_flags") & BodyFlags.KINEMATIC).any():
-                self.hidden["seen_body_q"] = poses.astype(self.model.dtype)
+            kinematic = (self.model.tables.read("body_flags") & BodyFlags.KINEMATIC).any()
+            for name, values in (("body_q", poses), ("body_qd", twists)):
+                if name not in self.arrays:
+                    self.arrays[name] = Array.of(values, self.model.dtype)
+                    if kinematic:  # so that a solver can tell what was written to it
+                        self.hidden[f"seen_{name}"] = values.astype(self.model.dtype)
         else:
             super()._make(key)
 

@@ -46,6 +46,10 @@ class Table:
         self.given: set[str] = set()  # columns that some chunk has values for
         self.varied: set[str] = set()  # columns that differ between the copies of some chunk
 
+    def chunk_of(self, row: int) -> Chunk:
+        """Return the chunk that holds a row."""
+        return self.chunks[bisect.bisect_right(self.chunks, row, key=_start) - 1]
+
     def origins(self) -> Arr:
         """Return, for each row, the row of the first copy that it repeats."""
         origins = np.arange(self.count)
@@ -143,7 +147,7 @@ class Tables:
         loose = row - table.count + len(table.loose)
         if loose >= 0:
             return table.loose[loose].get(key, column.default)
-        chunk = table.chunks[bisect.bisect_right(table.chunks, row, key=_start) - 1]
+        chunk = table.chunk_of(row)
         if key not in chunk.values:
             return column.default
         if chunk.copies == 1:
@@ -167,19 +171,34 @@ class Tables:
         """Return a column, or some rows of it, as an array that the caller must not write to."""
         column = self.schema.columns[key]
         table = self.freeze(column.table)
-        dtype = self.dtype(column)
-        if key in table.opened:
-            opened = table.opened[key]
-            array = column.convert(opened, table.count) if isinstance(opened, list) else np.asarray(opened)
-            return array if rows is None else np.asarray(array[rows])
+        opened = table.opened.get(key)
+        if opened is None:
+            return self.read_as_added(key, rows)
+        if not isinstance(opened, list):
+            return np.asarray(opened if rows is None else opened[rows])
+        if rows is None:
+            return column.convert(opened, table.count)
+        return column.convert([opened[row] for row in np.asarray(rows).tolist()], len(rows))
+
+    def read_as_added(self, key: str, rows: Arr | None = None) -> Arr:
+        """As `read`, but without the edits that were made to an opened column."""
+        column = self.schema.columns[key]
+        table, dtype = self.freeze(column.table), self.dtype(column)
         if key in table.given and len(table.chunks) == 1 and table.chunks[0].copies == 1:
             array = table.chunks[0].values[key]
             return np.asarray(array if rows is None else array[rows], dtype)
         out = np.empty((table.count if rows is None else len(rows), *column.shape), dtype)
         out[...] = column.default
         if key in table.given:
-            _fill_all(out, table, key) if rows is None else _fill_rows(out, table, key, rows)
+            _fill_all(out, table, key) if rows is None else _fill_rows(out, table, key, np.asarray(rows))
         return out
+
+    def edited_rows(self, key: str) -> Arr:
+        """Return the rows of a column that differ from what they were added with."""
+        table = self[self.schema.columns[key].table]
+        if key not in table.opened or not table.count:
+            return np.zeros(0, int)
+        return np.flatnonzero((self.read(key) != self.read_as_added(key)).reshape(table.count, -1).any(1))
 
     def open(self, key: str) -> Any:
         """Return a whole column for editing: a list in a builder, an `Array` in a model. It stays the storage."""
@@ -230,10 +249,12 @@ def _fill_all(out: Arr, table: Table, key: str) -> None:
 
 
 def _fill_rows(out: Arr, table: Table, key: str, rows: Arr) -> None:
-    if not len(rows):
-        return
-    first, last = (bisect.bisect_right(table.chunks, row, key=_start) for row in (rows.min(), rows.max()))
-    for chunk in table.chunks[first - 1 : last]:
+    """Visit only the chunks that hold one of `rows`: a model of thousands of unlike worlds has a chunk for each."""
+    order = np.argsort(rows, kind="stable")
+    ascending, done = rows[order], 0
+    while done < len(rows):
+        chunk = table.chunk_of(int(ascending[done]))
+        end = int(np.searchsorted(ascending, chunk.start + chunk.size * chunk.copies))
         if key in chunk.values:
-            inside = (rows >= chunk.start) & (rows < chunk.start + chunk.size * chunk.copies)
-            out[inside] = chunk.pick(key, rows[inside] - chunk.start)
+            out[order[done:end]] = chunk.pick(key, ascending[done:end] - chunk.start)
+        done = max(end, done + 1)

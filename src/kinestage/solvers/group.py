@@ -4,18 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from kinestage.errors import UnsupportedPhysicsError
 from kinestage.model.enums import DofType
 from kinestage.model.state import Control, State
 from kinestage.solvers.backends.base import Backend, Buffers
 from kinestage.solvers.backends.native import Native
 from kinestage.solvers.backends.poses import CompiledPoses, LoopPoses, Poses
 from kinestage.solvers.compile.compiled import Compiled
+from kinestage.solvers.compile.layout import Layout
 from kinestage.solvers.compile.lower import drive_gain
-from kinestage.solvers.compile.worlds import Span
+from kinestage.solvers.compile.worlds import Span, Worlds
 from kinestage.solvers.mujoco.frames import EQ
 from kinestage.spatial import Arr
 
 _COMPILED_POSES_FROM, _COMPILED_POSES_BODIES = 16, 200  # worlds at least, bodies at most
+_MOCAP_PARTS = {"mocap_pos": (0, 1, 2), "mocap_quat": (6, 3, 4, 5)}  # entries of a pose; MuJoCo starts with w
 
 
 def make_backend(name: str, compiled: Compiled, bodies: Arr, poses: Poses, dtype: np.dtype[Any]) -> Backend:
@@ -57,6 +60,7 @@ class Engine:
         self._backends = {name: backend for name, backend in self._backends.items() if name == keep}
         for backend in self._backends.values():
             backend.update()
+        self.compiled.wake(np.arange(self.compiled.count))  # or a sleeping body would not feel the edit
 
 
 class Group:
@@ -75,32 +79,44 @@ class Group:
         self.spans = {table: Span.of(worlds.rows[table].index[:, worlds.rows[table].shared :]) for table in tables}
         self.spans["time"] = Span.of(self.ids)
 
-        count, base = len(self.ids), engine.compiled.base
         self._buffers: Buffers = {}
+        base = engine.compiled.base
+
+        self.user_inputs = self.spans["mujoco:control"].rows.shape[1]
+        self.ctrl = np.zeros((len(self.ids), base.nu), engine.dtype) if base.nu > self.user_inputs else None
+        self.user_equalities = self.spans["mujoco:equality_constraint"].rows.shape[1]
+        self.eq_active = np.ones((len(self.ids), base.neq), bool) if base.neq > self.user_equalities else None
+        self.enabled = worlds[EQ + "enabled"][:, : self.user_equalities]
+        self._find_kinematic(worlds, layout, base)
+        self._find_drives(worlds)
+        self._find_forces(worlds, layout)
+        self.plain = self.ctrl is None and self.eq_active is None and not self.mocap.size
+
+    def _find_kinematic(self, worlds: Worlds, layout: Layout, base: Any) -> None:
+        """Locate the mocap bodies in `body_q`, and the kinematic joints in `qpos` and `qvel`."""
         self.mocap_rows = layout.rows["body"][base.body_mocapid >= 0]
         self.mocap = worlds.rows["body"].index[:, self.mocap_rows]
-        parts = {"mocap_pos": (0, 1, 2), "mocap_quat": (6, 3, 4, 5)}
         self.mocap_entries = {
-            name: (7 * self.mocap[..., None] + part).reshape(count, -1) for name, part in parts.items()
+            name: (7 * self.mocap[..., None] + part).reshape(len(self.ids), -1) for name, part in _MOCAP_PARTS.items()
         }
         held = layout.lowered.kinematic[layout.jnt_body]
         self.held_qpos = np.flatnonzero(held.repeat(np.diff(layout.qpos_adr, append=base.nq)))
         self.held_qvel = np.flatnonzero(held[base.dof_jntid])
-        self.user_inputs = self.spans["mujoco:control"].rows.shape[1]
-        self.ctrl = np.zeros((count, base.nu), engine.dtype) if base.nu > self.user_inputs else None
-        self.user_equalities = self.spans["mujoco:equality_constraint"].rows.shape[1]
-        self.eq_active = np.ones((count, base.neq), bool) if base.neq > self.user_equalities else None
-        self.enabled = worlds[EQ + "enabled"][:, : self.user_equalities]
-        self.plain = self.ctrl is None and self.eq_active is None and not self.mocap.size
 
-        self.drive_coords = worlds["joint_dof_coord"][0, self.drives.scalars]
-        gain = drive_gain(self.drives)
-        self.position_share, self.rate_share = (each[:, self.drives.scalars] / gain for each in self.drives[2:])
-        self.drive_reference = worlds["mujoco:dof_ref"][:, self.drives.scalars]
-        self.free = layout.rows["jnt"][worlds["joint_dof_type"][0, layout.rows["jnt"]] == DofType.FREE]
-        self.free = self.free[self.free == worlds["joint_qd_start"][0, worlds["joint_dof_joint"][0, self.free]]]
-        self.free_bodies = layout.ids["body"][worlds["joint_child"][0, worlds["joint_dof_joint"][0, self.free]]]
-        self.has_balls = bool((worlds["joint_dof_type"] == DofType.BALL).any())
+    def _find_drives(self, worlds: Worlds) -> None:
+        """Work out how much of a scalar drive's input each of its two targets makes."""
+        drives, gain = self.drives, drive_gain(self.drives)
+        self.drive_coords = worlds["joint_dof_coord"][0, drives.scalars]
+        self.drive_reference = worlds["mujoco:dof_ref"][:, drives.scalars]
+        self.position_share, self.rate_share = drives.ke[:, drives.scalars] / gain, drives.kd[:, drives.scalars] / gain
+
+    def _find_forces(self, worlds: Worlds, layout: Layout) -> None:
+        """Locate the DOFs whose `joint_f` is not MuJoCo's `qfrc_applied` as it stands."""
+        kinds, owners, first = worlds["joint_dof_type"][0], worlds["joint_dof_joint"][0], layout.rows["jnt"]
+        self.free = first[(kinds[first] == DofType.FREE) & (first == worlds["joint_qd_start"][0, owners[first]])]
+        self.free_bodies = layout.ids["body"][worlds["joint_child"][0, owners[self.free]]]
+        self.has_balls = bool((kinds == DofType.BALL).any())
+        self.closing = np.flatnonzero((layout.ids["dof"][:-1] < 0) & worlds["joint_enabled"][0, owners])
 
     def buffer(self, name: str, width: int) -> Arr:
         """Return a (worlds, width) array that is reused, since a backend checks each new array that it sees."""
@@ -142,6 +158,27 @@ class Group:
         quats = layout.qpos_adr[layout.ids["jnt"][self.drives.balls], None] + np.arange(4)
         return np.hstack([inputs, qpos[:, quats.ravel()]])
 
+    def _add_joint_forces(self, source: Buffers, forces: Arr) -> Arr | None:
+        """Add `forces`, (worlds, DOFs), except those on free joints: return them, as they are wrenches on bodies."""
+        if len(self.closing) and forces[:, self.closing].any():
+            world, place = np.argwhere(forces[:, self.closing])[0]
+            joint = self.reading.worlds["joint_dof_joint"][0, self.closing[place]]
+            raise UnsupportedPhysicsError(
+                f"joint_f is not zero on {self.reading.worlds.describe('joint', joint, world)}, which closes a loop "
+                "as an equality. Leave it zero, or give the joint coordinates with actuator_mode=EFFORT."
+            )
+        rows = self.free[:, None] + np.arange(6)
+        on_free = forces[:, rows]
+        forces[:, rows] = 0.0
+        if self.has_balls:  # a torque turns like a spin
+            joint_q = self.coordinates.from_mujoco(source["qpos"], source["qvel"])[0]
+            forces = self.coordinates.to_mujoco(joint_q, forces)[1]
+        else:
+            forces = forces.take(self.coordinates.dofs, 1)
+        source["qfrc_applied"] = self.buffer("qfrc_applied", forces.shape[1])
+        source["qfrc_applied"][...] = forces
+        return on_free if on_free.any() else None
+
     def add_forces(self, source: Buffers, state: State, control: Control) -> None:
         """Add the applied forces that are not zero, in MuJoCo's frames."""
         dofs = self.spans["joint_dof"]
@@ -152,20 +189,7 @@ class Group:
         given = [each for each in given if each.any()]
         wrenches = self.spans["body"].take(state.arrays["body_f"]) if "body_f" in state.arrays else None
         wrenches = wrenches if wrenches is not None and wrenches.any() else None
-        on_free = None
-        if given:
-            forces = np.array(sum(given[1:], given[0]))
-            rows = self.free[:, None] + np.arange(6)
-            on_free = forces[:, rows] if forces[:, rows].any() else None
-            forces[:, rows] = 0.0
-            if self.has_balls:  # a torque turns like a spin
-                forces = self.coordinates.to_mujoco(
-                    self.coordinates.from_mujoco(source["qpos"], source["qvel"])[0], forces
-                )[1]
-            else:
-                forces = forces.take(self.coordinates.dofs, 1)
-            source["qfrc_applied"] = self.buffer("qfrc_applied", forces.shape[1])
-            source["qfrc_applied"][...] = forces
+        on_free = self._add_joint_forces(source, np.array(sum(given[1:], given[0]))) if given else None
         if wrenches is not None or on_free is not None:
             source["xfrc_applied"] = self.buffer("xfrc_applied", 6 * self.engine.compiled.base.nbody)
             applied = source["xfrc_applied"].reshape(len(self.ids), -1, 6)

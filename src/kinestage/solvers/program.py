@@ -11,17 +11,18 @@ import mujoco
 import numpy as np
 
 from kinestage.model.array import Array
-from kinestage.model.enums import JointType
 from kinestage.model.model import Model
 from kinestage.model.state import Control, State
 from kinestage.solvers.backends.base import CARRIED, Buffers
 from kinestage.solvers.compile.compiled import Compiled, Reading
+from kinestage.solvers.compile.layout import TABLES
 from kinestage.solvers.compile.structure import structure
 from kinestage.solvers.compile.worlds import Span, partition
 from kinestage.solvers.group import Engine, Group
+from kinestage.solvers.kinematic import KinematicRoots
 from kinestage.solvers.loops import LoopCoordinates
 from kinestage.solvers.mujoco.frames import EQ
-from kinestage.spatial import Arr, transform_inverse, transform_multiply
+from kinestage.spatial import Arr
 
 _SIZES = {"qpos": "nq", "qvel": "nv", "act": "na", "history": "nhistory", "plastic": "nplastic"}
 _SIZES |= {"qacc_warmstart": "nv", "sensordata": "nsensordata"}
@@ -40,16 +41,23 @@ class Views:
 
 
 class Program:
-    """The model as it stood at one reading. An edit makes a new program, which keeps the engines that still fit."""
+    """The model as it stood at one reading. An edit makes a new program, which keeps the engines that still fit.
+
+    Attributes:
+        totals: The length of each flat array that has MuJoCo's number of entries per world.
+        direct: Whether every group's entries are contiguous, so that backends work on a state's own memory.
+        holds: Whether there are kinematic joints, whose coordinates a step leaves as they are.
+    """
 
     def __init__(self, model: Model, engines: Sequence[Engine]) -> None:
         self.model, self.groups = model, [Group(engine) for engine in engines]
+        self._places = {group: place for place, group in enumerate(self.groups)}
         self.timestep = float(self.groups[0].reading.worlds["mujoco:timestep"].item())
         self.totals = {name: self._allot(name, size) for name, size in _SIZES.items()}
         self.direct = all(span.whole is not None for group in self.groups for span in group.spans.values())
         self.enabled = model.tables.read(EQ + "enabled").copy()
         self.holds = any(len(group.held_qvel) for group in self.groups)
-        self.has_mocap = any(group.mocap.size for group in self.groups)
+        self.kinematic_roots = [KinematicRoots(group) for group in self.groups if len(group.held_qvel)]
         self.has_shared_bodies = sum(group.spans["body"].rows.size for group in self.groups) < model.body_count
         self.loops = [LoopCoordinates(group) for group in self.groups if not group.coordinates.complete]
 
@@ -82,6 +90,15 @@ class Program:
             out[rows] = np.where(values < 0, -1, values + starts)
         return out
 
+    def model_rows(self, kind: str) -> Arr:
+        """Return the model's row behind each MuJoCo element of a kind, or -1, (worlds, elements)."""
+        out = np.full((self.model.world_count, max(len(each.reading.layout.rows[kind]) for each in self.groups)), -1)
+        for group in self.groups:
+            index, local = group.reading.worlds.rows[TABLES[kind]].index, group.reading.layout.rows[kind]
+            own = np.flatnonzero(local < index.shape[1])  # the world body, and what lowering added, have no row
+            out[group.ids[:, None], own] = index[:, local[own]]
+        return out
+
     def array(self, state: State, name: str) -> Arr:
         """Return a state's flat array by `mjData` field name."""
         return state.hidden[name] if name in _HIDDEN else state.get_field(f"mujoco:{name}")
@@ -100,9 +117,8 @@ class Program:
                 chosen = np.flatnonzero(mask[group.ids])
                 if len(chosen):
                     values = group.engine.backend("native").forward(source, self.timestep, ["sensordata"], chosen)
-                    state.arrays["mujoco:sensordata"][group.spans["sensordata"].rows[chosen]] = values["sensordata"][
-                        chosen
-                    ]
+                    rows = group.spans["sensordata"].rows[chosen]
+                    state.arrays["mujoco:sensordata"][rows] = values["sensordata"][chosen]
 
     def _attach(self, state: State) -> Views:
         """Make a state this program's, whether it is new, loaded, or was last stepped before an edit."""
@@ -116,10 +132,9 @@ class Program:
         if fresh and state.deriver is not None:
             state.get_field("body_qd")  # while the coordinates that it follows from are still there
         for name, total in self.totals.items():
-            known = (state.hidden if name in _HIDDEN else state.arrays).get(
-                name if name in _HIDDEN else f"mujoco:{name}"
-            )
-            if (known is None and name != "sensordata") or (known is not None and len(known) != total):
+            known = state.hidden.get(name) if name in _HIDDEN else state.arrays.get(f"mujoco:{name}")
+            missing = known is None and name != "sensordata"  # sensors are evaluated when first read
+            if missing or (known is not None and len(known) != total):
                 self._allocate(state, name)
         state.views = Views(self)
         if fresh:
@@ -157,12 +172,9 @@ class Program:
         """Fill flat `q` and `qd` from the state's MuJoCo coordinates, leaving those of loops that MuJoCo lacks."""
         for group in self.groups:
             spans, coordinates = group.spans, group.coordinates
-            values = coordinates.from_mujoco(
-                spans["qpos"].take(state.hidden["qpos"]), spans["qvel"].take(state.hidden["qvel"])
-            )
-            for table, flat, new, own in zip(
-                ("joint_coord", "joint_dof"), (q, qd), values, (coordinates.coords, coordinates.dofs)
-            ):
+            new_q, new_qd = coordinates.from_mujoco(*(spans[name].take(state.hidden[name]) for name in _HIDDEN))
+            parts = (("joint_coord", q, new_q, coordinates.coords), ("joint_dof", qd, new_qd, coordinates.dofs))
+            for table, flat, new, own in parts:
                 if coordinates.complete:
                     spans[table].put(flat, new)
                 else:
@@ -186,6 +198,8 @@ class Program:
             twists = state.arrays.setdefault(key, Array.of(np.zeros((self.model.body_count, 6), dtype)))
             for group in self.groups:
                 group.spans["body"].put(twists, self.kinematics(group, state, "body_twist"))
+            if self.holds:
+                state.hidden["seen_body_qd"] = twists.numpy().copy()
         else:
             return False
         return True
@@ -194,7 +208,7 @@ class Program:
         """Return a group's "body_pose" or "body_twist" at the state's MuJoCo coordinates, (worlds, n)."""
         views = state.views
         cached = self.direct and views is not None and views.program is self and views.sources
-        source = views.sources[self.groups.index(group)] if cached else self._buffers(state, group, _HIDDEN)
+        source = views.sources[self._places[group]] if cached else self._buffers(state, group, _HIDDEN)
         group.add_mocap(source, state)
         out = group.buffer(name, len(group.engine.bodies) * (7 if name == "body_pose" else 6))
         group.engine.poses(source, {name: out})
@@ -205,8 +219,8 @@ class Program:
         views = state.views
         if views is None or views.program is not self:
             views = self._attach(state)
-        if self.holds and "seen_body_q" in state.hidden:
-            self._take_body_edits(state)
+        for roots in self.kinematic_roots:
+            roots.take_edits(state)
         if "joint_q" in state.arrays:
             q, qd, hidden = state.arrays["joint_q"].numpy(), state.arrays["joint_qd"].numpy(), state.hidden
             if not (_same(q, hidden["seen_q"]) and _same(qd, hidden["seen_qd"])):
@@ -223,25 +237,6 @@ class Program:
                 for name, values in zip(_HIDDEN, group.coordinates.to_mujoco(own_q, own_qd)):
                     hidden[name][group.spans[name].rows[edited]] = values[edited]
         hidden["seen_q"], hidden["seen_qd"] = q.copy(), qd.copy()
-
-    def _take_body_edits(self, state: State) -> None:
-        """A kinematic free body may be moved by `body_q` too. Where `joint_q` was written as well, that wins."""
-        for group in self.groups:
-            worlds, lowered = group.reading.worlds, group.reading.layout.lowered
-            joints = lowered.carrier[lowered.kinematic]
-            joints = joints[
-                (worlds["joint_type"][0, joints] == JointType.FREE) & (worlds["joint_parent"][0, joints] < 0)
-            ]
-            bodies = worlds.rows["body"].index[:, worlds["joint_child"][0, joints]]
-            poses = state.body_q.numpy()[bodies]
-            moved = (poses != state.hidden["seen_body_q"][bodies]).any(-1)
-            if moved.any():
-                coords = worlds.rows["joint_coord"].index[:, worlds["joint_q_start"][0, joints, None] + np.arange(7)]
-                q = state.joint_q.numpy()
-                seen = state.hidden["seen_q"]
-                moved &= (q[coords] == np.where(np.isnan(seen), state.hidden["start_q"], seen)[coords]).all(-1)
-                in_frame = transform_multiply(transform_inverse(worlds["joint_X_p"][:, joints]), poses)
-                q[coords[moved]] = transform_multiply(in_frame, worlds["joint_X_c"][:, joints])[moved]
 
     def _buffers(self, state: State, group: Group, names: Sequence[str]) -> Buffers:
         return {name: group.spans[name].take(self.array(state, name)) for name in names}
@@ -263,8 +258,8 @@ class Program:
             source["ctrl"] = given["ctrl"]
             if not group.plain:
                 group.add_inputs(source, state, control)
-            if "qfrc_applied" in source or "xfrc_applied" in source:
-                source.pop("qfrc_applied", None), source.pop("xfrc_applied", None)
+            source.pop("qfrc_applied", None)
+            source.pop("xfrc_applied", None)
             if forced:
                 group.add_forces(source, state, control)
         return views.sources
@@ -312,7 +307,10 @@ class Program:
         if state.deriver is None:
             state.deriver = self.derive
         if "body_qd" in arrays:
-            self.derive(state, "body_qd") if state.is_held("body_qd") else arrays.pop("body_qd")
+            if state.is_held("body_qd"):
+                self.derive(state, "body_qd")
+            else:
+                del arrays["body_qd"]
         if "joint_q" in arrays:
             if state.is_held("joint_q") or state.is_held("joint_qd"):
                 self.derive(state, "joint_q")

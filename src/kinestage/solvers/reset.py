@@ -14,6 +14,11 @@ from kinestage.solvers.program import Program
 from kinestage.spatial import Arr, quat_rotate, transform_inverse, transform_multiply
 
 _TO_XYZW, _TO_WXYZ = [0, 1, 2, 4, 5, 6, 3], [0, 1, 2, 6, 3, 4, 5]
+_SHOWN = {  # the fields that follow from MuJoCo's coordinates: their table, and the state's record of them
+    "joint_q": ("joint_coord", "seen_q"),
+    "joint_qd": ("joint_dof", "seen_qd"),
+    "body_qd": ("body", "seen_body_qd"),
+}
 
 
 def checked_mask(mask: Any, count: int) -> Arr:
@@ -39,15 +44,30 @@ def reset_worlds(
     program.take_edits(state)
     if state.deriver is None:  # the worlds that are left alone need their poses too
         state.get_field("body_q")
+    shown = {key: state.arrays[key].copy() for key in _SHOWN if key in state.arrays} if not mask.all() else {}
     for name in ("time", "act", "history", "plastic", "qacc_warmstart"):
         program.restart(state, name, mask)
     for group, key_rows in zip(groups, keys):
         chosen = mask[group.ids]
         start = start_of(group, state, key_rows, flags)
         _write(program, group, state, control if key_rows is not None else None, chosen, start, flags)
+        group.engine.compiled.wake(np.flatnonzero(chosen))
     program.outdate(state)
+    _keep_shown(program, state, shown, mask)
     if "mujoco:sensordata" in state.arrays:
         program.sense(state, mask)
+
+
+def _keep_shown(program: Program, state: State, shown: dict[str, Arr], mask: Arr) -> None:
+    """Give the other worlds back what was written to them, which a trip through MuJoCo's coordinates would round."""
+    for key, before in shown.items():
+        table, seen = _SHOWN[key]
+        array = state.get_field(key).numpy()
+        for group in program.groups:
+            rows = group.spans[table].rows[~mask[group.ids]]
+            array[rows] = before[rows]
+        if seen in state.hidden:
+            state.hidden[seen] = array.copy()
 
 
 def start_of(group: Group, state: State, keys: list[int] | None, flags: int = StateFlags.ALL) -> dict[str, Arr]:

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import numbers
 import operator
 import os
 from collections.abc import Iterable
@@ -107,20 +108,31 @@ class SolverMuJoCo:
         """
         ModelFlags(flags)
         tables = self.model.tables
-        self.overrides = option_values(self.options, tables.schema, lambda key: tables.read(key)[0])
-        readings = read(self.model, self.overrides)
+        overrides = option_values(self.options, tables.schema, lambda key: tables.read(key)[0])
+        readings = read(self.model, overrides)
         known = {int(engine.compiled.reading.worlds.ids[0]): engine for engine in self._engines}
         engines = [self._engine(reading, known.get(int(reading.worlds.ids[0]))) for reading in readings]
-        edited = [engine for engine, reading in zip(engines, readings) if engine.compiled.update(reading)]
-        self.backend, self.backend_reason = choose(self.requested_backend, [engine.compiled for engine in engines])
-        for engine in edited:
-            engine.update(self.backend)
-        self._engines = engines
+        before = [(engine, engine.compiled.reading) for engine in self._engines]
+        try:
+            backends = self._take_up(list(zip(engines, readings)))
+        except UnsupportedPhysicsError:  # a named backend refuses the edit, and goes on as it was
+            if before:
+                self._take_up(before)
+            raise
+        self.overrides, self._engines = overrides, engines
         self.program = self.model.solver_cache["program"] = Program(self.model, engines)
-        self._stepper = Stepper(self.program, [self._backend_of(engine) for engine in engines])
+        self._stepper = Stepper(self.program, backends)
         self._no_control: Control | None = None
         for reading in readings:
             self._report(reading)
+
+    def _take_up(self, readings: list[tuple[Engine, Reading]]) -> list[Any]:
+        """Give each engine its reading, choose the backend, and return that of each engine, up to date."""
+        edited = [engine for engine, reading in readings if engine.compiled.update(reading)]
+        self.backend, self.backend_reason = choose(self.requested_backend, [each.compiled for each, _ in readings])
+        for engine in edited:
+            engine.update(self.backend)
+        return [self._backend_of(engine) for engine, _ in readings]
 
     def _backend_of(self, engine: Engine) -> Any:
         return engine.backend(self.backend)
@@ -137,6 +149,8 @@ class SolverMuJoCo:
             given = values < column.default if key == "joint_velocity_limit" else values != column.default
             if key == "shape_material_mu_static":
                 given = given & (values != worlds["shape_material_mu"])
+            if f"reported:{key}" in self.model.tables.schema.columns:  # an importer has named these rows already
+                given = given & ~worlds[f"reported:{key}"]
             if given.any() and key not in self._reported:
                 self._reported.add(key)
                 where = worlds.describe(column.table, int(given.any(0).argmax()))
@@ -146,6 +160,26 @@ class SolverMuJoCo:
     def mj_model(self) -> Any:
         """The first world's `mujoco.MjModel`, to look at. Edit the `Model` instead of this."""
         return self._engines[0].compiled.model_of(0)
+
+    @property
+    def mjc_body_to_newton(self) -> Arr:
+        """The model's body for each of MuJoCo's, or -1, (worlds, MuJoCo's bodies)."""
+        return self.program.model_rows("body")
+
+    @property
+    def mjc_geom_to_newton_shape(self) -> Arr:
+        """The model's shape for each of MuJoCo's geoms, (worlds, geoms); -1 pads the smaller worlds."""
+        return self.program.model_rows("geom")
+
+    @property
+    def mjc_dof_to_newton_dof(self) -> Arr:
+        """The model's DOF for each of MuJoCo's, (worlds, DOFs); -1 pads the smaller worlds."""
+        return self.program.model_rows("dof")
+
+    @property
+    def mjc_jnt_to_newton_jnt(self) -> Arr:
+        """The model's joint for each of MuJoCo's, (worlds, joints); -1 pads the smaller worlds."""
+        return np.asarray(np.append(self.model.tables.read("joint_dof_joint"), -1)[self.program.model_rows("jnt")])
 
     def step(
         self,
@@ -169,6 +203,8 @@ class SolverMuJoCo:
         Raises:
             SimulationError: Some worlds diverged. They keep their input state; all others have finished.
         """
+        if contacts is not None and isinstance(contacts, numbers.Real):
+            raise TypeError(f"contacts must be None, got {contacts!r}; the timestep comes after it, as dt")
         if substeps != 1:
             _check_substeps(substeps)
         if type(state_in) is not State or type(state_out) is not State:

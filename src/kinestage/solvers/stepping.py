@@ -22,6 +22,7 @@ RECORDS = {
 }
 """For each field that a rollout can record: its span, then the backend's arrays that it comes from."""
 
+_STEPPED = ("joint_q", "joint_qd", "body_q", "body_qd")
 _ENTRY = {"body_q": (7,), "body_qd": (6,)}
 
 
@@ -35,8 +36,7 @@ class Stepper:
         program = self.program
         sources = program.sources(state_in, control)
         if substeps > 1 and self._inputs_follow_state(sources):
-            state_out.assign(state_in)
-            return self._repeat(state_out, substeps, lambda _: self.step(state_out, state_out, control, dt, 1))
+            return self._step_singly(state_in, state_out, control, dt, substeps)
         failed = []
         for group, backend, source, target in zip(program.groups, self.backends, sources, program.targets(state_out)):
             held = _held(group, source) if program.holds else None
@@ -48,6 +48,18 @@ class Stepper:
                 group.engine.poses(source | target, {"body_pose": target["body_pose"]})
         program.finish(state_out, state_in)
         return failed
+
+    def _step_singly(self, state_in: State, state_out: State, control: Control, dt: float, substeps: int) -> list[int]:
+        """Take the substeps one by one in `state_out`, which borrows the other's forces and keeps its custom fields."""
+        self.program.take_edits(state_out)  # refuses a state of another model before anything is written
+        own = [key for key in state_out.field_keys() if key not in _STEPPED and not key.startswith("mujoco:")]
+        kept = {key: state_out.get_field(key).copy() for key in own} if state_out is not state_in else {}
+        state_out.assign(state_in)
+        try:
+            return self._repeat(state_out, substeps, lambda _: self.step(state_out, state_out, control, dt, 1))
+        finally:
+            for key, values in kept.items():
+                state_out.get_field(key)[:] = values
 
     def _inputs_follow_state(self, sources: list[Buffers]) -> bool:
         """Return whether something must be done between any two steps: kinematic joints and torques on balls."""

@@ -10,6 +10,7 @@ from mujoco.batch import MODEL_FIELDS, Batch
 
 from kinestage.errors import InvalidPhysicsError
 from kinestage.solvers.compile import constants
+from kinestage.solvers.compile.checks import check_values
 from kinestage.solvers.compile.coordinates import Coordinates
 from kinestage.solvers.compile.fields import Fields, model_fields
 from kinestage.solvers.compile.layout import Layout
@@ -18,11 +19,12 @@ from kinestage.solvers.compile.messages import warnings_as_diagnostics
 from kinestage.solvers.compile.spec import SpecWriter
 from kinestage.solvers.compile.structure import structure
 from kinestage.solvers.compile.worlds import Worlds
+from kinestage.solvers.mujoco.options import ENABLE_SLEEP
 from kinestage.spatial import Arr
 
-_INERTIAL_FRAME = ("body_ipos", "body_iquat")
+_FRAMES = ("body_ipos", "body_iquat", "jnt_pos", "jnt_axis")
+_GUESSED_DOFS, _ARENA_PER_DOF = 1500, 1 << 15
 _PER_WORLD = sorted(MODEL_FIELDS - {"opt.timestep"})
-_SLEEP = 1 << 4
 
 
 class Reading:
@@ -30,6 +32,7 @@ class Reading:
 
     def __init__(self, worlds: Worlds, *, visuals: bool = False) -> None:
         self.worlds = worlds
+        check_values(worlds)
         self.traits = [each[0] for each in structure(worlds)]
         self.layout = layout = Layout.of(worlds, visuals=visuals)
         self.coordinates = Coordinates(worlds, layout)
@@ -56,7 +59,7 @@ class Compiled:
     ) -> None:
         self.reading, self.threads = reading, threads
         self.count = len(reading.worlds.ids)
-        self._compile(memory, expanded)
+        self._compile(memory if memory > 0 else _first_arena(len(reading.layout.rows["dof"])), expanded)
 
     def grow(self) -> None:
         """Compile again with more room for contacts and constraints."""
@@ -65,9 +68,7 @@ class Compiled:
     def _compile(self, memory: int, expanded: frozenset[str]) -> None:
         reading, self.memory = self.reading, memory
         first = {name: values[:1] for name, values in reading.fields.items()}
-        simple = reading.worlds["mujoco:body_simple"][0, reading.layout.rows["body"]] & ~self._moved_frames(
-            reading, first
-        )
+        simple = reading.worlds["mujoco:body_simple"][0, reading.layout.rows["body"]] & ~_moved_frames(reading, first)
         writer = SpecWriter(reading.worlds, reading.layout, reading.fields, simple.tolist())
         self.spec, self.names = writer.spec, writer.names
         self.spec.memory = memory
@@ -87,24 +88,12 @@ class Compiled:
         self._write_base()
         self._refresh(expanded)
 
-    def _moved_frames(self, reading: Reading, reference: Fields) -> Arr:
-        """Return the bodies whose inertial frame or joints differ from `reference`; MuJoCo's shortcut fails on them."""
-        fields = reading.fields
-        moved = np.zeros(len(reading.layout.rows["body"]), bool)
-        for name in _INERTIAL_FRAME:
-            moved |= (fields[name] != reference[name]).any((0, 2))
-        for name in ("jnt_pos", "jnt_axis"):
-            moved[
-                reading.layout.ids["body"][reading.layout.jnt_body[(fields[name] != reference[name]).any((0, 2))]]
-            ] = True
-        return moved
-
     def _write_base(self) -> None:
         """Write our exact values over the compiler's, which has normalized and rounded some of them."""
         reading, base = self.reading, self.base
         fields = constants.fitted(reading.fields, reading.worlds, reading.layout, base)
         self._values = {name: values[:1] for name, values in fields.items()}
-        self._frames = {name: reading.fields[name][:1] for name in (*_INERTIAL_FRAME, "jnt_pos", "jnt_axis")}
+        self._frames = {name: reading.fields[name][:1] for name in _FRAMES}
         for name, values in self._values.items():
             _assign(base, name, values[0])
         mujoco.mj_setConst(base, mujoco.MjData(base))
@@ -119,7 +108,7 @@ class Compiled:
         """Return whether `update` can take a new reading without compiling."""
         if not self.reading.same_structure(reading):
             return False
-        return not (self._moved_frames(reading, self._frames) & (self.base.body_simple != 0)).any()
+        return not (_moved_frames(reading, self._frames) & (self.base.body_simple != 0)).any()
 
     def update(self, reading: Reading) -> bool:
         """Take new values, and return whether any changed."""
@@ -161,11 +150,16 @@ class Compiled:
         for world in range(self.count):
             yield self.batch.get_model(world, scratch)
 
+    def wake(self, worlds: Arr) -> None:
+        """Make some worlds forget which of their bodies sleep, the one thing that the batch keeps between calls."""
+        if self._batch is not None and self._batch.persistent and len(worlds):
+            self._batch.reset(worlds, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
+
     @property
     def batch(self) -> Any:
         """The `Batch` that holds the per-world values."""
         if self._batch is None:
-            sleeps = bool(self.base.opt.enableflags & _SLEEP)
+            sleeps = bool(self.base.opt.enableflags & ENABLE_SLEEP)
             self._batch = Batch(self.base, self.count, min(self.threads, self.count), persistent=sleeps)
         return self._batch
 
@@ -185,6 +179,20 @@ class Compiled:
     def model_of(self, world: int) -> Any:
         """Return the `MjModel` of one world of the group."""
         return self.batch.get_model(world) if self.expanded else self.base
+
+
+def _moved_frames(reading: Reading, reference: Fields) -> Arr:
+    """Return the bodies whose inertial frame or joints differ from `reference`; MuJoCo's shortcut fails on them."""
+    layout = reading.layout
+    differs = {name: (reading.fields[name] != reference[name]).any((0, 2)) for name in _FRAMES}
+    moved = differs["body_ipos"] | differs["body_iquat"]
+    moved[layout.ids["body"][layout.jnt_body[differs["jnt_pos"] | differs["jnt_axis"]]]] = True
+    return np.asarray(moved)
+
+
+def _first_arena(dofs: int) -> int:
+    """Return the bytes to start a world with, or -1 for MuJoCo's guess, which is 37 GiB for 5,000 free bodies."""
+    return -1 if dofs <= _GUESSED_DOFS else dofs * _ARENA_PER_DOF
 
 
 def _assign(model: Any, name: str, value: Arr) -> None:

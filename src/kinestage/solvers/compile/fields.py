@@ -5,7 +5,6 @@ The first compile and every later refresh both come through here, so they cannot
 
 import numpy as np
 
-from kinestage.model.columns import SOLREF
 from kinestage.model.enums import MAXVAL, DofType, GeoType
 from kinestage.solvers.compile.coordinates import Coordinates, spread, unit_poses
 from kinestage.solvers.compile.inertia import principal_inertia
@@ -32,40 +31,16 @@ Fields = dict[str, Arr]
 """By field name, (worlds, *shape), or (1, *shape) where all worlds agree."""
 
 WXYZ = [3, 0, 1, 2]
-_SIZES_USED = np.zeros((len(GeoType), 3), bool)
-_SIZES_USED[[GeoType.BOX, GeoType.ELLIPSOID]] = True
-_SIZES_USED[[GeoType.SPHERE, GeoType.CAPSULE, GeoType.CYLINDER], 0] = _SIZES_USED[GeoType.CYLINDER, 1] = True
 
 
 def model_fields(worlds: Worlds, layout: Layout, coordinates: Coordinates) -> Fields:
     """Return the fields. Mesh poses and what needs MuJoCo's derived constants are finished in `constants`."""
-    _check(worlds)
     fields = _copied(worlds, layout)
     fields |= _joints(worlds, layout, coordinates)
     fields |= _bodies(worlds, layout, fields["qpos0"])
     for part in (_shapes, _equalities, _wraps):
         fields |= part(worlds, layout)
     return fields
-
-
-def _check(worlds: Worlds) -> None:
-    for key, table in (("body_mass", "body"), ("joint_armature", "joint_dof"), ("joint_friction", "joint_dof")):
-        worlds.require(worlds[key] >= 0, table, f"{key} must not be negative")
-    worlds.require(worlds["shape_material_mu"] >= 0, "shape", "shape_material_mu must not be negative")
-    sized = (worlds["shape_scale"] > 0) | ~_SIZES_USED[worlds["shape_type"]]
-    worlds.require(sized, "shape", "its sizes in shape_scale must be positive")
-    for key, table in (("joint_X_p", "joint"), ("joint_X_c", "joint"), ("shape_transform", "shape")):
-        worlds.require(worlds[key][..., 3:].any(-1), table, f"the quaternion of {key} is zero")
-    worlds.require(worlds["joint_axis"].any(-1), "joint_dof", "joint_axis is zero")
-    ordered = worlds["joint_limit_lower"] <= worlds["joint_limit_upper"]
-    worlds.require(ordered, "joint_dof", "joint_limit_lower is above joint_limit_upper")
-    one_source = (worlds["joint_limit_ke"] == 0) | np.isclose(worlds["mujoco:solreflimit"], SOLREF).all(-1)
-    worlds.require(one_source, "joint_dof", "it has both joint_limit_ke and mujoco:solreflimit; set one of them")
-    worlds.require(worlds["mujoco:timestep"] > 0, "once", "mujoco:timestep must be positive")
-    for field, bounds in TRISTATES.items():
-        low, high = split(worlds[FIELDS[bounds]])
-        table = worlds.model.tables.schema.columns[FIELDS[bounds]].table
-        worlds.require((low <= high) | ~is_limited(worlds, field), table, f"{FIELDS[bounds]} is reversed")
 
 
 def _copied(worlds: Worlds, layout: Layout) -> Fields:

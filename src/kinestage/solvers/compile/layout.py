@@ -12,6 +12,7 @@ from kinestage.solvers.compile.filters import Pair, lower_filters
 from kinestage.solvers.compile.lower import Lowered, lower
 from kinestage.solvers.compile.structure import MESH_TYPES
 from kinestage.solvers.compile.worlds import Worlds
+from kinestage.solvers.mujoco.options import ENABLE_SLEEP
 from kinestage.spatial import Arr
 
 MAX_BODIES = 5000
@@ -24,7 +25,7 @@ TABLES |= {"eq": "mujoco:equality_constraint", "cam": "mujoco:camera"}
 
 _WIDTHS = {DofType.FREE: (7, 6), DofType.BALL: (4, 3), DofType.LINEAR: (1, 1), DofType.ANGULAR: (1, 1)}
 _QPOS_ORDER = {7: (0, 1, 2, 6, 3, 4, 5), 4: (3, 0, 1, 2), 1: (0,)}  # MuJoCo's quaternions start with w
-_GEOM, _SLEEP = 5, 1 << 4
+_GEOM = 5  # in mjtObj
 
 SHAPE_SENSORS = (7, 39, 40, 41)
 """The rangefinder and the geom distance sensors, which also see shapes that do not collide."""
@@ -136,7 +137,7 @@ def _motions(worlds: Worlds, carrier: Arr, order: list[int]) -> list[tuple[int, 
 
 def _kept_shapes(worlds: Worlds, visuals: bool) -> Arr:
     kept = np.append(~np.isin(worlds["shape_type"][0], MESH_TYPES), True)
-    sleeps = bool(worlds["mujoco:enableflags"].item() & _SLEEP)  # its threshold depends on each body's extent
+    sleeps = bool(worlds["mujoco:enableflags"].item() & ENABLE_SLEEP)  # its threshold depends on each body's extent
     kept |= visuals or sleeps or np.isin(worlds["mujoco:sensor_type"], SHAPE_SENSORS).any()
     kept[:-1] |= (worlds["mujoco:contype"][0] | worlds["mujoco:conaffinity"][0] != 0) | (
         worlds["mujoco:geom_fluid"][0, :, 0] != 0

@@ -11,7 +11,7 @@ from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
 from kinestage.model.enums import MAXVAL, BodyFlags, DofType, GeoType, JointTargetMode, JointType, ShapeFlags
 from kinestage.model.topology import motion_starts, tree_joints
 from kinestage.solvers.compile.worlds import Worlds
-from kinestage.solvers.mujoco.enums import EqFrames, EqType, Limited
+from kinestage.solvers.mujoco.enums import EqFrames, EqType, Limited, TrnType
 from kinestage.solvers.mujoco.frames import EQ
 from kinestage.spatial import IDENTITY, Arr, join, quat_inverse, quat_multiply, split, transform_point
 
@@ -20,7 +20,10 @@ KINEMATIC_INERTIA = 1e8
 
 _HINGE_HALF_SPAN = 0.05  # m; a hinge in a loop is two ball joints, this far either side along its axis
 _DRIVE_GROUP = 31  # beyond the groups that MuJoCo's options can disable
-_AFFINE, _SO3, _QUATERNION_INPUT = 1, 4, 2
+_AFFINE, _SO3 = 1, 4  # in mjtGain and mjtBias
+_QUATERNION_INPUT = 2  # in mjtCtrlChart
+_JOINT_OBJECT = 3  # in mjtObj
+_ON_JOINT = (TrnType.JOINT, TrnType.JOINT_IN_PARENT)
 _ACTIVE = ("joint_target_ke", "joint_target_kd", "joint_stiffness", "joint_damping", "joint_friction", "joint_armature")
 
 
@@ -73,7 +76,9 @@ def _check_nested_free_joints(worlds: Worlds) -> None:
     """MuJoCo has free joints only below the world. Ours below a body is four joints, and an actuator takes one."""
     below_body = worlds["joint_parent"][0, worlds["joint_dof_joint"][0]] >= 0
     nested = np.flatnonzero(below_body & (worlds["joint_dof_type"][0] == DofType.FREE))
-    on_nested = (worlds["mujoco:actuator_trntype"] <= 1) & np.isin(worlds["mujoco:actuator_trnid"][..., 0], nested)
+    on_nested = np.isin(worlds["mujoco:actuator_trntype"], _ON_JOINT) & np.isin(
+        worlds["mujoco:actuator_trnid"][..., 0], nested
+    )
     problem = "its joint is free but hangs from a body; use a D6 joint, or a site transmission"
     worlds.require(~on_nested, "mujoco:actuator", problem, UnsupportedPhysicsError)
 
@@ -121,8 +126,9 @@ def _needs_coordinates(worlds: Worlds) -> Arr:
     for key in _ACTIVE:
         used[:-1] |= worlds[key].any(0)
     used[:-1] |= ((worlds["joint_limit_lower"] > -MAXVAL) | (worlds["joint_limit_upper"] < MAXVAL)).any(0)
-    used[worlds["mujoco:actuator_trnid"][0, worlds["mujoco:actuator_trntype"][0] <= 1, 0]] = True
-    used[worlds["mujoco:sensor_objid"][0, worlds["mujoco:sensor_objtype"][0] == 3]] = True
+    used[:-1] |= (worlds["joint_drive_mode"] == JointTargetMode.EFFORT).any(0)
+    used[worlds["mujoco:actuator_trnid"][0, np.isin(worlds["mujoco:actuator_trntype"][0], _ON_JOINT), 0]] = True
+    used[worlds["mujoco:sensor_objid"][0, worlds["mujoco:sensor_objtype"][0] == _JOINT_OBJECT]] = True
     needed = np.zeros(worlds.counts["joint"] + 1, bool)
     needed[worlds["joint_dof_joint"][0, used[:-1]]] = True
     needed[:-1] |= worlds["joint_mimic_joint"][0] >= 0
@@ -228,13 +234,30 @@ def _lower_kinematic(worlds: Worlds, carrier: Arr) -> tuple[Arr, Arr]:
     flagged = worlds["body_flags"][0] & BodyFlags.KINEMATIC != 0
     moving = worlds["joint_dof_dim"][0, carrier].any(1)
     mocap, kinematic = flagged & ~moving & (worlds["joint_parent"][0, carrier] < 0), flagged & moving
+    _check_fixed_kinematic(worlds, carrier, flagged, moving)
     if kinematic.any():
         dofs = np.flatnonzero(np.isin(worlds["joint_dof_joint"][0], carrier[kinematic]))
         worlds.put("joint_armature", dofs, KINEMATIC_INERTIA)
-        worlds["body_mass"] = np.where(kinematic & (worlds["body_mass"] == 0), 1.0, worlds["body_mass"])
+        massless = kinematic & (worlds["body_mass"] == 0)  # MuJoCo wants some mass on every joint
+        worlds["body_mass"] = np.where(massless, 1.0, worlds["body_mass"])
+        worlds["body_inertia"] = np.where(massless[..., None, None], np.eye(3), worlds["body_inertia"])
         # MuJoCo scales its stopping rule by the mean inertia, which must not count this armature.
         worlds["mujoco:tolerance"] = worlds["mujoco:tolerance"] / KINEMATIC_INERTIA
     return mocap, kinematic
+
+
+def _check_fixed_kinematic(worlds: Worlds, carrier: Arr, flagged: Arr, moving: Arr) -> None:
+    """Refuse a kinematic body that is fixed to one that forces move, since it would move with it."""
+    parents = worlds["joint_parent"][0, carrier]
+    for body in np.flatnonzero(flagged & ~moving):
+        above = parents[body]
+        while above >= 0 and not (moving[above] or flagged[above]):
+            above = parents[above]
+        if above >= 0 and not flagged[above]:
+            raise UnsupportedPhysicsError(
+                f"{worlds.describe('body', body)} is kinematic, but fixed to {worlds.describe('body', above)}, "
+                "which forces move; make both kinematic, or neither"
+            )
 
 
 def _lower_drives(worlds: Worlds, in_tree: Arr) -> Drives:

@@ -53,6 +53,8 @@ def structure(worlds: Worlds) -> Iterator[Arr]:
     yield worlds["mujoco:tendon_wrap_prm"] * (worlds["mujoco:tendon_wrap_type"] == WrapType.SPOOL)
     stateful = np.isin(worlds["mujoco:actuator_dyntype"], _STATEFUL_DYNAMICS)[..., None]
     yield from (stateful & (worlds[f"mujoco:actuator_{name}prm"] != 0) for name in ("dyn", "gain", "bias"))
+    if worlds.counts["mujoco:key"] and not worlds.rows["mujoco:key"].repeated:  # a group resets to one row of keys
+        yield np.frompyfunc(lambda label: label.rpartition("/")[2], 1, 1)(worlds.labels("mujoco:key_label"))
     measured = needs_length_range(worlds)
     yield measured
     if measured.any():

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
-from kinestage.model.enums import BodyFlags
+from kinestage.model.enums import MAXVAL, BodyFlags
 from kinestage.model.model import Model
 from kinestage.spatial import Arr
 
 _NEVER_GLOBAL = ("joint_dof", "mujoco:actuator", "mujoco:tendon", "mujoco:equality_constraint", "mujoco:sensor")
+_MAY_BE_INFINITE = ("joint_limit_lower", "joint_limit_upper", "joint_velocity_limit", "mujoco:jnt_actfrcrange")
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ class Worlds:
 
     def describe(self, table: str, row: int, world: int = 0) -> str:
         """Name a row for a message."""
+        if table == "once":
+            return "the model"
         index = self.rows[table].index
         if row < index.shape[1]:
             return self.model.describe(table, int(index[world, row]))
@@ -93,6 +96,11 @@ class Worlds:
             world, row = np.argwhere(~ok)[0, :2]
             raise error(f"{self.describe(table, int(row), int(world))}: {problem}")
 
+    def labels(self, key: str) -> Arr:
+        """Return every world's own labels, (worlds, rows), where `worlds[key]` has only the first world's."""
+        index = self.rows[self.model.tables.schema.columns[key].table].index
+        return self.model.tables.read(key, index.ravel()).reshape(index.shape)
+
     def _gather(self, key: str) -> Arr:
         tables = self.model.tables
         column = tables.schema.columns[key]
@@ -102,8 +110,10 @@ class Worlds:
         plain = key not in table.opened and (key not in table.given or (rows.repeated and key not in table.varied))
         if plain or column.label or len(self.ids) == 1:
             values = tables.read(key, rows.index[0])[None]
-        else:
+        elif len(self.ids) == self.model.world_count:
             values = Span.of(rows.index).take(tables.read(key))
+        else:
+            values = tables.read(key, rows.index.ravel()).reshape(*rows.index.shape, *column.shape)
         if key in ("joint_q_start", "joint_qd_start"):  # a fixed joint's points past its world's rows
             values = np.where(self["joint_dof_dim"][:1].any(-1), values, -1)
         if column.references is not None:
@@ -112,27 +122,34 @@ class Worlds:
             values = values[:1]
         values = np.array(values, np.float64 if values.dtype.kind == "f" else None)
         if values.dtype.kind == "f" and not np.isfinite(values).all():
-            if key.startswith("joint_") and "limit" in key:
-                values = np.clip(values, -1e10, 1e10)
+            if key in _MAY_BE_INFINITE:
+                values = np.clip(values, -MAXVAL, MAXVAL)
             self.require(np.isfinite(values), column.table, f"{key} is not finite")
         return values
 
     def _localize(self, key: str, values: Arr) -> Arr:
+        """Turn references to the model's rows into references within each world."""
         column = self.model.tables.schema.columns[key]
-        local = np.full_like(values, -1)
-        if not (values >= 0).any():
+        local, found = np.full_like(values, -1), values >= -1
+        if found.all() and not (values >= 0).any():
             return local
         for table, refers in column.targets(values, lambda selector: self[selector][:, : values.shape[1]]):
-            index = self.rows[table].index[: len(values)]
             refers = np.broadcast_to(refers[: len(values)], values.shape)
-            position = np.full(max(self.model.tables.count(table), values.max()) + 1, -1)
-            position[index] = np.arange(index.shape[1])
-            local[refers] = position[values[refers]]
-            found = np.append(index, np.full((len(index), 1), -2), 1)[np.nonzero(refers)[0], local[refers]]
-            ok = np.ones(values.shape, bool)
-            ok[refers] = found == values[refers]
-            self.require(ok, column.table, f"{key} is not a {table} row of its own world or the global one")
+            if refers.any():
+                index = self.rows[table].index[: len(values)]
+                local[refers] = _places(index, np.nonzero(refers)[0], values[refers])
+                found[refers] = local[refers] >= 0
+        self.require(found, column.table, f"{key} is not a row of its own world or the global one")
         return local
+
+
+def _places(index: Arr, worlds: Arr, rows: Arr) -> Arr:
+    """Return the place of each of `rows` in its world's row of `index`, (worlds, n), or -1 where it is not there."""
+    if not index.size:
+        return np.full(len(rows), -1)
+    order = np.argsort(index, axis=None, kind="stable")
+    places = order[np.searchsorted(index.ravel()[order], rows).clip(max=index.size - 1)] % index.shape[1]
+    return np.where(index[worlds, places] == rows, places, -1)
 
 
 class Span(NamedTuple):

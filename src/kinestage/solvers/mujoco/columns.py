@@ -72,6 +72,7 @@ def declare_mujoco(schema: Schema) -> None:
         part(schema)
     schema.derived.update({derived.key: derived for derived in _DERIVED})
     schema.placers.append(frames.place)
+    schema.settlers.append(frames.keep_edited_frames)
     schema.finishers.append(frames.resolve_initial_frames)
     schema.state_fillers.update({f"mujoco:{name}": _fill_state for name in SOLVER_SIZED_STATE})
     for name in ("actuator_actadr", "actuator_actnum", "sensor_adr", "sensor_size"):

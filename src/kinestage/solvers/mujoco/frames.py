@@ -5,6 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 from kinestage.model import kinematics
+from kinestage.model.access import ColumnOwner
 from kinestage.model.columns import place_rows
 from kinestage.model.model import Model
 from kinestage.model.schema import Getter
@@ -57,6 +58,13 @@ def place(get: Getter, poses: Arr) -> dict[str, Arr]:
     out[EQ + "relpose"] = moved = place_rows(relpose, in_world, transform_multiply(poses, relpose[in_world]))
     moved[:, weld & second, 3:] = quat_multiply(relpose[weld & second, 3:], quat_inverse(poses[..., 3:]))
     return out
+
+
+def keep_edited_frames(owner: ColumnOwner) -> None:
+    """Make a `relpose` that was edited count, where it would have been worked out from the bodies' poses."""
+    edited = owner.tables.edited_rows(EQ + "relpose")
+    for row in edited[owner.tables.read(EQ + "frames", edited) != EqFrames.GIVEN].tolist() if len(edited) else ():
+        owner.tables.set(EQ + "frames", row, int(EqFrames.GIVEN))
 
 
 def resolve_initial_frames(model: Model) -> None:

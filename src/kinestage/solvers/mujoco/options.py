@@ -16,12 +16,15 @@ CHOICES = {
     "solmix": ("average", "series"),
 }
 
+ENABLE_SLEEP = 1 << 4
+"""The bit of `mujoco:enableflags`."""
+
 # Newton's switches: the flag column, the bit, and the keyword's value that sets it.
 SWITCHES = {
     "disable_contacts": ("mujoco:disableflags", 1 << 4, True),
     "disable_sensors": ("mujoco:disableflags", 1 << 13, True),
     "enable_multiccd": ("mujoco:disableflags", 1 << 19, False),
-    "enable_sleeping": ("mujoco:enableflags", 1 << 4, True),
+    "enable_sleeping": ("mujoco:enableflags", ENABLE_SLEEP, True),
     "use_speculative_contacts": ("mujoco:enableflags", 1 << 7, True),
 }
 _SIGNED = ("wind", "magnetic", "o_solref")
@@ -46,13 +49,20 @@ def option_values(options: Mapping[str, Any], schema: Schema, current: Callable[
     return values
 
 
+def _whole(name: str, value: Any) -> int:
+    if not hasattr(value, "__int__") or (isinstance(value, float) and not value.is_integer()):
+        raise ValueError(f"{name} must be a whole number, got {value!r}")
+    return int(value)
+
+
 def _checked(name: str, value: Any, schema: Schema) -> Any:
     if name in CHOICES:
-        choice = value.lower() if isinstance(value, str) else dict(enumerate(CHOICES[name])).get(int(value))
+        choice = value.lower() if isinstance(value, str) else dict(enumerate(CHOICES[name])).get(_whole(name, value))
         if choice not in CHOICES[name]:
             raise ValueError(f"{name} must be one of {', '.join(CHOICES[name])}; got {value!r}")
         return CHOICES[name].index(choice)
-    array = schema.columns[f"mujoco:{name}"].convert([value], 1)
+    column = schema.columns[f"mujoco:{name}"]
+    array = column.convert([_whole(name, value) if column.storage.kind == "i" else value], 1)
     too_low = name not in _SIGNED and (array <= 0 if name in ("timestep", "impratio") else array < 0).any()
     if too_low or not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite{'' if name in _SIGNED else ' and positive'}, got {value!r}")

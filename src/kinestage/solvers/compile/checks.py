@@ -1,0 +1,53 @@
+"""Values that no call would accept, but that an edit to a list or an array can bring in."""
+
+import numpy as np
+
+from kinestage.model.columns import SOLREF
+from kinestage.model.enums import GeoType, JointTargetMode
+from kinestage.solvers.compile.structure import is_limited
+from kinestage.solvers.compile.worlds import Worlds
+from kinestage.solvers.mujoco.columns import FIELDS, TRISTATES
+from kinestage.solvers.mujoco.options import CHOICES
+from kinestage.spatial import Arr, split
+
+_NOT_NEGATIVE = (
+    *("body_mass", "joint_armature", "joint_friction", "joint_limit_ke", "joint_limit_kd"),
+    *("shape_material_mu", "shape_material_mu_torsional", "shape_material_mu_rolling"),
+    *("mujoco:iterations", "mujoco:ls_iterations", "mujoco:noslip_iterations"),
+)
+_POSITIVE = ("mujoco:timestep", "mujoco:impratio")
+_ONE_OF = {f"mujoco:{name}": list(range(len(choices))) for name, choices in CHOICES.items()}
+_ONE_OF |= {"shape_type": [int(kind) for kind in GeoType if kind != GeoType.NONE], "mujoco:sleep_policy": [*range(6)]}
+_ONE_OF |= {"joint_drive_mode": [-1, *map(int, JointTargetMode)]}
+
+_SIZES_USED = np.zeros((len(GeoType), 3), bool)
+_SIZES_USED[[GeoType.BOX, GeoType.ELLIPSOID]] = True
+_SIZES_USED[[GeoType.SPHERE, GeoType.CAPSULE, GeoType.CYLINDER], 0] = _SIZES_USED[GeoType.CYLINDER, 1] = True
+
+
+def check_values(worlds: Worlds) -> None:
+    """Raise an error that names the first row with a value that cannot be simulated."""
+
+    def require(key: str, ok: Arr, problem: str) -> None:
+        worlds.require(ok, worlds.model.tables.schema.columns[key].table, f"{key} {problem}")
+
+    for key, choices in _ONE_OF.items():
+        require(key, np.isin(worlds[key], choices), f"must be one of {choices}")
+    for key in _NOT_NEGATIVE:
+        require(key, worlds[key] >= 0, "must not be negative")
+    for key in _POSITIVE:
+        require(key, worlds[key] > 0, "must be positive")
+    require("shape_scale", (worlds["shape_scale"] > 0) | ~_SIZES_USED[worlds["shape_type"]], "must be positive")
+    for key in ("joint_X_p", "joint_X_c", "shape_transform"):
+        require(key, worlds[key][..., 3:].any(-1), "has a zero quaternion")
+    require("joint_axis", worlds["joint_axis"].any(-1), "is zero")
+
+    ordered = worlds["joint_limit_lower"] <= worlds["joint_limit_upper"]
+    require("joint_limit_lower", ordered, "is above joint_limit_upper")
+    one_source = (worlds["joint_limit_ke"] == 0) | np.isclose(worlds["mujoco:solreflimit"], SOLREF).all(-1)
+    require("joint_limit_ke", one_source, "and mujoco:solreflimit are both set; set one of them")
+    low, high = split(worlds["mujoco:jnt_actfrcrange"])
+    require("mujoco:jnt_actfrcrange", low <= high, "is reversed")
+    for field, bounds in TRISTATES.items():
+        low, high = split(worlds[FIELDS[bounds]])
+        require(FIELDS[bounds], (low <= high) | ~is_limited(worlds, field), "is reversed")

@@ -1,0 +1,242 @@
+"""Edits to a state, a control or a model take effect or are refused, and a refusal leaves everything as it was."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from scenes import copies, cube_mesh, dropped, random_tree, run, slider
+
+import kinestage as ks
+from kinestage.model.tables import Chunk
+from kinestage.solvers import SolverMuJoCo, mujoco
+
+
+def box():
+    return dropped(lambda builder, body: builder.add_shape_box(body, hx=0.1, hy=0.1, hz=0.1), height=0.1)
+
+
+def kinematic_ball(**joint):
+    builder = ks.ModelBuilder()
+    body = builder.add_link(is_kinematic=True, com=(0.1, 0, 0))
+    builder.add_joint_free(body, **joint)
+    return builder
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        *(("shape_material_ke", -5), ("shape_material_kd", np.nan), ("shape_material_mu_rolling", -1)),
+        *(("joint_effort_limit", -1), ("joint_limit_ke", -1), ("mujoco:jnt_actfrcrange", (1, -1))),
+        *(("shape_type", 99), ("shape_body", -5), ("joint_drive_mode", 9), ("mujoco:sleep_policy", 9)),
+        *(("mujoco:solver", 9), ("mujoco:cone", 9), ("mujoco:impratio", 0), ("mujoco:iterations", -1)),
+    ],
+)
+def test_a_meaningless_value_is_named(key, value):
+    model = box().finalize()
+    model.get_field(key)[-1] = value
+    with pytest.raises(ks.InvalidPhysicsError, match=key):
+        SolverMuJoCo(model)
+
+
+def test_an_infinite_effort_limit_is_none():
+    model = slider(target_ke=10.0, target_q=1.0, effort_limit=1.0).finalize()
+    model.joint_effort_limit.fill_(np.inf)
+    assert run(model, 1).joint_qd[0] == pytest.approx(10 * 0.002, rel=1e-3)
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_the_pose_of_an_imported_weld_can_be_edited(late):
+    builder = ks.ModelBuilder(gravity=(0, 0, 0))
+    builder.add_mjcf(
+        '<mujoco><worldbody><body name="b" pos="0 0 1"><freejoint/><geom size=".1"/></body></worldbody>'
+        '<equality><weld body1="world" body2="b"/></equality></mujoco>'
+    )
+    if not late:
+        builder.mujoco.equality_constraint_relpose[0] = [0, 0, 1.2, 0, 0, 0, 1]
+    model = copies(builder, 2).finalize()
+    solver, state = SolverMuJoCo(model), model.state()
+    if late:
+        model.mujoco.equality_constraint_relpose[1] = (0, 0, 1.2, 0, 0, 0, 1)
+        solver.notify_model_changed()
+    solver.step(state, state, substeps=300)
+    np.testing.assert_allclose(state.body_q[:, 2], [1.0 if late else 1.2, 1.2], atol=1e-4)
+
+
+def test_an_edit_that_the_named_backend_refuses_leaves_the_solver_as_it_was():
+    model = copies(slider(), 2).finalize()
+    solver, state, control = SolverMuJoCo(model, backend="fused"), model.state(), model.control()
+    model.body_mass[:] = 4.0
+    model.mujoco.noslip_iterations[:] = 3
+    with pytest.raises(ks.UnsupportedPhysicsError):
+        solver.notify_model_changed()
+    control.joint_f.fill_(1.0)
+    solver.step(state, state, control, None, 1.0)
+    np.testing.assert_allclose(state.joint_qd, 1.0)
+
+
+def test_a_refusal_after_the_values_were_taken_puts_the_old_ones_back(monkeypatch):
+    from kinestage.solvers import solver as module
+
+    def choose(requested, models, choose=module.choose):
+        if models[0].model_of(0).body_mass[1] != 1.0:
+            raise ks.UnsupportedPhysicsError("too heavy")
+        return choose(requested, models)
+
+    monkeypatch.setattr(module, "choose", choose)
+    model = slider().finalize()
+    solver, state, control = SolverMuJoCo(model), model.state(), model.control()
+    model.body_mass[:] = 4.0
+    with pytest.raises(ks.UnsupportedPhysicsError):
+        solver.notify_model_changed()
+    control.joint_f.fill_(1.0)
+    solver.step(state, state, control, None, 1.0)
+    assert state.joint_qd[0] == pytest.approx(1.0)
+
+
+def test_a_sleeping_body_wakes_for_an_edit_or_a_reset():
+    model = copies(box(), 2).finalize()
+    solver, state = SolverMuJoCo(model, enable_sleeping=True), model.state()
+    solver.step(state, state, substeps=500)
+    assert not state.joint_qd.any()
+    model.joint_q[:] = state.joint_q  # so that the reset moves nothing, which alone would wake it
+    solver.reset(state, [False, True])
+    solver.step(state, state)
+    assert state.joint_qd.reshape(2, 6).any(1).tolist() == [False, True]
+    model.set_gravity((0, 0, 9.81))
+    solver.notify_model_changed()
+    solver.step(state, state, substeps=100)
+    assert (state.body_q[:, 2] > 0.25).all()
+
+
+def test_a_masked_reset_keeps_the_bits_that_were_written_to_other_worlds():
+    model = copies(random_tree(0), 2).finalize()
+    solver, state = SolverMuJoCo(model), model.state()
+    before = {key: state.get_field(key).reshape(2, -1)[0].copy() for key in ("joint_q", "joint_qd", "body_qd")}
+    solver.reset(state, [False, True])
+    for key, values in before.items():
+        assert (state.get_field(key).reshape(2, -1)[0] == values).all(), key
+
+
+def test_each_world_resets_to_its_own_keyframe_of_that_name():
+    scene = ks.ModelBuilder()
+    for first, second in ("ab", "ba"):
+        builder = ks.ModelBuilder()
+        builder.add_mjcf(
+            '<mujoco><worldbody><body><joint type="slide"/><geom size="1"/></body></worldbody>'
+            f'<keyframe><key name="{first}" qpos="1"/><key name="{second}" qpos="2"/></keyframe></mujoco>'
+        )
+        scene.add_world(builder, label_prefix=first)
+    model = scene.finalize()
+    SolverMuJoCo(model).reset(state := model.state(), keyframe="a")
+    assert state.joint_q.tolist() == [1.0, 2.0]
+
+
+@pytest.mark.parametrize("steps_before", [0, 1])
+def test_a_kinematic_free_body_takes_its_velocity_from_body_qd(steps_before, caplog):
+    model = kinematic_ball(parent_xform=ks.transform((1, 2, 3), (1, 2, 3, 4))).finalize()
+    solver, state, twist = SolverMuJoCo(model), model.state(), np.arange(1.0, 7.0)
+    for _ in range(steps_before):
+        solver.step(state, state)
+    state.body_qd[0] = twist
+    solver.step(state, state)
+    np.testing.assert_allclose(state.body_qd[0], twist)
+    assert not caplog.records  # it needs no mass
+
+
+def test_a_kinematic_joint_edit_beats_a_body_edit_however_often_the_state_is_read():
+    model = kinematic_ball().finalize()
+    solver, state = SolverMuJoCo(model), model.state()
+    state.body_q[0, 0], state.joint_q[0] = 1.0, 2.0
+    solver.outputs(state, None, "qacc")
+    solver.step(state, state)
+    assert state.body_q[0, 0] == 2.0
+
+
+def test_a_kinematic_body_cannot_ride_on_a_dynamic_one():
+    builder = box()
+    builder.add_joint_fixed(0, builder.add_link(is_kinematic=True, label="rider"))
+    with pytest.raises(ks.UnsupportedPhysicsError, match="rider"):
+        SolverMuJoCo(builder.finalize())
+
+
+def test_substeps_do_not_leave_one_states_forces_in_the_other():
+    builder = slider()
+    builder.add_builder(kinematic_ball())
+    model = builder.finalize()
+    first, second = model.state(), model.state()
+    first.body_f[0, 0] = 1.0
+    SolverMuJoCo(model).step(first, second, None, None, 0.25, substeps=4)
+    assert second.joint_qd[0] == pytest.approx(1.0)
+    assert not second.body_f.any()
+
+
+@pytest.mark.parametrize("mode", [None, ks.JointTargetMode.EFFORT])
+def test_a_force_on_a_loop_joint_acts_or_is_refused(mode):
+    builder = ks.ModelBuilder(gravity=(0, 0, 0))
+    builder.add_joint_revolute(-1, builder.add_body(mass=1.0, inertia=np.eye(3)), label="pin", actuator_mode=mode)
+    model = builder.finalize()
+    control = model.control()
+    control.joint_f[6] = 1.0
+    if mode is None:
+        with pytest.raises(ks.UnsupportedPhysicsError, match=r"pin.*EFFORT"):
+            run(model, 500, control)
+    else:
+        assert run(model, 500, control).joint_qd[6] == pytest.approx(1.0, rel=1e-2)
+
+
+def test_a_copy_of_a_new_state_has_every_field():
+    assert copy.deepcopy(box().finalize().state()).mujoco.qacc_warmstart.shape == (6,)
+
+
+def test_a_saved_state_does_not_fit_a_model_with_other_equalities():
+    saved, builder = pickle.loads(pickle.dumps(box().finalize().state())), box()
+    mujoco.add_equality_weld(builder, 0, -1)
+    with pytest.raises(ValueError, match="another model"):
+        SolverMuJoCo(builder.finalize()).step(saved, saved)
+
+
+def test_a_timestep_in_the_place_of_contacts_is_refused():
+    model = box().finalize()
+    with pytest.raises(TypeError, match="dt"):
+        SolverMuJoCo(model).step(model.state(), model.state(), None, 0.01)
+
+
+def test_mujocos_elements_map_to_the_models_rows():
+    scene = ks.ModelBuilder()
+    for builder in (box(), slider(), box()):
+        scene.add_world(builder)
+    solver = SolverMuJoCo(scene.finalize())
+    assert solver.mjc_body_to_newton.tolist() == [[-1, 0], [-1, 1], [-1, 2]]
+    assert solver.mjc_geom_to_newton_shape.tolist() == [[0, 1], [-1, -1], [2, 3]]
+    assert solver.mjc_jnt_to_newton_jnt.tolist() == [[0], [1], [2]]
+    assert solver.mjc_dof_to_newton_dof[:, :2].tolist() == [[0, 1], [6, -1], [7, 8]]
+
+
+def test_reading_unlike_worlds_takes_work_in_proportion(monkeypatch):
+    picks, pick = [], Chunk.pick
+    monkeypatch.setattr(Chunk, "pick", lambda *arguments: picks.append(0) or pick(*arguments))
+
+    def work(count):
+        scene = ks.ModelBuilder()
+        for world in range(count):
+            builder = ks.ModelBuilder()
+            builder.add_shape_mesh(builder.add_body(), mesh=cube_mesh(1.0 + world))
+            scene.add_world(builder)
+        scene.add_ground_plane()
+        picks.clear()
+        SolverMuJoCo(scene.finalize())
+        return len(picks)
+
+    assert work(30) <= 12 * work(3)
+
+
+def test_many_free_bodies_start_with_memory_in_proportion():
+    builder = ks.ModelBuilder()
+    builder.add_ground_plane()
+    for body in range(500):
+        builder.add_shape_box(builder.add_body(xform=ks.transform((2 * body, 0, 0.499))))
+    model = builder.finalize()
+    solver = SolverMuJoCo(model)
+    assert len(solver.outputs(model.state()).contacts.world) == 2000
+    assert solver.mj_model.narena < 128 << 20  # MuJoCo's own guess is over 400 MiB, and grows with the square
