@@ -395,3 +395,24 @@ def test_a_model_with_x_up_is_turned_upright(tmp_path):
         recorder.add_frame(model.state())
     out = Usd.Stage.Open(str(tmp_path / "out.usda"))
     assert played(out, ["/World/x"], 0)[0, 2, 3] == pytest.approx(5)
+
+
+def test_a_recording_runs_again_as_its_scene_did(tmp_path):
+    nested = group("World", body("a", body("b", scale=(1, 2, 3), **TILT), **TILT), scale=(2, 1, 1), **TILT)
+    hinge = 'def PhysicsRevoluteJoint "j" { rel physics:body0 = </World>\nrel physics:body1 = </World/a> }'
+    (tmp_path / "0.usda").write_text(usda(HEAD + nested + hinge))
+    ends = []
+    for run in range(2):
+        stage = Stage()
+        population.open_usd(stage, tmp_path / f"{run}.usda")
+        stage.advance_write_floor(1)
+        binding = kinestage.attach_ovstage(stage)
+        solver, state = kinestage.solvers.SolverMuJoCo(binding.model), binding.model.state()
+        with Recorder(stage, tmp_path / f"{run + 1}.usda", fps=50) as recorder:
+            for ordinal in range(2, 8):
+                recorder.add_frame()
+                solver.step(state, state, None, None, 0.002, substeps=10)
+                binding.update_to_ovstage(state, ordinal)
+                stage.advance_write_floor(ordinal)
+        ends.append(state.body_q.numpy())
+    np.testing.assert_allclose(*ends, atol=1e-7)

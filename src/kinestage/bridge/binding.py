@@ -159,11 +159,11 @@ class StageBinding:
             case "jointPosition":
                 return joints.position_edits(record.joint_q.numpy(), joints.read(axes.POSITION, at))
             case "jointVelocity":
-                return joints.rate_edits(record.joint_qd.numpy(), joints.read(axes.VELOCITY, at))
+                return joints.rate_edits(record.joint_qd.numpy(), joints.read_rates(axes.VELOCITY, at))
             case "jointPositionTarget":
                 return joints.position_edits(record.joint_target_q.numpy(), joints.read(axes.POSITION_TARGET, at))
             case "jointVelocityTarget":
-                return joints.rate_edits(record.joint_target_qd.numpy(), joints.read(axes.VELOCITY_TARGET, at))
+                return joints.rate_edits(record.joint_target_qd.numpy(), joints.read_rates(axes.VELOCITY_TARGET, at))
         return self._resync.edits(record, at, kinematic=selector == "kinematicTarget")
 
     def query(self, stage_query: Query | None = None, *, paths: str | Iterable[str] | None = None) -> PrimQuery:

@@ -5,12 +5,21 @@ import numpy as np
 from kinestage.model.schema import Schema
 from kinestage.spatial import IDENTITY
 
+UNSIMULATED = ("restitution", "mu_static", "kf", "ka")
+"""The material values that are kept, but have no counterpart in MuJoCo."""
+
 
 def declare_provenance(schema: Schema) -> None:
-    """Declare the `usd:` columns. Rows that no stage gave keep the defaults."""
+    """Declare the `usd:` and `reported:` columns. Rows that no stage gave keep the defaults."""
     column = schema.declare("body")
     column("usd:body_stage", "", "the source's Stage.id")
     column("usd:body_placement", IDENTITY, "the stage's frame, in metres, in the world", placed=True, dtype=np.float64)
+
+    # The solver does not repeat what the importer has said of these columns, with the prims' paths.
+    for key in (*(f"shape_material_{name}" for name in UNSIMULATED), "joint_velocity_limit"):
+        schema.declare(schema.columns[key].table)(
+            f"reported:{key}", False, "whether a diagnostic said it has no effect"
+        )
 
     column = schema.declare("joint")
     column("usd:joint_stage", "", "the source's Stage.id")

@@ -87,6 +87,7 @@ def add_usd(
     enable_self_collisions: bool = True,
     load_visual_shapes: bool = True,
     load_sites: bool = True,
+    soften_drives: bool = False,
     time: float = population.DEFAULT_TIME,
 ) -> dict[str, Any]:
     """Populate a private stage from `source`, and add it as `add_ovstage` does.
@@ -105,6 +106,7 @@ def add_usd(
         enable_self_collisions: Whether the links of an articulation collide, where the stage does not say.
         load_visual_shapes: Whether geometry without collisions becomes shapes, for display.
         load_sites: Whether to import the sites that nothing refers to.
+        soften_drives: Whether to lower the gains of force-limited drives that would chatter at the scene's timestep.
         time: The USD time code at which to read values.
 
     Returns:
@@ -130,6 +132,7 @@ def add_usd(
         self_collisions=bool(enable_self_collisions),
         visuals=bool(load_visual_shapes),
         sites=bool(load_sites),
+        soften_drives=bool(soften_drives),
         root_path=str(root_path),
         ignore_paths=tuple(ignore_paths or ()),
         parent_body=parent_body,

@@ -46,7 +46,8 @@ def check_arc_depth(depth: int) -> None:
 class ReferenceCensus:
     """Estimates from the layers alone how many prims their references bring in, which can be exponentially many.
 
-    It does not look into variants. It keeps the layers that it opens, so that composing does not parse them again.
+    Of each variant set it counts the largest variant, as any may be chosen. It keeps the layers that it opens, so that
+    composing does not parse them again.
     """
 
     def __init__(self, root: Any) -> None:
@@ -62,18 +63,29 @@ class ReferenceCensus:
         self._counts[key] = 0  # a cycle adds nothing here, and composition reports it
         sublayers = filter(None, (self._open(layer, asset) for asset in layer.subLayerPaths))
         total = max((self._count(sublayer, path, depth + 1) for sublayer in sublayers), default=0)
-        pending = [spec] if (spec := layer.GetPrimAtPath(path)) else []
+        if spec := layer.GetPrimAtPath(path):
+            total += self._count_below(layer, spec, depth)
+        self._counts[key] = total
+        return total
+
+    def _count_below(self, layer: Any, top: Any, depth: int) -> int:
+        pending, total = [top], 0
         while pending:
             spec = pending.pop()
             pending += spec.nameChildren.values()
             total += 1
-            for field in _ARCS.keys() & spec.ListInfoKeys():
+            fields = spec.ListInfoKeys()
+            for choices in spec.variantSets.values() if "variantSetNames" in fields else ():
+                check_arc_depth(depth)
+                total += max(
+                    (self._count_below(layer, v.primSpec, depth + 1) - 1 for v in choices.variantList), default=0
+                )
+            for field in _ARCS.keys() & fields:
                 for arc in getattr(spec, _ARCS[field]).GetAppliedItems():
                     asset, target = ("", arc) if isinstance(arc, Sdf.Path) else (arc.assetPath, arc.primPath)
                     other = self._open(layer, asset) if asset else layer
                     target = target or (other and other.GetDefaultPrimAsPath())
                     total += max(self._count(other, target, depth + 1) - 1, 0) if other and target else 0
-        self._counts[key] = total
         return total
 
     def _open(self, layer: Any, asset: str) -> Any:

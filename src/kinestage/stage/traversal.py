@@ -140,7 +140,7 @@ class _Walk:
                 tuple(schemas),
                 {name: value for name, value in fallbacks.items() if value is not None},
                 prim.IsA(UsdGeom.Xformable),
-                prim.IsA(UsdGeom.Gprim) or prim.IsA(UsdGeom.Subset),
+                prim.IsA(UsdGeom.Gprim) or prim.IsA(UsdGeom.Subset) or prim.IsA(UsdPhysics.Scene),
             )
         return self.kinds[key]
 
@@ -300,7 +300,18 @@ def _has_default(attribute: Any) -> bool:
 
 
 def _targets(prim: Any, name: str) -> Targets:
-    return Targets(path.pathString for path in prim.GetRelationship(name).GetForwardedTargets())
+    relationship = prim.GetRelationship(name)
+    paths = relationship.GetForwardedTargets()
+    # OpenUSD drops a target that is outside the prim that a reference brings in, and a joint would then hold the world.
+    if not paths and "physics" in name and (specs := relationship.GetPropertyStack()):
+        for lost in specs[0].targetPathList.GetAppliedItems():
+            text = (
+                f"{name} points at {lost}, which is outside the part of {specs[0].layer.GetDisplayName()} that is used"
+            )
+            if name.startswith("physics:body"):
+                raise InvalidPhysicsError(f"{prim.GetPath()}: {text}. Reference a prim that holds both.")
+            diagnose("dangling-target-ignored", text, str(prim.GetPath()))
+    return Targets(path.pathString for path in paths)
 
 
 def _retargeted(value: Any, old: str, new: str) -> Any:

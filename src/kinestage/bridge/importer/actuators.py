@@ -152,7 +152,6 @@ def _transmissions(
         elif target >= 0 and bodies.owner[target] >= 0 and bodies.rows[bodies.owner[target]] == target:
             kind[index], ids[index, 0] = TrnType.BODY, bodies.owner[target]
         else:
-            reader.invalid(
-                rows[[index]], "mjc:target must point at an enabled joint that moves, a tendon, a site or a body"
-            )
+            text = "mjc:target must point at an enabled joint that moves, a tendon, a site or a body"
+            reader.invalid(rows[[index]], f"{text}; deactivate the actuator or put it in ignore_paths to do without it")
     return kind, ids, unit, span

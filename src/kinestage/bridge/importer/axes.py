@@ -7,6 +7,7 @@ import numpy as np
 from kinestage import spatial
 from kinestage.bridge.importer.joints import Dofs, Joints
 from kinestage.bridge.importer.reader import (
+    ANY,
     DEGREE,
     NON_NEGATIVE,
     NON_NEGATIVE_OR_INFINITE,
@@ -145,8 +146,8 @@ def _limits(axes: Axes) -> dict[str, Arr]:
     soft = (given(gains[0]) | given(gains[1])) & (gains[0] != np.inf) & (dofs.kind != DofType.FREE)
 
     names = ("newton:velocityLimit", "physxJointAxis:{}:maxJointVelocity", "physxJoint:maxJointVelocity")
-    speed = axes.first(dict.fromkeys(names, axes.position), NON_NEGATIVE_OR_INFINITE)
-    speed[speed >= _NO_SPEED_LIMIT * axes.position] = np.nan  # PhysX's own default
+    speed = axes.first(dict.fromkeys(names, axes.position), ANY)
+    speed[(speed < 0) | (speed >= _NO_SPEED_LIMIT * axes.position)] = np.nan  # how URDF and PhysX say there is none
     reader.note(
         "joint-velocity-limit-ignored", dofs.prim[given(speed)], "MuJoCo does not enforce a joint's speed limit"
     )
@@ -157,6 +158,7 @@ def _limits(axes: Axes) -> dict[str, Arr]:
         "joint_limit_ke": np.where(soft, filled(gains[0], 1e4), 0.0),
         "joint_limit_kd": np.where(soft, np.minimum(filled(gains[1], 10.0), MAXVAL), 0.0),
         "joint_velocity_limit": filled(speed, defaults.velocity_limit),
+        "reported:joint_velocity_limit": given(speed),
     }
 
 

@@ -85,5 +85,17 @@ def note_unread(reader: Reader, used: np.typing.NDArray[np.bool_]) -> None:
         reader.note("attribute-ignored", rows[:1], f"{name} has no effect{others}", level)
 
 
+def note_misplaced(reader: Reader) -> None:
+    """Report the mass and material schemas on prims where UsdPhysics gives them no effect."""
+    prims = reader.prims
+    weighed = prims.with_schema("PhysicsMassAPI") & ~prims.with_schema("PhysicsRigidBodyAPI", "PhysicsCollisionAPI")
+    weighed &= (reader.unread("physics:mass") | reader.unread("physics:density")) & ~prims.of_type("Material")
+    text = "PhysicsMassAPI has no effect on a prim that is neither a rigid body nor a collider"
+    reader.note("schema-misplaced", np.flatnonzero(weighed), text)
+    unbindable = prims.with_schema("PhysicsMaterialAPI") & ~prims.of_type("Material")
+    text = "PhysicsMaterialAPI has no effect here; put it on a Material prim, and bind that"
+    reader.note("schema-misplaced", np.flatnonzero(unbindable), text)
+
+
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)

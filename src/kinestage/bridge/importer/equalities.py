@@ -95,7 +95,10 @@ def _couplings(reader: Reader, joints: Joints, row: Arr) -> list[tuple[int, int,
         names = ("newton:mimicJoint", "mjc:target")
         targets = {name: np.where((t := reader.target(row, name)) >= 0, t, np.nan) for name in names}
         target = int(reader.first(row, targets, -1)[0])
+        enabled = bool(reader.flags(row, "newton:mimicEnabled", True)[0])
         if target < 0 and "MjcEqualityJointAPI" not in schemas:
+            if not enabled:
+                return []
             reader.invalid(row, "NewtonMimicAPI needs a newton:mimicJoint to follow")
         for follower, leader in _paired(reader, joints, row, target):
             constant = {"newton:mimicCoef0": stage_unit[follower], "mjc:coef0": mujoco_unit[follower]}
@@ -105,7 +108,7 @@ def _couplings(reader: Reader, joints: Joints, row: Arr) -> list[tuple[int, int,
             )
             higher = np.concatenate([ratio, *(reader.numbers(row, f"mjc:coef{power}", 0.0) for power in (2, 3, 4))])
             polycoef = np.append(offset, higher * mujoco_unit[follower] / mujoco_unit[leader] ** np.arange(1, 5))
-            found.append((follower, leader, polycoef, bool(reader.flags(row, "newton:mimicEnabled", True)[0])))
+            found.append((follower, leader, polycoef, enabled))
         return found
     for instance in (schema.partition(":")[2] for schema in schemas if schema.startswith("PhysxMimicJointAPI:")):
         prefix = f"physxMimicJoint:{instance}:"

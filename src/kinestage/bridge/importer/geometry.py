@@ -26,6 +26,7 @@ _HALF = np.sqrt(0.5)
 _Z_TO_AXIS = np.array([(0, _HALF, 0, _HALF), (-_HALF, 0, 0, _HALF), (0, 0, 0, 1)])
 _FLIP_Z = (1.0, 0.0, 0.0, 0.0)
 _SIZE_RANGE = "its size must be from 1e-9 m to 1e9 m"
+_NEARLY = 5e-4  # a transform that was printed to four digits distorts by less, and a mesh would be further off
 _EXTENT = Rule("zero or more, and finite", 0)
 
 
@@ -65,12 +66,13 @@ def read_geometry(reader: Reader, bodies: Bodies, rows: Arr, holders: Arr) -> Ge
     dimensions = _dimensions(reader, rows, kind)
     factors = np.abs(np.diagonal(stretch, axis1=1, axis2=2))
     x, y, z = factors.T
-    circular, uniform = np.isclose(x, y, rtol=1e-5, atol=0), np.isclose(x, z, rtol=1e-5, atol=0)
+    circular, uniform = np.isclose(x, y, rtol=_NEARLY, atol=0), np.isclose(x, z, rtol=_NEARLY, atol=0)
     bottom, top, half_height = dimensions.T
     size = dimensions * factors
     is_round = np.isin(kind, list(ROUND.values()))
     size[is_round] = np.stack([bottom * x, half_height * z, 0 * z], axis=1)[is_round]
-    plain = (np.count_nonzero(stretch, axis=(1, 2)) == 3) & (factors > 0).all(axis=1)
+    plain = (np.abs(stretch) > _NEARLY * factors[:, None]).sum(axis=(1, 2)) == 3
+    plain &= (factors > 0).all(axis=1)
     plain &= ~is_round | (circular & ((bottom == top) | (kind == GeoType.CONE)) & (uniform | (kind != GeoType.CAPSULE)))
 
     geometry = Geometry(rows, holders, kind.copy(), pose, size)

@@ -1,4 +1,4 @@
-"""The initial joint state, and drive gains that depend on the assembled model's inertia."""
+"""The initial joint state."""
 
 import numpy as np
 
@@ -11,16 +11,7 @@ from kinestage.model import kinematics
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import DofType, JointType
 from kinestage.model.inverse import solve_joints
-from kinestage.model.model import Model
-from kinestage.spatial import (
-    IDENTITY,
-    Arr,
-    quat_rotate,
-    quat_to_matrix,
-    transform_inverse,
-    transform_multiply,
-    transform_point,
-)
+from kinestage.spatial import Arr, quat_rotate, transform_inverse, transform_multiply
 
 _VELOCITIES = ("physics:velocity", "physics:angularVelocity")
 
@@ -57,7 +48,8 @@ def settle_state(
     posed = jointed & ~stated & apart(in_parent, in_child)
     # A link with no velocity of its own rides along with its parent.
     moving = jointed & bodies.velocity[joints.child].any(axis=1)
-    if not (posed.any() or moving.any() or not tree.all()):
+    reversed_balls = np.flatnonzero(dofs.sign < 0).reshape(-1, 3)
+    if not (posed.any() or moving.any() or not tree.all() or len(reversed_balls)):
         return
 
     model = scene.finalize()
@@ -68,6 +60,14 @@ def settle_state(
     solve_joints(model, bodies.pose, bodies.velocity, q, qd.copy(), posed)
     shown = qd.copy()
     solve_joints(model, bodies.pose, bodies.velocity, q.copy(), shown, moving)
+    # The stage has a ball's rates in the frame of body0, which is the child here.
+    turns = q[dofs.coord[reversed_balls[:, :1]] + np.arange(4)]
+    rates, targets = rates.copy(), model.tables.read("joint_target_qd").copy()
+    told = reversed_balls[given(rates)[reversed_balls].any(axis=1)]
+    rates[told] = filled(rates[told], 0.0)
+    for values in (rates, targets):
+        values[reversed_balls] = quat_rotate(turns, values[reversed_balls])
+    scene.tables.open("joint_target_qd")[:] = targets.tolist()
     qd = filled(rates, shown)
 
     body_q, body_qd = kinematics.forward(model, q, qd)
@@ -85,42 +85,3 @@ def initial_state(bodies: Bodies, joints: Joints, positions: Arr, rates: Arr) ->
     free = dofs.kind == DofType.FREE
     qd[free] = bodies.velocity[joints.child[dofs.joint[free]], dofs.local[free]]
     return coordinates(joints, filled(positions, 0.0), bodies.pose), qd
-
-
-def scale_acceleration_drives(reader: Reader, scene: CoreBuilder, joints: Joints, driven: Arr) -> None:
-    """Multiply the gains of the DOFs in the mask `driven` by the inertia that each feels in the initial pose."""
-    dofs = joints.dofs
-    text = "an acceleration drive cannot close a loop; make it a force drive"
-    reader.unsupported(dofs.prim[driven & ~dofs.in_tree], text)
-    text = "the drive's gains were multiplied by the inertia that the joint feels in the initial pose"
-    reader.note("acceleration-drive-converted", dofs.prim[driven], text)
-    model, inertia = scene.finalize(), np.ones(len(driven))
-    articulation = joints.articulation[dofs.joint]
-    body_q = kinematics.forward(model, model.tables.read("joint_q"), model.tables.read("joint_qd"))[0]
-    basis = kinematics.joint_motion(model, model.tables.read("joint_q")).basis
-    for number in np.unique(articulation[driven & dofs.in_tree]):
-        members = np.flatnonzero(articulation == number)
-        matrix = _mass_matrix(model, joints, body_q, basis, members, np.flatnonzero(joints.articulation == number))
-        inertia[members] = 1 / np.maximum(np.diag(np.linalg.pinv(matrix, hermitian=True)), 1e-30)
-    balls = np.flatnonzero(dofs.kind == DofType.BALL).reshape(-1, 3)
-    inertia[balls] = 1 / (1 / inertia[balls]).mean(axis=1, keepdims=True)
-    for key in ("joint_target_ke", "joint_target_kd"):
-        scene.tables.open(key)[:] = (model.tables.read(key) * np.where(driven, inertia, 1.0)).tolist()
-
-
-def _mass_matrix(model: Model, joints: Joints, body_q: Arr, basis: Arr, dofs: Arr, tree: Arr) -> Arr:
-    """Return one articulation's joint-space inertia, as the sum of Jᵀ M J over its bodies."""
-    read, owner = model.tables.read, joints.dofs.joint[dofs]
-    frames = transform_multiply(kinematics.with_world(body_q, IDENTITY)[joints.parent[owner]], joints.frames[owner, 0])
-    slide, spin = (quat_rotate(frames[:, 3:], part) for part in (basis[dofs, :3], basis[dofs, 3:]))
-    reaches = {-1: np.zeros(len(dofs), bool)}
-    for joint in tree:
-        reaches[joints.child[joint]] = reaches[joints.parent[joint]] | (owner == joint)
-    bodies = joints.child[tree]
-    moves = np.array([reaches[body] for body in bodies])[:, :, None]
-    com = transform_point(body_q[bodies], read("body_com")[bodies])
-    linear = moves * (slide + np.cross(spin, com[:, None] - frames[:, :3]))
-    angular = (moves * spin) @ quat_to_matrix(body_q[bodies, 3:])
-    matrix = np.tensordot(linear * read("body_mass")[bodies, None, None], linear, ((0, 2), (0, 2)))
-    matrix += np.tensordot(angular @ read("body_inertia")[bodies], angular, ((0, 2), (0, 2)))
-    return np.asarray(matrix + np.diag(read("joint_armature")[dofs]))

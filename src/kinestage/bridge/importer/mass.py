@@ -9,6 +9,7 @@ from kinestage import spatial
 from kinestage.bridge.importer import convex, meshes
 from kinestage.bridge.importer.bodies import Bodies
 from kinestage.bridge.importer.geometry import Geometry
+from kinestage.bridge.importer.materials import materials_of
 from kinestage.bridge.importer.meshes import Triangles
 from kinestage.bridge.importer.reader import POSITIVE_OR_ZERO_FOR_UNSET, UNSET, Reader, Rule, filled, given
 from kinestage.bridge.importer.shapes import Shapes
@@ -115,7 +116,7 @@ def _collider_masses(
 ) -> Masses:
     """Return the colliders' masses in their bodies' frames."""
     rows = geometry.rows[indices]
-    materials = reader.target(rows, "resolved:physicsMaterial")
+    materials = materials_of(reader, rows)
     density = np.full(len(rows), UNSET)
     for sources in (rows, geometry.holders[indices], bodies.rows[bodies.owner[rows]], materials):
         stated = reader.numbers(sources[sources >= 0], "physics:density", rule=POSITIVE_OR_ZERO_FOR_UNSET)
@@ -126,11 +127,22 @@ def _collider_masses(
     own = _authored(reader, bodies, rows)[0]
     for values in own:
         values[bodies.rows[bodies.owner[rows]] == rows] = UNSET  # on the body's own prim, these are the body's
-    mass = filled(own.mass, unit.mass * density)
+    mass = _share_container_masses(
+        reader, bodies, rows, geometry.holders[indices], filled(own.mass, unit.mass * density)
+    )
     pose, frame = geometry.pose[indices], bodies.local_pose(rows)
     com = filled(spatial.transform_point(frame, own.com), spatial.transform_point(pose, unit.com))
     computed = _divided(unit.inertia, unit.mass, _SPHERE * np.eye(3)) * mass[:, None, None]
     return Masses(mass, com, filled(_rotated(frame, own.inertia), _rotated(pose, computed)))
+
+
+def _share_container_masses(reader: Reader, bodies: Bodies, rows: Arr, holders: Arr, mass: Arr) -> Arr:
+    """Scale the masses of the geometry below each Xform with the collision schema to the total that it states."""
+    lent = np.flatnonzero((holders != rows) & (holders != bodies.rows[bodies.owner[rows]]))
+    stated = reader.numbers(holders[lent], "physics:mass", rule=POSITIVE_OR_ZERO_FOR_UNSET) * reader.mass
+    total = np.bincount(holders[lent], mass[lent])[holders[lent]]
+    mass[lent] *= filled(_divided(stated, total, 1.0), 1.0)
+    return mass
 
 
 def _unit_masses(reader: Reader, geometry: Geometry, indices: Arr) -> Masses:

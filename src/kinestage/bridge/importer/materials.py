@@ -12,11 +12,21 @@ from kinestage.bridge.importer.reader import (
     filled,
     given,
 )
+from kinestage.bridge.provenance import UNSIMULATED
 from kinestage.model.base import BuilderBase
 from kinestage.model.columns import condim_of_friction_mode, solref_of_gains
 from kinestage.spatial import Arr
 
 INTEGER = Rule("a 32-bit integer", -(2**31), 2**31 - 1)
+
+
+def materials_of(reader: Reader, rows: Arr) -> Arr:
+    """Return each collider's physics material, or -1. As in PhysX, one that is bound to the scene is the default."""
+    scenes = np.flatnonzero(reader.prims.of_type("PhysicsScene"))
+    bound = reader.target(np.append(rows, scenes), "resolved:physicsMaterial")
+    bound[~np.append(reader.prims.with_schema("PhysicsMaterialAPI"), False)[bound]] = -1
+    own, default = bound[: len(rows)], bound[len(rows) :]
+    return np.where(own >= 0, own, default[0] if len(default) else -1)
 
 
 def contact_columns(reader: Reader, scene: BuilderBase, geometry: Geometry, collider: Arr) -> dict[str, Arr]:
@@ -25,10 +35,10 @@ def contact_columns(reader: Reader, scene: BuilderBase, geometry: Geometry, coll
     for row in np.flatnonzero(reader.sample("material:binding:physics").authored).tolist():
         reader.targets(row, "material:binding:physics")
     materials = np.full(len(rows), -1)
-    materials[collider] = reader.target(geometry.rows[collider], "resolved:physicsMaterial")
+    materials[collider] = materials_of(reader, geometry.rows[collider])
     _note_subsets(reader, geometry.rows[collider])
     distinct, which = np.unique(materials, return_inverse=True)
-    real = np.append(reader.prims.with_schema("PhysicsMaterialAPI"), False)[distinct]
+    real = distinct >= 0
     material = {}
     for name, values in _read_materials(reader, distinct[real]).items():
         spread = np.full(len(distinct), UNSET)
@@ -51,6 +61,7 @@ def contact_columns(reader: Reader, scene: BuilderBase, geometry: Geometry, coll
     defaults |= {"restitution": cfg.restitution, "mu_static": -1.0 if cfg.mu_static is None else cfg.mu_static}
     return {
         **{f"shape_material_{name}": filled(material[name], default) for name, default in defaults.items()},
+        **{f"reported:shape_material_{name}": material[name] > 0 for name in UNSIMULATED},
         "shape_margin": filled(lengths("newton:contactMargin", "mjc:margin"), filled(rest, cfg.margin)),
         "shape_gap": filled(lengths("newton:contactGap", "mjc:gap"), scene.rigid_gap if cfg.gap is None else cfg.gap),
         "shape_collision_filter_parent": np.full(len(rows), cfg.collision_filter_parent),

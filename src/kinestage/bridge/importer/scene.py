@@ -7,11 +7,13 @@ import numpy as np
 from kinestage.bridge.importer import axes, coverage, filters, initial
 from kinestage.bridge.importer.actuators import add_actuators
 from kinestage.bridge.importer.bodies import Bodies, read_bodies
+from kinestage.bridge.importer.drives import settle_drives
 from kinestage.bridge.importer.equalities import add_equalities
 from kinestage.bridge.importer.joints import Joints, add_joints, lay_out
 from kinestage.bridge.importer.keyframes import add_keyframes
 from kinestage.bridge.importer.links import KINDS, Links, read_links
 from kinestage.bridge.importer.mass import read_masses
+from kinestage.bridge.importer.materials import materials_of
 from kinestage.bridge.importer.reader import Reader, filled
 from kinestage.bridge.importer.settings import find_scene, read_settings
 from kinestage.bridge.importer.shapes import ShapeIndex, add_shapes, read_shapes
@@ -33,6 +35,7 @@ class Options:
     self_collisions: bool = True
     visuals: bool = True
     sites: bool = True
+    soften_drives: bool = False
     root_path: str = "/"
     ignore_paths: tuple[str, ...] = ()
     parent_body: int = -1
@@ -83,16 +86,15 @@ def import_stage(reader: Reader, scene: CoreBuilder, options: Options) -> Import
     reader.check()
 
     initial.settle_state(reader, scene, bodies, links, joints, positions, rates)
-    accelerated = axes.acceleration_drives(reader, joints.dofs)
-    if accelerated.any():
-        initial.scale_acceleration_drives(reader, scene, joints, accelerated)
-        reader.check()
+    settle_drives(reader, scene, joints, options.soften_drives)
+    reader.check()
 
     used = ~reader.prims.of_type("PhysicsScene", "Material", "Camera", *KINDS)
     used &= ~reader.prims.with_schema("PhysicsRigidBodyAPI")
-    for rows in (physics_scene, bodies.rows, links.rows, reader.target(shapes.prim, "resolved:physicsMaterial")):
+    for rows in (physics_scene, bodies.rows, links.rows, materials_of(reader, shapes.prim)):
         used[rows[rows >= 0]] = True
     coverage.note_unread(reader, used)
+    coverage.note_misplaced(reader)
     if not len(bodies.rows):
         reader.note("no-bodies", [-1], "the stage has no rigid body, so nothing in it moves")
     return Imported(bodies, links, joints, shapes)

@@ -9,7 +9,7 @@ from kinestage.bridge.sync.matching import Match
 from kinestage.bridge.sync.values import Edit, largest, rounding, sample_numbers, settled
 from kinestage.model.enums import DofType
 from kinestage.model.model import Model
-from kinestage.spatial import Arr, normalize, quat_from_rotvec, quat_to_rotvec
+from kinestage.spatial import Arr, normalize, quat_from_rotvec, quat_rotate, quat_to_rotvec
 from kinestage.stage import Query, Stage
 
 POSITION = ("state:{}:physics:position", "newton:{}:position")
@@ -27,7 +27,7 @@ class AxisValues(NamedTuple):
 
 
 class AxisChannel:
-    """The D bound DOFs. The three positions of a ball are a rotation vector.
+    """The D bound DOFs. The three positions of a ball are a rotation vector, and its rates are in body0's frame.
 
     Attributes:
         dofs: (D,) their rows in the model.
@@ -40,6 +40,8 @@ class AxisChannel:
         self._scalars = np.flatnonzero(kinds != DofType.BALL)
         self._balls = np.flatnonzero(kinds == DofType.BALL).reshape(-1, 3)
         self._coords, self._quats = coords[self._scalars], coords[self._balls[:, :1]] + np.arange(4)
+        self._reversed = self._balls[match.signs[self._balls[:, 0]] < 0]
+        self._initial = self.positions(model.tables.read("joint_q"))
         members = {instance: np.flatnonzero(match.instances == instance) for instance in sorted(set(match.instances))}
         self._groups = [(name, rows, stage.query(match.dof_paths[rows])) for name, rows in members.items()]
         self._drives = {
@@ -56,7 +58,10 @@ class AxisChannel:
 
     def to_stage(self, joint_q: Arr, joint_qd: Arr) -> list[tuple[Query, str, Arr]]:
         """Return the writes that publish the joints' positions and rates."""
-        values = np.array([self.positions(joint_q), joint_qd[self.dofs]]) / self._unit
+        values, balls = np.array([self.positions(joint_q), joint_qd[self.dofs]]), self._reversed
+        if len(balls):
+            values[1, balls] = quat_rotate(quat_from_rotvec(-values[0, balls]), values[1, balls])
+        values /= self._unit
         if not np.isfinite(values).all():
             path = self._paths[np.isfinite(values).all(axis=0).argmin()]
             raise ValueError(f"cannot publish {path}: its position or rate is not finite, or its quaternion is zero")
@@ -82,6 +87,20 @@ class AxisChannel:
                 values[own], present[own], ordinal[own] = sample.values[found], True, sample.ordinal[found]
         return AxisValues(values * self._unit, present, ordinal)
 
+    def read_positions(self, at: int) -> AxisValues:
+        """Return the stage's positions. A joint of which it has none is as it started."""
+        given = self.read(POSITION, at)
+        return given._replace(values=np.where(given.present, given.values, self._initial))
+
+    def read_rates(self, names: tuple[str, ...], at: int) -> AxisValues:
+        """Return rates, with those of a ball whose body0 is the child turned by the position that the stage has."""
+        given, balls = self.read(names, at), self._reversed
+        if len(balls):
+            turns = quat_from_rotvec(self.read_positions(at).values[balls])
+            given.values[balls] = quat_rotate(turns, given.values[balls])
+            given.present[balls] = given.present[balls].any(axis=1, keepdims=True)
+        return given
+
     def position_edits(self, coordinates: Arr, given: AxisValues) -> list[Edit]:
         """Return the edits that put the positions which are present into `joint_q` or `joint_target_q`."""
         tolerance, present = rounding(coordinates.dtype, 4), given.present[self._scalars]
@@ -96,7 +115,9 @@ class AxisChannel:
     def rate_edits(self, rates: Arr, given: AxisValues) -> list[Edit]:
         """Return the edits that put the rates which are present into `joint_qd` or `joint_target_qd`."""
         dofs, new = self.dofs[given.present], given.values[given.present]
-        return [Edit(rates, dofs, settled(new, rates[dofs], rounding(rates.dtype, 4) * np.abs(new)))]
+        scale = np.abs(given.values)
+        scale[self._reversed] = 16 * scale[self._reversed].sum(axis=1, keepdims=True)  # a turn mixes their errors
+        return [Edit(rates, dofs, settled(new, rates[dofs], rounding(rates.dtype, 4) * scale[given.present]))]
 
 
 def settle_quats(new: Arr, old: Arr, tolerance: float) -> Arr:

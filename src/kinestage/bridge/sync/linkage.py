@@ -6,24 +6,15 @@ import numpy as np
 
 from kinestage.bridge.importer.joints import apart
 from kinestage.bridge.sync.axes import settle_quats
-from kinestage.bridge.sync.values import largest, rounding
-from kinestage.model.columns import declare_core
-from kinestage.model.enums import DofType, JointType
-from kinestage.model.inverse import joint_ends, relative_motion, solve_joints
-from kinestage.model.kinematics import forward, joint_motion, mocap_bodies
+from kinestage.bridge.sync.excerpt import excerpt, floating_roots
+from kinestage.bridge.sync.gaps import Gaps
+from kinestage.bridge.sync.values import rounding
+from kinestage.model.enums import DofType
+from kinestage.model.inverse import solve_joints
+from kinestage.model.kinematics import forward, mocap_bodies
 from kinestage.model.model import Model
-from kinestage.model.schema import Schema
-from kinestage.model.tables import Tables
-from kinestage.spatial import IDENTITY, Arr, quat_inverse, quat_multiply
+from kinestage.spatial import Arr
 
-GEOMETRY = {"body_com": "body", "joint_X_p": "joint", "joint_X_c": "joint", "joint_axis": "joint_dof"}
-GEOMETRY |= {"joint_anchor": "joint_dof"}
-"""The editable columns that kinematics depend on, with their tables."""
-
-_STRUCTURE = {"body_flags": "body", "joint_type": "joint", "joint_dof_type": "joint_dof"}
-_REFERENCES = {"joint_parent": ("joint", "body"), "joint_child": ("joint", "body")}
-_REFERENCES |= {"joint_qd_start": ("joint", "joint_dof"), "joint_dof_joint": ("joint_dof", "joint")}
-_REFERENCES |= {"joint_dof_coord": ("joint_dof", "joint_coord")}
 _OUT_OF_REACH = 1e-3  # m or rad
 _FILE_ROUNDING = 1e-5  # poses in files are single precision, and often printed shorter
 
@@ -47,15 +38,6 @@ class Ordinals(NamedTuple):
     population: int
 
 
-def floating_roots(model: Model, joints: Arr) -> Arr:
-    """Return which of some joints have their child's `body_q` and `body_qd` as their coordinates and rates."""
-    read = model.tables.read
-    plain = (read("joint_X_p", joints) == IDENTITY) & (read("joint_X_c", joints) == IDENTITY)
-    return np.asarray(
-        (read("joint_type", joints) == JointType.FREE) & (read("joint_parent", joints) < 0) & plain.all(1)
-    )
-
-
 class Linkage:
     """Some joints and their bodies as a small model, so that their kinematics cost nothing for the other worlds.
 
@@ -66,28 +48,10 @@ class Linkage:
 
     def __init__(self, model: Model, joints: Arr) -> None:
         read, self._dtype = model.tables.read, model.dtype
-        ends = np.union1d(read("joint_parent", joints), read("joint_child", joints))
-        starts = np.asarray(model.joint_q_start)
-        self.rows = {
-            "body": ends[ends >= 0],
-            "joint": joints,
-            "joint_dof": np.flatnonzero(np.isin(read("joint_dof_joint"), joints)),
-            "joint_coord": np.flatnonzero(np.isin(np.arange(len(starts) - 1), joints).repeat(np.diff(starts))),
-        }
-        self._coord_owner = np.arange(len(joints)).repeat(np.diff(starts)[joints])
-        self._tree = np.append(model.topology.carrier, -1)[read("joint_child", joints)] == joints
-        columns: dict[str, dict[str, Arr]] = {table: {} for table in self.rows}
-        columns["joint"]["joint_articulation"] = np.where(self._tree, 0, -1)
-        for key, table in (GEOMETRY | _STRUCTURE).items():
-            columns[table][key] = read(key, self.rows[table])
-        for key, (table, target) in _REFERENCES.items():
-            values = read(key, self.rows[table])
-            columns[table][key] = np.where(values < 0, -1, np.searchsorted(self.rows[target], values))
-        tables = Tables(Schema([declare_core]), as_lists=False)
-        for table, values_by_key in columns.items():
-            tables.extend(table, values_by_key, len(self.rows[table]))
-
-        self._model = Model(tables, model.up_axis, (0.0, 0.0, 0.0), balance_inertia=False)
+        self.rows, self._model = excerpt(model, joints)
+        self._gaps, tables = Gaps(self._model, model.dtype), self._model.tables
+        self._coord_owner = np.arange(len(joints)).repeat(np.diff(self._model.joint_q_start))
+        self._tree = tables.read("joint_articulation") >= 0
         self._state, self._mocap = self._model.state(), mocap_bodies(self._model)
         self._parent, self._child, self._owner = map(tables.read, ("joint_parent", "joint_child", "joint_dof_joint"))
         carried = np.where(self._tree, read("joint_child", joints), -1)
@@ -109,13 +73,13 @@ class Linkage:
         q, qd = staged.joint_q.copy(), staged.joint_qd.copy()
         pose_at, position_at = np.append(written.pose, 0), self._most(written.position)
         posed = self._body_wins(pose_at, position_at, pose_at, written.population)
-        pose_gap, twist_gap = self._gaps(staged, q, qd)
+        pose_gap, twist_gap = self._gaps.of(staged.body_q, staged.body_qd, q, qd)
         self._copy_roots(staged, q, qd, pose_gap, twist_gap)
         from_file = np.maximum(pose_at[self._child], pose_at[self._parent]) <= written.population
         solved = posed & (pose_gap > np.where(from_file & ~self._free, _FILE_ROUNDING, 0))
         if solved.any():
             solve_joints(self._model, staged.body_q, staged.body_qd, q, qd.copy(), solved)
-            twist_gap = self._gaps(staged, q, qd)[1]
+            twist_gap = self._gaps.of(staged.body_q, staged.body_qd, q, qd)[1]
         displaced = self._tree & (pose_gap > 0)
         position_at = np.maximum(position_at, written.population)
         rides = self._reach_from_riders(staged, q, displaced & ~posed, posed, pose_at, position_at)
@@ -146,20 +110,6 @@ class Linkage:
         joint_at = np.maximum(joint_at, population)
         tie = (child_at == joint_at) & (disturbed_at[self._parent] <= child_at) & ~(stated & (child_at == population))
         return np.asarray(self._tree & (self._free | (child_at > joint_at) | tie))
-
-    def _gaps(self, bodies: Motion, q: Arr, qd: Arr) -> tuple[Arr, Arr]:
-        """Return how far each joint's coordinates, then its rates, are from its bodies'; 0 where it is rounding."""
-        parent, child = joint_ends(self._model, bodies.body_q, bodies.body_qd)
-        pose, twist = relative_motion(parent, child)
-        motion = joint_motion(self._model, q)
-        np.subtract.at(twist, self._owner, motion.basis * qd[:, None])
-        turn = quat_multiply(quat_inverse(pose[:, 3:]), motion.pose[:, 3:])[:, :3]
-        reach = 1 + largest(child.pose[:, :3]) + largest(pose[:, :3])
-        speed = reach * (1 + largest(child.twist) + largest(parent.twist))
-        pose_gap = np.maximum(largest(pose[:, :3] - motion.pose[:, :3]) / reach, largest(turn))
-        gaps = np.nan_to_num([pose_gap, largest(twist) / speed], nan=1.0)
-        gaps[gaps <= rounding(self._dtype, 64)] = 0.0
-        return gaps[0], gaps[1]
 
     def _copy_roots(self, staged: Motion, q: Arr, qd: Arr, pose_gap: Arr, twist_gap: Arr) -> None:
         """Close the gaps of floating roots, whose coordinates are their bodies' values and need no solving."""

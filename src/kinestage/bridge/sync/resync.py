@@ -5,7 +5,8 @@ import numpy as np
 from kinestage.bridge.sync import axes
 from kinestage.bridge.sync.axes import AxisChannel
 from kinestage.bridge.sync.bodies import BodyChannel, Stamped, settle_twists
-from kinestage.bridge.sync.linkage import GEOMETRY, Linkage, Motion, Ordinals, floating_roots
+from kinestage.bridge.sync.excerpt import GEOMETRY, floating_roots
+from kinestage.bridge.sync.linkage import Linkage, Motion, Ordinals
 from kinestage.bridge.sync.matching import Match
 from kinestage.bridge.sync.values import Edit, rounding, settled, size
 from kinestage.errors import diagnose
@@ -21,7 +22,6 @@ class Resync:
 
     def __init__(self, model: Model, match: Match, bodies: BodyChannel, joints: AxisChannel, population: int) -> None:
         self._model, self._match, self._bodies, self._axes, self._population = model, match, bodies, joints, population
-        self._initial = joints.positions(model.tables.read("joint_q"))
         self._reported: set[int] = set()
         self._plan()
 
@@ -36,6 +36,13 @@ class Resync:
             for key, width in (("joint_q_start", 7), ("joint_qd_start", 6))
         )
         self._linkage = None if loose.all() else Linkage(model, match.joints[~loose])
+        if self._linkage:
+            rows = self._linkage.rows
+            self._linked = [as_slice(rows[table]) for table in ("body", "body", "joint_coord", "joint_dof")]
+            # Where the linkage has the bound bodies and axes, and where the channel has those bodies.
+            bound = np.isin(rows["body"], match.bodies)
+            self._bound, self._own = as_slice(np.flatnonzero(bound)), np.searchsorted(rows["joint_dof"], match.dofs)
+            self._index = as_slice(np.searchsorted(match.bodies, rows["body"][bound]))
         watched = (self._linkage.rows if self._linkage else {}) | {"joint": match.joints}
         self._geometry = [
             (key, table, watched[table], read(key, watched[table]))
@@ -90,29 +97,25 @@ class Resync:
     def _solve(self, linkage: Linkage, live: Motion, poses: Stamped, twists: Stamped, at: int) -> list[Edit]:
         """Return the edits of the linkage's joints, and put its bodies' motion into `poses` and `twists`."""
         bodies, coords, dofs = (linkage.rows[table] for table in ("body", "joint_coord", "joint_dof"))
-        current = Motion(*(array[rows].astype(float) for array, rows in zip(live, (bodies, bodies, coords, dofs))))
+        current = Motion(*(array[rows].astype(float) for array, rows in zip(live, self._linked)))
         # A parent that the binding does not serve stays where the state has it.
-        bound = np.isin(bodies, self._match.bodies)
-        index = np.searchsorted(self._match.bodies, bodies[bound])
+        bound, index, own = self._bound, self._index, self._own
         body_q, body_qd = current.body_q.copy(), current.body_qd.copy()
         body_q[bound], body_qd[bound] = poses.values.T[index], twists.values.T[index]
         pose_at, twist_at = np.zeros((2, len(bodies)), np.int64)
         pose_at[bound], twist_at[bound] = poses.ordinal[index], np.maximum(twists.ordinal[index], self._population)
 
-        # A joint of which the stage has no value is as it started.
-        positions, rates = self._axes.read(axes.POSITION, at), self._axes.read(axes.VELOCITY, at)
+        positions, rates = self._axes.read_positions(at), self._axes.read_rates(axes.VELOCITY, at)
         q, qd, everywhere = current.joint_q.copy(), current.joint_qd.copy(), np.ones_like(positions.present)
-        guess = np.where(positions.present, positions.values, self._initial)
-        for edit in self._axes.position_edits(live.joint_q, positions._replace(values=guess, present=everywhere)):
+        for edit in self._axes.position_edits(live.joint_q, positions._replace(present=everywhere)):
             q[np.searchsorted(coords, edit.rows)] = edit.values
-        own = np.searchsorted(dofs, self._axes.dofs)
         qd[own] = self._axes.rate_edits(live.joint_qd, rates._replace(present=everywhere))[0].values
         position_at, rate_at = np.zeros((2, len(dofs)), np.int64)
         position_at[own], rate_at[own] = positions.ordinal, rates.ordinal
 
         written = Ordinals(pose_at, twist_at, position_at, rate_at, self._population)
         new, missed = linkage.resolve(Motion(body_q, body_qd, q, qd), written, current)
-        for body in sorted(set(index[missed[bound]].tolist()) - self._reported):
+        for body in sorted(set(np.arange(len(self._match.bodies))[index][missed[bound]].tolist()) - self._reported):
             self._reported.add(body)
             text = "its joints do not allow the pose that was written, so it is as near as they let it be"
             diagnose("pose-out-of-reach", text, self._match.paths[body])
@@ -120,7 +123,7 @@ class Resync:
         tolerance = rounding(self._model.dtype, 16)
         return [
             Edit(array, rows, settled(values, old, tolerance * size(values[None])))
-            for array, rows, values, old in zip(live[2:], (coords, dofs), new[2:], current[2:])
+            for array, rows, values, old in zip(live[2:], self._linked[2:], new[2:], current[2:])
         ]
 
 
