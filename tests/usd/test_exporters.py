@@ -139,3 +139,10 @@ def test_the_rates_of_a_reversed_ball_are_in_the_frame_of_body0():
         binding.update_to_ovstage(state, ordinal)
         stage.advance_write_floor(ordinal)
     close([stage.read(stage.query(["/j"]), f"state:rot{axis}:physics:velocity")[0] for axis in "XYZ"], rates)
+
+
+def test_a_thin_rod_swings(caplog):
+    rod = cube("a", "float physics:mass = 3", "float3 physics:diagonalInertia = (0, 1, 1)", at=(1, 0, 0))
+    state = run(load(rod, joint("Revolute", "j", None, "a", pos1=(-1, 0, 0), axis="Y")), 0.002)
+    close(state.joint_qd, [0.002 * 3 * 9.81 / (1 + 3)])
+    assert codes(caplog) == {("zero-moment-raised", "/a")}

@@ -96,6 +96,9 @@ def _authored(reader: Reader, bodies: Bodies, rows: Arr) -> tuple[Masses, Arr, A
     stretch = bodies.stretch[rows]
     com = np.einsum("nij,nj->ni", stretch, reader.numbers(rows, "physics:centerOfMass", rule=_CENTRE, width=3))
     moments = reader.numbers(rows, "physics:diagonalInertia", rule=POSITIVE_OR_ZERO_FOR_UNSET, width=3) * reader.energy
+    text = "MuJoCo needs three positive moments, so a zero in physics:diagonalInertia became a millionth of the largest"
+    reader.note("zero-moment-raised", rows[(moments == 0).any(axis=1)], text)
+    moments = np.where(moments == 0, 1e-6 * moments.max(axis=1, keepdims=True), moments)
     axes = spatial.normalize(reader.numbers(rows, "physics:principalAxes", (0, 0, 0, 1), _AXES, width=4))
     rotation = spatial.quat_to_matrix(axes)
     inertia = (rotation * moments[:, None, :]) @ rotation.mT
