@@ -198,7 +198,7 @@ def test_what_real_files_get_away_with():
 
 
 def collada():
-    """The test mesh in millimetres, moved 1 m along X by its node."""
+    """The test mesh in millimetres, moved 1 m along X by its node, with a material that is missing."""
     numbers, corners = (" ".join(map(str, np.ravel(each))) for each in (POINTS * 1000, FACES))
     return f"""<COLLADA xmlns="http://www.collada.org/2005/11/COLLADASchema" version="1.4.1">
     <asset><unit meter="0.001"/><up_axis>Y_UP</up_axis></asset><library_geometries><geometry id="g"><mesh>
@@ -207,7 +207,9 @@ def collada():
     </accessor></technique_common></source><vertices id="v"><input semantic="POSITION" source="#p"/></vertices>
     <triangles count="{len(FACES)}"><input semantic="VERTEX" source="#v" offset="0"/><p>{corners}</p></triangles>
     </mesh></geometry></library_geometries><library_visual_scenes><visual_scene id="s"><node id="n">
-    <translate>1000 0 0</translate><instance_geometry url="#g"/></node></visual_scene></library_visual_scenes>
+    <translate>1000 0 0</translate><instance_geometry url="#g"><bind_material><technique_common>
+    <instance_material symbol="m" target="#gone"/></technique_common></bind_material></instance_geometry>
+    </node></visual_scene></library_visual_scenes>
     <scene><instance_visual_scene url="#s"/></scene></COLLADA>"""
 
 
@@ -229,6 +231,12 @@ def test_meshes_that_mujoco_cannot_read(name, content, shift, tmp_path):
     model = build(write(tmp_path, {"r.urdf": urdf(link("a", mesh_part("collision", name))), name: content()}))
     corners = ks.spatial.transform_point(model.shape_transform[0], model.shape_source[0].vertices)
     np.testing.assert_allclose(np.sort(corners, 0), np.sort(POINTS, 0) + np.array([shift, 0, 0]), atol=1e-6)
+
+
+def test_a_collider_needs_no_volume_where_the_link_states_its_mass(tmp_path):
+    two_sheets = "v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\nf 1 2 3\nf 1 3 2\nf 1 2 4\nf 1 4 2\n"
+    robot = urdf(link("a", mesh_part("collision", "a.obj", 'scale="1e-5 1e-5 1e-5"')))
+    assert build(write(tmp_path, {"r.urdf": robot, "a.obj": two_sheets})).shape_count == 1
 
 
 @pytest.mark.parametrize("size", [80, 84])
@@ -264,6 +272,7 @@ BOX = '<collision name="part"><origin xyz="1 0 0"/><geometry><box size=".1 .1 .2
     ("moving", "mass", "moment", "centre"),
     [
         (link("b", mass=3, inertia=(0, 0, 0)), 3, 3e-6, 0),
+        (link("b", mass=3, inertia=(-5e-20, 0, 1e-19)), 3, 3e-6, 0),
         (link("b", mass=1e-9, inertia=(1e-18,) * 3), 1e-9, 1e-12, 0),
         (link("b", BOX, mass=0, inertia=(0, 0, 0)), 2, 2 * 0.02 / 12, 1),
         (link("b", BOX, mass=0), 2, 2 * 0.02 / 12, 1),

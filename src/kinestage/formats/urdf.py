@@ -74,13 +74,14 @@ def _prepare_spec(spec: Any, builder: CoreBuilder) -> None:
     compiler = spec.compiler
     compiler.boundmass = max(compiler.boundmass, builder.bound_mass or 0.0)
     compiler.boundinertia = max(compiler.boundinertia, builder.bound_inertia or 0.0)
-    colliding = set()
+    weighed = set()
     for geom in spec.geoms:
         if geom.contype:
             geom.density = builder.default_shape_cfg.density
-            colliding.add(geom.meshname)
+            if not geom.parent.mass or compiler.inertiafromgeom == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE:
+                weighed.add(geom.meshname)
     for mesh in spec.meshes:
-        if mesh.name not in colliding:  # a shell also compiles when it is flat
+        if mesh.name not in weighed:  # a shell also compiles when it encloses no volume
             mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
     for body in spec.bodies[1:]:
         _unfold_free_joint(spec, body)

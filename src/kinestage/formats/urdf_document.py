@@ -23,11 +23,12 @@ _SHAPES = ("box", "sphere", "cylinder", "capsule", "mesh")
 
 # The numeric attributes of each element: how many numbers, and the lowest allowed.
 _ANY, _POSITIVE, _HUGE = -math.inf, math.ulp(0.0), 1e150
+_NEAR_ZERO = -1e-15  # kg·m²; CAD exporters leave rounding errors in a zero moment
 _NUMBERS = {
     "origin": {"xyz": (3, _ANY), "rpy": (3, _ANY)},
     "axis": {"xyz": (3, _ANY)},
     "mass": {"value": (1, 0.0)},
-    "inertia": dict.fromkeys(("ixx", "iyy", "izz"), (1, 0.0)) | dict.fromkeys(("ixy", "ixz", "iyz"), (1, _ANY)),
+    "inertia": dict.fromkeys(("ixx", "iyy", "izz"), (1, _NEAR_ZERO)) | dict.fromkeys(("ixy", "ixz", "iyz"), (1, _ANY)),
     "box": {"size": (3, _POSITIVE)},
     "sphere": {"radius": (1, _POSITIVE)},
     "cylinder": dict.fromkeys(("radius", "length"), (1, _POSITIVE)),
@@ -150,7 +151,7 @@ class Document:
                 if text is None and element.tag in _COMPLETE:
                     raise self.source.invalid(f"{owner}: <{element.tag}> needs the attribute {name}")
                 if text is not None and not _are_numbers(text, count, lowest, finite=element.tag != "limit"):
-                    sign = {_ANY: "finite", 0.0: "non-negative", _POSITIVE: "positive"}[lowest]
+                    sign = {_ANY: "finite", _POSITIVE: "positive"}.get(lowest, "non-negative")
                     wanted = f"a {sign} number" if count == 1 else f"{count} {sign} numbers"
                     hint = "; expand the file with xacro first" if "$" in text else ""
                     raise self.source.invalid(f'{owner}: <{element.tag} {name}="{text}"> must be {wanted}{hint}')

@@ -90,4 +90,7 @@ def _give_mass(links: list[Any], source: Source) -> None:
             link.explicitinertial, link.ipos = False, [np.nan, 0, 0]
             _report(source, link, "it moves, but its mass is zero; using that of its colliders")
     else:
-        raise source.invalid(f"link {links[0].name!r} moves, but has no mass; give it an <inertial> or a <collision>")
+        raise source.invalid(
+            f"link {links[0].name!r} moves, but has no mass; give it an <inertial> or a <collision>, "
+            "or set the builder's bound_mass and bound_inertia"
+        )

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import xml.etree.ElementTree as ET
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
@@ -13,6 +14,7 @@ from kinestage.formats.urdf_document import Document
 Packages = Mapping[str, str | os.PathLike[str]]
 _FORMATS = (".stl", ".obj", ".msh", ".dae", ".ply")
 _STL_HEADER, _STL_FACE, _STL_MAX_FACES = 80, 50, 200_000  # bytes, bytes, and the most that MuJoCo reads
+_COLLADA_LOOKS = ("library_images", "library_effects", "library_materials", "bind_material", "extra")
 _ROS_FIND = re.compile(r"^(?:file://)?\$\(find +([^)\s]+)\)")
 
 
@@ -115,7 +117,8 @@ def _readable(owner: str, path: Path) -> tuple[str, bytes]:
     import trimesh
 
     try:
-        scene = trimesh.load_scene(io.BytesIO(data), suffix[1:])
+        file = io.BytesIO(_without_looks(data) if suffix == ".dae" else data)
+        scene = trimesh.load_scene(file, suffix[1:], ignore_broken=False)
         mesh = (scene.convert_units("meters") if scene.units else scene).to_mesh()
     except Exception as error:  # each of its readers fails in its own way
         raise InvalidPhysicsError(f"{owner}: the mesh {path} is damaged: {error}") from None
@@ -123,3 +126,11 @@ def _readable(owner: str, path: Path) -> tuple[str, bytes]:
         raise InvalidPhysicsError(f"{owner}: the mesh {path} is cut short, or has no triangles")
     text = trimesh.Trimesh(mesh.vertices, mesh.faces).export(file_type="obj", include_normals=False, digits=9)
     return ".obj", str(text).encode()
+
+
+def _without_looks(collada: bytes) -> bytes:
+    """Remove the materials, since the reader drops the triangles of one that it cannot follow."""
+    root = ET.fromstring(collada)
+    for parent in root.iter():
+        parent[:] = [child for child in parent if child.tag.rpartition("}")[2] not in _COLLADA_LOOKS]
+    return bytes(ET.tostring(root))
