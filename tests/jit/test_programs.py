@@ -14,12 +14,13 @@ DTYPES = [np.float64, np.float32]
 def trace(function, inputs, outputs, dtype, lanes, last_lane=None):
     program = Program(dtype, lanes)
     with program.entry() as (source, target):
-        last = lanes - 1 if last_lane is None else last_lane
+        rows = Array(lanes, Kind.INT)
+        rows.write(min(lane, lanes if last_lane is None else last_lane) for lane in range(lanes))
         x = Array(inputs)
-        row_copier(last, store=False)(x, source)
+        row_copier(rows, store=False)(x, source)
         y = function(*x.read())
         assert len(y) == outputs
-        row_copier(last, store=True)(Array.of(y), target)
+        row_copier(rows, store=True)(Array.of(y), target)
     return program
 
 

@@ -38,6 +38,7 @@ class Evaluation(NamedTuple):
     contacts: Contacts
     constraints: Constraints
     diverged: Mask
+    effort: Real  # a rough measure of the solver's work
 
 
 def is_bad(*vectors: Sequence[Real]) -> Mask:
@@ -87,15 +88,15 @@ def _accelerate(m: Model, d: Data, system: System, contacts: Contacts, motions: 
     system.solve(system.all_tiles, False)
     qacc = Array.of(system.solution.read())
     constraints = Constraints(m, d, system, contacts, motions, qacc)
-    d.qfrc_constraint, failed = list(zeros(m.nv)), False
+    d.qfrc_constraint, failed, effort = list(zeros(m.nv)), False, 0.0
     if constraints.blocks:
         newton = Newton(m, d, system, constraints.blocks, qacc)
         newton.solve()
-        d.qfrc_constraint, failed = system.unpad(newton.qfrc), newton.failed.get()
+        d.qfrc_constraint, failed, effort = system.unpad(newton.qfrc), newton.failed.get(), newton.effort.get()
     else:
         system.multiply_and_restore(system.all_tiles)
     d.qacc = system.unpad(qacc)
-    return Evaluation(contacts, constraints, failed | is_bad(d.qacc))
+    return Evaluation(contacts, constraints, failed | is_bad(d.qacc), effort)
 
 
 def sense(m: Model, d: Data, evaluation: Evaluation) -> None:

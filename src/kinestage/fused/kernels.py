@@ -9,7 +9,7 @@ from kinestage.fused.dynamics import Environment, Evaluation, forward, is_bad, s
 from kinestage.fused.integrate import State, step
 from kinestage.fused.linalg import System
 from kinestage.fused.native_pairs import CONTEXT
-from kinestage.fused.ports import CONTACT_COLUMNS, FORWARD, Group, Shape, each_group
+from kinestage.fused.ports import CONTACT_COLUMNS, FORWARD, MOST_EFFORT, Group, Shape, each_group, regroup
 from kinestage.fused.poses import rows_of, store_bodies
 from kinestage.fused.tiling import Tiling
 from kinestage.jit import (
@@ -24,6 +24,7 @@ from kinestage.jit import (
     equal,
     lane_bits,
     loop,
+    minimum,
     routine,
     stage,
     when,
@@ -42,11 +43,12 @@ class _Worlds:
         self.ctrl, self.xfrc_applied = group.array("ctrl"), group.load_optional("xfrc_applied")
         self.time, self.eq_active = Array(group.lanes, Kind.DOUBLE), group.array("eq_active")
         for lane in loop(group.lanes):
-            world = group.world(lane)
+            world = group.worlds[lane]
             self.time[lane] = peek(group.argument("source.time") + 8 * world, "double")
             for i in loop(self.m.neq):
                 flag = peek(group.argument("source.eq_active") + world * self.m.neq + i, "int8")
                 set_lane(self.eq_active, i, lane, to_double(flag))
+        self.effort = Array(1)
         tiling = Tiling.best(self.m.dof_parentid)
         assert tiling is not None, "the gate refuses such a model"
         self.environment = Environment(
@@ -78,6 +80,7 @@ class _Worlds:
                 xfrc_applied=OnDemand(lambda body: Vec(self.xfrc_applied.read(6, 6 * body))),
             )
         evaluation = forward(self.m, d, self.environment)
+        self.effort[0] = minimum(evaluation.effort, MOST_EFFORT)
         return d, evaluation._replace(diverged=evaluation.diverged | bad)
 
     def each_lane(self, mask: Mask) -> Iterator[Int]:
@@ -87,6 +90,8 @@ class _Worlds:
 
 def trace_step(shape: Shape, job: Int, thread: Int) -> None:
     """The kernel of `step` and `rollout`."""
+    if not shape.varying:  # varying fields are laid out by group, which ties each world to its lane
+        regroup(job, thread)
     for group in each_group(shape, job, thread):
         worlds, sensordata = _Worlds(group, thread), group.array("sensordata")
         write = routine(
@@ -97,6 +102,8 @@ def trace_step(shape: Shape, job: Int, thread: Int) -> None:
             _control_step(worlds, sensordata)
             write(1, index * group.argument("worlds"))
         write(0, 0)
+        for lane in loop(group.lanes):
+            poke(group.argument("effort") + group.worlds[lane], to_int(get_lane(worlds.effort, 0, lane)), "int8")
 
 
 def _control_step(worlds: _Worlds, sensordata: Array) -> None:
@@ -134,7 +141,7 @@ def _control_step(worlds: _Worlds, sensordata: Array) -> None:
             sensordata[i] = where(lanes, 0.0, sensordata[i])
         for lane in each_bit(lane_bits(lanes)):
             worlds.time[lane] = start[lane]
-            poke(group.argument("diverged") + group.world(lane), 1, "int8")
+            poke(group.argument("diverged") + group.worlds[lane], 1, "int8")
         poke(group.argument("diverged") + group.argument("worlds"), 1, "int8")
 
 
@@ -144,7 +151,7 @@ def _write(worlds: _Worlds, shape: Shape, sensordata: Array, role: Int, skip: In
         group.store(name, array, role, skip)
     with when(group.wants("time", role)):
         for lane in loop(group.last_lane + 1):
-            poke(group.argument("target.time", role) + 8 * (skip + group.first + lane), worlds.time[lane], "double")
+            poke(group.argument("target.time", role) + 8 * (skip + group.worlds[lane]), worlds.time[lane], "double")
     store_bodies(group, shape.bodies, state.qpos, state.qvel, worlds.mocap, role, skip)
 
 
@@ -172,6 +179,6 @@ def _list_contacts(worlds: _Worlds, contacts: Contacts) -> None:
             row = atomic_update(header, "add", 1)
             with when(row < peek(header + 8)):
                 pair = to_int(get_lane(contacts.slots[slot].array("pair"), 0, lane))
-                indices = map(to_double, (worlds.group.first + lane, slot, geoms[0][pair], geoms[1][pair]))
+                indices = map(to_double, (worlds.group.worlds[lane], slot, geoms[0][pair], geoms[1][pair]))
                 for i, entry in enumerate((*indices, *(get_lane(values, i, lane) for i in range(values.storage.size)))):
                     poke(header + 16 + 8 * (row * columns + i), entry, "double")

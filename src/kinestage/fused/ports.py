@@ -7,9 +7,9 @@ import mujoco
 import numpy as np
 
 from kinestage.fused.model import Model, field_of
-from kinestage.jit import Array, Int, Kind, Real, loop, minimum, stage, when
-from kinestage.jit.foreign import broadcast, constant_lanes, peek, row_copier
-from kinestage.jit.pool import each_task
+from kinestage.jit import Array, Int, Kind, Real, Var, equal, loop, minimum, stage, when
+from kinestage.jit.foreign import broadcast, constant_lanes, peek, poke, row_copier
+from kinestage.jit.pool import arguments_of, each_task
 from kinestage.jit.trace import current
 
 INPUTS = ("time", "qpos", "qvel", "act", "qacc_warmstart", "eq_active", "mocap_pos", "mocap_quat", "ctrl")
@@ -23,6 +23,8 @@ FORWARD = (
 SETTINGS = (
     "worlds",
     "groups_per_task",
+    "order",  # the address of an int64 for each world: the worlds, in the order in which they fill the groups
+    "effort",  # the address of a byte for each world: how much work its last step took
     "parameters",  # the address of the varying fields, shape (groups, entries, lanes)
     "narrow_phase",  # the address of NarrowPhase.contexts
     "dt",  # the bits of a float64
@@ -32,6 +34,7 @@ SETTINGS = (
     "diverged",  # the address of a byte for each world, and one more for any world
     "contacts",  # the address of an int64 count, a capacity, and that many rows of CONTACT_COLUMNS doubles
 )
+MOST_EFFORT = 127
 CONTACT_COLUMNS = {"world": 1, "slot": 1, "geom": 2, "dist": 1, "pos": 3, "frame": 9, "force": 6}
 _ARRAYS = tuple(dict.fromkeys((*INPUTS, *APPLIED, *DERIVED, *FORWARD)))
 ROLES = ("source", "target", "record")
@@ -76,7 +79,7 @@ class Group:
     """The worlds that share a vector, seen from inside a kernel. Spare lanes repeat the last world.
 
     Attributes:
-        first: The index of the first world.
+        worlds: The world in each lane.
         last_lane: The last lane that has a world of its own.
         model: The model of these worlds.
     """
@@ -84,9 +87,11 @@ class Group:
     def __init__(self, shape: Shape, arguments: Int, index: Int) -> None:
         self._arguments, self._widths = arguments, widths(shape.mj_model, len(shape.bodies))
         self.lanes, self._itemsize = current().lanes, current().dtype.itemsize
-        self.first = index * self.lanes
-        self.last_lane = minimum(self.lanes, self.argument("worlds") - self.first) - 1
-        self._load, self._store = row_copier(self.last_lane, store=False), row_copier(self.last_lane, store=True)
+        first, self.worlds = index * self.lanes, Array(self.lanes, Kind.INT)
+        self.last_lane = minimum(self.lanes, self.argument("worlds") - first) - 1
+        for lane in loop(self.lanes):
+            self.worlds[lane] = peek(self.argument("order") + 8 * (first + minimum(lane, self.last_lane)))
+        self._load, self._store = row_copier(self.worlds, store=False), row_copier(self.worlds, store=True)
 
         sizes = [int(np.size(field_of(shape.mj_model, name))) for name in sorted(shape.varying)]
         starts = dict(zip(sorted(shape.varying), np.cumsum([0, *sizes]).tolist()))
@@ -106,10 +111,6 @@ class Group:
     def array(self, name: str) -> Array:
         """Return a new array as wide as the named one."""
         return Array(self._widths[name])
-
-    def world(self, lane: Int) -> Int:
-        """Return the world in a lane."""
-        return self.first + minimum(lane, self.last_lane)
 
     def load(self, name: str, into: Array | None = None, skip: Int = 0) -> Array:
         """Read a source array, `skip` rows further on."""
@@ -138,13 +139,34 @@ class Group:
             self._store(values, self._row(self.argument(f"target.{name}", role), name, skip))
 
     def _row(self, address: Int, name: str, skip: Int) -> Int:
-        return address + (self.first + skip) * (self._widths[name] * self._itemsize)
+        return address + skip * (self._widths[name] * self._itemsize)
+
+
+def regroup(job: Int, thread: Int) -> None:
+    """Before a job, order the worlds by the effort of their last step, the greatest first.
+
+    A group costs as much as its slowest world and all their contacts together, so like should go with like.
+    """
+    with when(equal(thread, 0)), stage("regroup"):
+        worlds, order, effort = (peek(arguments_of(job) + 8 * SLOT[name]) for name in ("worlds", "order", "effort"))
+        places, position = Array(MOST_EFFORT + 1, Kind.INT), Var(0)
+        for rank in loop(MOST_EFFORT + 1):
+            places[rank] = 0
+        for world in loop(worlds):
+            places[MOST_EFFORT - peek(effort + world, "int8")] += 1
+        for rank in loop(MOST_EFFORT + 1):
+            count, places[rank] = places[rank], position.get()
+            position.add(count)
+        for world in loop(worlds):
+            rank = MOST_EFFORT - peek(effort + world, "int8")
+            poke(order + 8 * places[rank], world)
+            places[rank] += 1
 
 
 def each_group(shape: Shape, job: Int, thread: Int) -> Iterator[Group]:
     """In a `for` statement over a program's two arguments, visit the groups of worlds that this thread claims."""
-    lanes = current().lanes
-    for task, arguments in each_task(job, thread):
+    lanes, arguments = current().lanes, arguments_of(job)
+    for task in each_task(job, thread):
         groups = (peek(arguments + 8 * SLOT["worlds"]) + lanes - 1) >> (lanes.bit_length() - 1)
         share = peek(arguments + 8 * SLOT["groups_per_task"])
         for index in loop(minimum(groups, (task + 1) * share), start=task * share):

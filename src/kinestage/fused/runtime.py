@@ -68,7 +68,8 @@ class Runner:
         self._calls: dict[tuple[object, ...], tuple[np.ndarray, object]] = {}
         self._bound: object = None
         self.run = self._pool.run
-        self.set(worlds=worlds, groups_per_task=share)
+        self._order, self._effort = np.arange(worlds, dtype=np.int64), np.zeros(worlds, np.uint8)
+        self.set(worlds=worlds, groups_per_task=share, order=self._order.ctypes.data, effort=self._effort.ctypes.data)
 
     def set(self, **settings: int) -> None:
         """Set some of `ports.SETTINGS`."""

@@ -91,10 +91,10 @@ def _transpose(vectors: list[Real]) -> list[Real]:
     return vectors
 
 
-def row_copier(last_lane: Int, *, store: bool) -> Callable[[Array, Int], None]:
-    """Return `copy(array, address)`, which moves rows of reals, one for each lane, to or from the lanes of `array`.
+def row_copier(indices: Array, *, store: bool) -> Callable[[Array, Int], None]:
+    """Return `copy(array, address)`, which moves rows of a matrix of reals to or from the lanes of `array`.
 
-    The rows are as long as the array and follow each other in memory. Lanes beyond `last_lane` share its row.
+    The matrix is at `address` and is as wide as `array` is long. `indices` holds the row of each lane.
     """
     lanes, size = current().lanes, current().dtype.itemsize
 
@@ -105,7 +105,7 @@ def row_copier(last_lane: Int, *, store: bool) -> Callable[[Array, Int], None]:
             poke(address, value, cell)
 
     def copy_rows(vectors: Int, first_row: Int, width: Int) -> None:
-        rows = [first_row + minimum(lane, last_lane) * (width * size) for lane in range(lanes)]
+        rows = [first_row + indices[lane] * (width * size) for lane in range(lanes)]
         with when(width < lanes):
             for column in loop(width):
                 inner = [vectors + column * (lanes * size) + lane * size for lane in range(lanes)]

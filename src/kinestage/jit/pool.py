@@ -22,8 +22,13 @@ _UNCLAIMED, _FINISHED, _TASKS, _ARGUMENTS = 0, 16, 32, 33
 _SPINS = 10_000  # some hundreds of microseconds
 
 
-def each_task(job: Int, thread: Int) -> Iterator[tuple[Int, Int]]:
-    """In a `for` statement over a program's two arguments, visit this thread's (task, address of the arguments)."""
+def arguments_of(job: Int) -> Int:
+    """Return the address of `Pool.arguments`. A helper may read them only while it has a task."""
+    return job + 8 * _ARGUMENTS
+
+
+def each_task(job: Int, thread: Int) -> Iterator[Int]:
+    """In a `for` statement over a program's two arguments, visit the tasks that this thread claims."""
     unclaimed, finished, tasks = (job + 8 * index for index in (_UNCLAIMED, _FINISHED, _TASKS))
     caller = equal(thread, 0)
     with when(caller):
@@ -38,7 +43,7 @@ def each_task(job: Int, thread: Int) -> Iterator[tuple[Int, Int]]:
         with when(left > 0):
             ticket = atomic_update(unclaimed, "add", -1)
             with when(ticket > 0):
-                yield peek(tasks) - ticket, job + 8 * _ARGUMENTS
+                yield peek(tasks) - ticket
                 atomic_update(finished, "add", 1)
                 idle.set(0)
 
