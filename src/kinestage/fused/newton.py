@@ -206,8 +206,8 @@ class Newton:
                 rows.choose(lambda row: live)
                 rows.couple()
             system.make_room(tiles)
-            for rows in self.blocks:
-                for row in rows.chosen():
+            for rows in reversed(self.blocks):
+                for row in rows.chosen(backwards=True):
                     rows.add_hessian(row)
         system.solve(tiles, True)
         system.multiply_and_restore(tiles)
@@ -220,8 +220,8 @@ class Newton:
         return slope, sqrt(square), _Line(self._evaluate, cost, inertial_slope, inertial_curvature)
 
     def _project_search(self) -> None:
-        for rows in self.blocks:
-            for row in rows.chosen():
+        for rows in reversed(self.blocks):
+            for row in rows.chosen(backwards=True):
                 row["dx"] = dx = rows.multiply(row, self.system.solution)
                 rows.cost.aim(row, dx)
 

@@ -62,9 +62,13 @@ class Rows:
         """In a `for` statement, visit all the constraints."""
         return (self._records[index] for index in loop(self.count.get()))
 
-    def chosen(self) -> Iterator[Record]:
-        """In a `for` statement, visit the constraints that `choose` kept."""
-        return (self._records[self._chosen[index]] for index in loop(self._chosen_count.get()))
+    def chosen(self, *, backwards: bool = False) -> Iterator[Record]:
+        """In a `for` statement, visit the constraints that `choose` kept.
+
+        They seldom fit in the first-level cache, so a pass finds more of them there if it starts where the last ended.
+        """
+        count = self._chosen_count.get()
+        return (self._records[self._chosen[count - 1 - index if backwards else index]] for index in loop(count))
 
     def choose_all(self) -> None:
         """Choose every constraint, at its full weight."""
