@@ -112,7 +112,7 @@ def test_a_closed_standard_output_is_no_failure(folder):
 
 def test_an_unwritable_folder_is_found_first(refused, monkeypatch):
     monkeypatch.setattr(os, "access", lambda *_: False)  # permission bits do not stop the superuser
-    assert "cannot write a.npz" in refused("run missing.xml --out a.npz")
+    assert "cannot write a.npz: permission denied" in refused("run missing.xml --out a.npz")
 
 
 def test_divergence_keeps_the_earlier_output_and_leaves_no_log(folder):

@@ -50,7 +50,8 @@ def naming_failures(path: Path | None) -> Iterator[None]:
     except OSError as error:
         if path is None or error.errno not in _WRITE_FAILURES:
             raise
-        raise OSError(f"cannot write {path}: {error.strerror}") from None
+        cause = "permission denied" if error.errno == errno.EACCES else error.strerror
+        raise OSError(f"cannot write {path}: {cause}") from None
 
 
 def recorded_bytes(path: Path | None, single: Model, worlds: int, frames: int) -> int:
