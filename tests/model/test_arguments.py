@@ -98,6 +98,12 @@ def test_editing_a_free_body_instead_of_its_joint_is_reported(key, caplog):
     assert [record.diagnostic_code for record in caplog.records] == ["body-state-ignored"]
 
 
+def test_a_view_refuses_indices_in_the_place_of_a_mask():
+    model = copies(slider(), 3).finalize()
+    with pytest.raises(ValueError, match="world_mask"):
+        model.view(joints="rail").set(model.state(), "joint_q", 1.0, world_mask=[0, 2, 1])
+
+
 def test_kinematics_refuses_a_foreign_state_and_unknown_articulations():
     model, foreign = slider().finalize(), random_tree(0).finalize().state()
     with pytest.raises(ValueError, match="other bodies"):

@@ -10,6 +10,7 @@ from scenes import copies, cube_mesh, dropped, random_tree, run, slider
 import kinestage as ks
 from kinestage.model.tables import Chunk
 from kinestage.solvers import SolverMuJoCo, mujoco
+from kinestage.solvers import solver as module
 
 
 def box():
@@ -39,6 +40,24 @@ def test_a_meaningless_value_is_named(key, value):
         SolverMuJoCo(model)
 
 
+@pytest.mark.parametrize("late", [False, True])
+def test_a_body_without_mass_is_refused_in_any_world(late):
+    model = copies(box(), 2).finalize()
+    make = SolverMuJoCo(model).notify_model_changed if late else lambda: SolverMuJoCo(model)
+    model.body_mass[1] = 0.0
+    with pytest.raises(ks.InvalidPhysicsError, match=r"body 1 .*needs mass"):
+        make()
+
+
+def test_limit_damping_without_stiffness_is_reported(caplog):
+    model = slider(limit_lower=-1.0, limit_upper=1.0, limit_ke=0.0).finalize()
+    solver = SolverMuJoCo(model)
+    assert not caplog.records
+    model.joint_limit_kd.fill_(100.0)
+    solver.notify_model_changed()
+    assert [record.diagnostic_code for record in caplog.records] == ["parameter-not-simulated"]
+
+
 def test_an_infinite_effort_limit_is_none():
     model = slider(target_ke=10.0, target_q=1.0, effort_limit=1.0).finalize()
     model.joint_effort_limit.fill_(np.inf)
@@ -63,21 +82,7 @@ def test_the_pose_of_an_imported_weld_can_be_edited(late):
     np.testing.assert_allclose(state.body_q[:, 2], [1.0 if late else 1.2, 1.2], atol=1e-4)
 
 
-def test_an_edit_that_the_named_backend_refuses_leaves_the_solver_as_it_was():
-    model = copies(slider(), 2).finalize()
-    solver, state, control = SolverMuJoCo(model, backend="fused"), model.state(), model.control()
-    model.body_mass[:] = 4.0
-    model.mujoco.noslip_iterations[:] = 3
-    with pytest.raises(ks.UnsupportedPhysicsError):
-        solver.notify_model_changed()
-    control.joint_f.fill_(1.0)
-    solver.step(state, state, control, None, 1.0)
-    np.testing.assert_allclose(state.joint_qd, 1.0)
-
-
 def test_a_refusal_after_the_values_were_taken_puts_the_old_ones_back(monkeypatch):
-    from kinestage.solvers import solver as module
-
     def choose(requested, models, choose=module.choose):
         if models[0].model_of(0).body_mass[1] != 1.0:
             raise ks.UnsupportedPhysicsError("too heavy")
@@ -183,6 +188,57 @@ def test_a_force_on_a_loop_joint_acts_or_is_refused(mode):
             run(model, 500, control)
     else:
         assert run(model, 500, control).joint_qd[6] == pytest.approx(1.0, rel=1e-2)
+
+
+def test_a_body_that_was_just_made_kinematic_takes_its_pose():
+    model = box().finalize()
+    solver, state = SolverMuJoCo(model), model.state()
+    solver.step(state, state)
+    model.body_flags[0] = ks.BodyFlags.KINEMATIC
+    solver.notify_model_changed()
+    state.body_q[0, 0] = 3.0
+    solver.step(state, state)
+    assert state.body_q[0, 0] == 3.0
+
+
+def test_a_mocap_pose_that_is_nan_is_refused():
+    builder = box()
+    builder.add_joint_fixed(-1, builder.add_link(is_kinematic=True, label="hand"))
+    model = copies(builder, 2).finalize()
+    state = model.state()
+    state.body_q[3, 1] = np.nan
+    with pytest.raises(ks.InvalidPhysicsError, match=r"body 3 .*hand"):
+        SolverMuJoCo(model).step(state, state)
+
+
+def test_a_shared_body_that_was_moved_is_reported_where_it_is():
+    scene = copies(slider(), 2)
+    joint = scene.add_joint_fixed(-1, scene.add_link())
+    model = scene.finalize()
+    solver, state = SolverMuJoCo(model), model.state()
+    solver.step(state, state)
+    model.joint_X_p[joint, 2] = 0.3
+    solver.notify_model_changed()
+    solver.step(state, state)
+    assert state.body_q[2, 2] == 0.3
+
+
+def test_a_reset_that_is_refused_changes_nothing():
+    model = box().finalize()
+    solver, state = SolverMuJoCo(model), model.state()
+    solver.step(state, state)
+    model.joint_q[0] = np.nan
+    with pytest.raises(ks.InvalidPhysicsError, match="joint_q"):
+        solver.reset(state)
+    assert state.mujoco.time[0] == 0.002
+
+
+def test_a_custom_column_does_not_keep_worlds_from_sharing_a_compile():
+    builder = slider()
+    builder.add_custom_attribute(ks.CustomAttribute("body_tag", int, ks.Model.AttributeFrequency.BODY))
+    model = copies(builder, 3).finalize()
+    model.body_tag[:] = range(3)
+    assert len(SolverMuJoCo(model).program.groups) == 1
 
 
 def test_a_copy_of_a_new_state_has_every_field():

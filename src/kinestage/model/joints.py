@@ -394,7 +394,8 @@ def _dof_values(config: JointDofConfig) -> Row:
     row["mujoco:jnt_actfrcrange"] = (-effort, effort)
     if config.limit_ke is not None or config.limit_kd is not None:
         row["joint_limit_ke"] = non_negative(_first_given("limit_ke", config.limit_ke, 1e4), "limit_ke")
-        row["joint_limit_kd"] = non_negative(_first_given("limit_kd", config.limit_kd, 10.0), "limit_kd")
+        usual = 10.0 if row["joint_limit_ke"] else 0.0
+        row["joint_limit_kd"] = non_negative(_first_given("limit_kd", config.limit_kd, usual), "limit_kd")
     if config.actuator_mode is not None:
         row["joint_drive_mode"] = int(JointTargetMode(config.actuator_mode))
     return row

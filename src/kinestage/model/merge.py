@@ -103,22 +103,20 @@ class MergeBuilder(BuilderBase):
         source.settle()
         schema = self.tables.schema.copy()
         schema.absorb(source.tables.schema)
-        empty = not any(table.count for table in self.tables.by_name.values())
-        world, values = self.current_world, source.settings.values
+        world = self.current_world
+        # The first scene in a world brings that world's gravity and medium, unless it has only static shapes.
         fills_world = new_worlds or (
             world >= 0 and not (self._last_scene_world == world and self._has_bodies_in(world))
         )
-        scene = settings.Settings(
-            source.up_axis, values | next(iter(source.world_settings), {}), source.settings.authored
-        )
-        label = {"world_label": scene.values.pop("world_label")} if "world_label" in scene.values else {}
+        values = source.settings.values | next(iter(source.world_settings), {})
+        label = {"world_label": values.pop("world_label")} if "world_label" in values else {}
         agreed, turn, per_world = settings.meet(
             self.settings,
-            scene,
+            settings.Settings(source.up_axis, values, source.settings.authored),
             schema,
-            empty=empty,
+            empty=not any(table.count for table in self.tables.by_name.values()),
             new_world=fills_world,
-            first_world=self.world_count <= (world >= 0),
+            first_world=self.world_count == 0 or world == 0,
         )
         if turn is not IDENTITY:
             poses = spatial.transform_multiply(poses, turn)

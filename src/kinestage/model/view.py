@@ -136,8 +136,22 @@ class View:
             full = np.broadcast_to(np.asarray(values, array.dtype), shape)
         except ValueError:
             raise ValueError(f"values for {name!r} must broadcast to {shape}, got {np.shape(values)}") from None
-        mask = slice(None) if world_mask is None else np.asarray(world_mask, bool)
+        mask = slice(None) if world_mask is None else checked_mask(world_mask, self.model.world_count)
         array[rows[mask]] = full[mask]
+
+
+def checked_mask(mask: Any, count: int) -> Arr:
+    """Return a (worlds,) mask from None (all), one entry per world, or Newton's with one more for the global world."""
+    if mask is None:
+        return np.ones(count, bool)
+    values = np.asarray(mask)
+    if values.shape not in ((count,), (count + 1,)) or not np.isin(values, (0, 1)).all():
+        raise ValueError(
+            f"world_mask must be {count} or {count + 1} booleans, got shape {values.shape} of {values.dtype}"
+        )
+    chosen = values[:count].astype(bool)
+    chosen[0] |= count == 1 and bool(values[-1])  # a model with no declared world lives in the global one
+    return chosen
 
 
 def _rank(table: str, patterns: list[str], label_sets: list[Arr]) -> list[Arr]:

@@ -1,10 +1,11 @@
 """One group of worlds: where its entries lie in a state and a control, and the inputs that they amount to."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from kinestage.errors import UnsupportedPhysicsError
+from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
 from kinestage.model.enums import DofType
 from kinestage.model.state import Control, State
 from kinestage.solvers.backends.base import Backend, Buffers
@@ -135,6 +136,9 @@ class Group:
             self.eq_active[:, : self.user_equalities] = own
             source["eq_active"] = self.eq_active
         self.add_mocap(source, state)
+        if self.mocap.size and not math.isfinite(source["mocap_pos"].sum() + source["mocap_quat"].sum()):
+            body = self.mocap.flat[np.isfinite(state.body_q[self.mocap]).all(-1).argmin()]
+            raise InvalidPhysicsError(f"{self.reading.worlds.model.describe('body', body)}: body_q is not finite")
 
     def add_mocap(self, source: Buffers, state: State) -> None:
         """Add the mocap bodies' poses, which are those in `body_q`."""
@@ -165,7 +169,7 @@ class Group:
             joint = self.reading.worlds["joint_dof_joint"][0, self.closing[place]]
             raise UnsupportedPhysicsError(
                 f"joint_f is not zero on {self.reading.worlds.describe('joint', joint, world)}, which closes a loop "
-                "as an equality. Leave it zero, or give the joint coordinates with actuator_mode=EFFORT."
+                "as an equality. Leave it zero, or add it as a joint with actuator_mode=EFFORT, which has coordinates."
             )
         rows = self.free[:, None] + np.arange(6)
         on_free = forces[:, rows]

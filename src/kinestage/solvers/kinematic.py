@@ -38,10 +38,11 @@ class KinematicRoots:
 
     def _written(self, state: State, key: str) -> Arr | None:
         """Return which bodies' rows of a field were written since the last look, (worlds, n), or None for none."""
-        seen = state.hidden.get(f"seen_{key}")
-        if seen is None or key not in state.arrays:
+        if key not in state.arrays:
             return None
-        values = state.arrays[key].numpy()[self.bodies]
+        if f"seen_{key}" not in state.hidden:  # the bodies became kinematic since the last step
+            state.hidden[f"seen_{key}"] = np.full(state.arrays[key].shape, np.nan)
+        seen, values = state.hidden[f"seen_{key}"], state.arrays[key].numpy()[self.bodies]
         written = (values != seen[self.bodies]).any(-1)
         seen[self.bodies] = values
         return written if written.any() else None

@@ -58,7 +58,9 @@ class Program:
         self.enabled = model.tables.read(EQ + "enabled").copy()
         self.holds = any(len(group.held_qvel) for group in self.groups)
         self.kinematic_roots = [KinematicRoots(group) for group in self.groups if len(group.held_qvel)]
-        self.has_shared_bodies = sum(group.spans["body"].rows.size for group in self.groups) < model.body_count
+        self.shared_bodies = np.flatnonzero(model.worlds_of("body") < 0)
+        self.has_shared_bodies = bool(len(self.shared_bodies))
+        self.shared_poses = model.state().body_q[self.shared_bodies] if self.has_shared_bodies else None
         self.loops = [LoopCoordinates(group) for group in self.groups if not group.coordinates.complete]
 
     def _allot(self, name: str, size: str) -> int:
@@ -124,8 +126,6 @@ class Program:
         """Make a state this program's, whether it is new, loaded, or was last stepped before an edit."""
         if state.views is not None and state.views.program is self:
             return state.views  # type: ignore[no-any-return]
-        if not isinstance(state, State):
-            raise TypeError(f"expected a State, got {state!r}")
         state.check_model(self.model, "the state")
         q, qd = state.joint_q, state.joint_qd
         fresh = not self._fits(state)
@@ -144,6 +144,8 @@ class Program:
         switched = state.hidden.get("enabled", self.enabled) != self.enabled
         state.get_field("mujoco:eq_active")[switched] = self.enabled[switched]
         state.hidden["enabled"] = self.enabled
+        if self.has_shared_bodies:  # no step writes them, and an edit may have moved them
+            state.body_q[self.shared_bodies] = self.shared_poses
         if state.deriver is not None:
             state.deriver = self.derive
         return state.views  # type: ignore[no-any-return]
@@ -280,7 +282,7 @@ class Program:
         if views is None or views.program is not self:
             views = self._attach(state)
         if not (views.targets and self.direct):
-            if "body_q" not in state.arrays and not self.has_shared_bodies:
+            if "body_q" not in state.arrays and not self.holds:  # the step fills it, so spare the kinematics
                 state.arrays["body_q"] = Array.of(np.zeros((self.model.body_count, 7), self.model.dtype))
             if "mujoco:sensordata" not in state.arrays:
                 self._allocate(state, "sensordata")

@@ -13,18 +13,20 @@ from numpy.typing import ArrayLike
 
 from kinestage.errors import SimulationError, UnsupportedPhysicsError, diagnose
 from kinestage.model.base import BuilderBase
-from kinestage.model.enums import ModelFlags, StateFlags
+from kinestage.model.enums import MAXVAL, ModelFlags, StateFlags
 from kinestage.model.model import Model
 from kinestage.model.state import Control, State
+from kinestage.model.view import checked_mask
 from kinestage.solvers.backends.choice import BACKENDS, choose
 from kinestage.solvers.compile.compiled import Compiled, Reading
+from kinestage.solvers.compile.worlds import Worlds
 from kinestage.solvers.group import Engine
 from kinestage.solvers.mujoco import enums
 from kinestage.solvers.mujoco.columns import declare_mujoco
 from kinestage.solvers.mujoco.options import option_values
 from kinestage.solvers.outputs import OUTPUTS, Outputs, evaluate
 from kinestage.solvers.program import Program, read
-from kinestage.solvers.reset import checked_mask, reset_worlds
+from kinestage.solvers.reset import reset_worlds
 from kinestage.solvers.stepping import RECORDS, Stepper
 from kinestage.spatial import Arr
 
@@ -40,6 +42,7 @@ _NOT_SIMULATED = {
     "shape_material_kf": "friction has no gain of its own",
     "shape_material_ka": "use mujoco:geom_adhesion for adhesion",
     "shape_material_mu_static": "one coefficient, mu, serves for sticking and sliding",
+    "joint_limit_kd": "without joint_limit_ke, the limit is MuJoCo's own",
     "joint_velocity_limit": "the joint can move faster",
 }
 
@@ -145,16 +148,11 @@ class SolverMuJoCo:
     def _report(self, reading: Reading) -> None:
         worlds = reading.worlds
         for key, consequence in _NOT_SIMULATED.items():
-            column, values = self.model.tables.schema.columns[key], worlds[key]
-            given = values < column.default if key == "joint_velocity_limit" else values != column.default
-            if key == "shape_material_mu_static":
-                given = given & (values != worlds["shape_material_mu"])
-            if f"reported:{key}" in self.model.tables.schema.columns:  # an importer has named these rows already
-                given = given & ~worlds[f"reported:{key}"]
+            column, given = self.model.tables.schema.columns[key], _asks_for(worlds, key)
             if given.any() and key not in self._reported:
                 self._reported.add(key)
                 where = worlds.describe(column.table, int(given.any(0).argmax()))
-                diagnose("parameter-not-simulated", f"{where}: MuJoCo has no {key}; {consequence}")
+                diagnose("parameter-not-simulated", f"{where}: {key} is not simulated; {consequence}")
 
     @property
     def mj_model(self) -> Any:
@@ -247,6 +245,7 @@ class SolverMuJoCo:
         """
         if isinstance(keyframe, StateFlags):  # Newton's third argument
             keyframe, flags = None, keyframe
+        _check_state(state)
         mask = checked_mask(world_mask, self.model.world_count)
         if control is not None:
             control.check_model(self.model, "the control")
@@ -281,6 +280,7 @@ class SolverMuJoCo:
         Raises:
             SimulationError: Some worlds diverged, and keep their start. `.records` has the results of the others.
         """
+        _check_state(state)
         _check_substeps(substeps)
         names = _check_names("record", record, RECORDS)
         inputs = self.checked_controls(controls)
@@ -327,6 +327,7 @@ class SolverMuJoCo:
           axes `position` [m], `normal` from the first shape to the second, and the `force` [N] and `torque` [N·m] on
           the second.
         """
+        _check_state(state)
         wanted = _check_names("names", names, OUTPUTS)
         sources = self.program.sources(state, control or self._idle())
         return evaluate(self.program.groups, self._stepper.backends, sources, self._dt(dt), wanted)
@@ -336,8 +337,26 @@ class SolverMuJoCo:
         importlib.import_module("kinestage.solvers.export").write_mjcf(self.model, self.overrides, path, world)
 
 
+def _asks_for(worlds: Worlds, key: str) -> Arr:
+    """Return the rows in which a parameter that is not simulated would have made a difference, (worlds, rows)."""
+    values, default = worlds[key], worlds.model.tables.schema.columns[key].default
+    if key == "joint_velocity_limit":
+        return np.asarray(values < default)
+    if key == "shape_material_mu_static":
+        return np.asarray((values >= 0) & (values != worlds["shape_material_mu"]))
+    if key == "joint_limit_kd":
+        limited = (worlds["joint_limit_lower"] > -MAXVAL) | (worlds["joint_limit_upper"] < MAXVAL)
+        return np.asarray(limited & (values > 0) & (worlds["joint_limit_ke"] == 0))
+    return np.asarray(values != default)
+
+
 def _core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _check_state(state: State) -> None:
+    if not isinstance(state, State):
+        raise TypeError(f"state must be the result of model.state(), got {state!r}")
 
 
 def _check_substeps(substeps: int) -> None:

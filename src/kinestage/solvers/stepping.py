@@ -104,8 +104,7 @@ class Stepper:
             _store(group, records, out)
         program.finish(state, state)
         if "body_q" in out and program.has_shared_bodies:
-            shared = program.model.worlds_of("body") < 0
-            out["body_q"][:, shared] = state.body_q[shared]
+            out["body_q"][:, program.shared_bodies] = program.shared_poses
         return out, failed
 
     def by_world(self, name: str, values: Arr, failed: list[int]) -> Arr:

@@ -1,9 +1,12 @@
 """Values that no call would accept, but that an edit to a list or an array can bring in."""
 
+from typing import Any
+
 import numpy as np
 
 from kinestage.model.columns import SOLREF
 from kinestage.model.enums import GeoType, JointTargetMode
+from kinestage.solvers.compile.layout import Layout
 from kinestage.solvers.compile.structure import is_limited
 from kinestage.solvers.compile.worlds import Worlds
 from kinestage.solvers.mujoco.columns import FIELDS, TRISTATES
@@ -15,6 +18,7 @@ _NOT_NEGATIVE = (
     *("shape_material_mu", "shape_material_mu_torsional", "shape_material_mu_rolling"),
     *("mujoco:iterations", "mujoco:ls_iterations", "mujoco:noslip_iterations"),
 )
+_LEAST_MASS = 1e-15  # kg and kg·m²; MuJoCo's mjMINVAL
 _POSITIVE = ("mujoco:timestep", "mujoco:impratio")
 _ONE_OF = {f"mujoco:{name}": list(range(len(choices))) for name, choices in CHOICES.items()}
 _ONE_OF |= {"shape_type": [int(kind) for kind in GeoType if kind != GeoType.NONE], "mujoco:sleep_policy": [*range(6)]}
@@ -28,7 +32,7 @@ _SIZES_USED[[GeoType.SPHERE, GeoType.CAPSULE, GeoType.CYLINDER], 0] = _SIZES_USE
 def check_values(worlds: Worlds) -> None:
     """Raise an error that names the first row with a value that cannot be simulated."""
 
-    def require(key: str, ok: Arr, problem: str) -> None:
+    def require(key: str, ok: Any, problem: str) -> None:
         worlds.require(ok, worlds.model.tables.schema.columns[key].table, f"{key} {problem}")
 
     for key, choices in _ONE_OF.items():
@@ -51,3 +55,16 @@ def check_values(worlds: Worlds) -> None:
     for field, bounds in TRISTATES.items():
         low, high = split(worlds[FIELDS[bounds]])
         require(FIELDS[bounds], (low <= high) | ~is_limited(worlds, field), "is reversed")
+
+
+def check_masses(worlds: Worlds, layout: Layout, moments: Arr) -> None:
+    """Refuse a joint that moves no mass. MuJoCo's compiler does too, but it sees one world, and no later edit."""
+    solid = (worlds["body_mass"] >= _LEAST_MASS) & (moments >= _LEAST_MASS).all(-1)
+    fixed = ~np.isin(np.arange(solid.shape[1]), layout.jnt_body)
+    if not (solid | fixed).all():
+        parents = worlds["joint_parent"][0, layout.lowered.carrier]
+        for body in layout.rows["body"][:0:-1]:  # children first, without the world
+            if fixed[body]:
+                solid[:, parents[body]] |= solid[:, body]
+        problem = "it moves, so it or a body fixed to it needs mass and inertia; give it both, or a shape with density"
+        worlds.require(solid | fixed, "body", problem)

@@ -9,14 +9,14 @@ import numpy as np
 from kinestage.model.columns import solref_of_gains
 from kinestage.model.enums import GeoType
 from kinestage.solvers.compile.assets import exact_source
-from kinestage.solvers.compile.coordinates import spread
+from kinestage.solvers.compile.coordinates import POSE_FROM_MUJOCO, POSE_TO_MUJOCO, spread
 from kinestage.solvers.compile.fields import Fields
 from kinestage.solvers.compile.layout import Layout
 from kinestage.solvers.compile.structure import MESH_TYPES, needs_length_range
 from kinestage.solvers.compile.worlds import Worlds
 from kinestage.spatial import IDENTITY, Arr, split, transform_multiply
 
-_TO_XYZW, _TO_WXYZ = [0, 1, 2, 4, 5, 6, 3], [6, 3, 4, 5]
+_SERVO_BIASES = (mujoco.mjtBias.mjBIAS_AFFINE.value, mujoco.mjtBias.mjBIAS_SO3.value)
 _USER_SENSOR_FIELDS = ("sensor_dim", "sensor_datatype", "sensor_needstage")
 _COMPILER_DECIDES = (
     *_USER_SENSOR_FIELDS,
@@ -61,11 +61,11 @@ def _asset_poses(element: str, fields: Fields, worlds: Worlds, layout: Layout, c
             offsets[index, 2] = source.min_z * scale[2]
         elif exact_source(kinds[index], source, scale) is None:
             mesh = getattr(compiled, f"{element}_dataid")[index]
-            offsets[index] = np.concatenate([compiled.mesh_pos[mesh], compiled.mesh_quat[mesh]])[_TO_XYZW]
-    poses = np.concatenate([fields[f"{element}_pos"], fields[f"{element}_quat"]], axis=-1)[..., _TO_XYZW]
-    poses = transform_multiply(poses, offsets)
+            offsets[index] = np.concatenate([compiled.mesh_pos[mesh], compiled.mesh_quat[mesh]])[POSE_FROM_MUJOCO]
+    poses = np.concatenate([fields[f"{element}_pos"], fields[f"{element}_quat"]], axis=-1)[..., POSE_FROM_MUJOCO]
+    poses = transform_multiply(poses, offsets)[..., POSE_TO_MUJOCO]
     sizes = np.where(has_asset[:, None], getattr(compiled, f"{element}_size"), fields[f"{element}_size"])
-    return {f"{element}_pos": poses[..., :3], f"{element}_quat": poses[..., _TO_WXYZ], f"{element}_size": sizes}
+    return {f"{element}_pos": poses[..., :3], f"{element}_quat": poses[..., 3:], f"{element}_size": sizes}
 
 
 def dependent_fields(fields: Fields, worlds: Worlds) -> list[str]:
@@ -87,7 +87,7 @@ def _unset_spring_lengths(fields: Fields) -> Arr:
 def _damping_ratios(fields: Fields) -> Arr:
     """Return the position servos whose third bias parameter is a damping ratio."""
     gain, bias = (fields.get(f"actuator_{name}prm", np.zeros((1, 0, 10))) for name in ("gain", "bias"))
-    affine = np.isin(fields.get("actuator_biastype", 0), (1, 4))
+    affine = np.isin(fields.get("actuator_biastype", 0), _SERVO_BIASES)
     return np.asarray(affine & (gain[..., 0] == -bias[..., 1]) & (bias[..., 2] > 0))
 
 

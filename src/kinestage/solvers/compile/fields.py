@@ -6,7 +6,8 @@ The first compile and every later refresh both come through here, so they cannot
 import numpy as np
 
 from kinestage.model.enums import MAXVAL, DofType, GeoType
-from kinestage.solvers.compile.coordinates import Coordinates, spread, unit_poses
+from kinestage.solvers.compile.checks import check_masses
+from kinestage.solvers.compile.coordinates import POSE_TO_MUJOCO, Coordinates, spread, unit_poses
 from kinestage.solvers.compile.inertia import principal_inertia
 from kinestage.solvers.compile.layout import Layout, kind_of
 from kinestage.solvers.compile.lower import require_same_on_all_axes
@@ -103,12 +104,13 @@ def _bodies(worlds: Worlds, layout: Layout, qpos0: Arr) -> Fields:
     joints = layout.lowered.carrier[bodies[1:]]
     in_parent, in_child = (unit_poses(worlds[key][:, joints]) for key in ("joint_X_p", "joint_X_c"))
     poses = transform_multiply(in_parent, transform_inverse(in_child))
-    poses = np.insert(poses, 0, IDENTITY, axis=1)[..., [0, 1, 2, 6, 3, 4, 5]]
+    poses = np.insert(poses, 0, IDENTITY, axis=1)[..., POSE_TO_MUJOCO]
     free = layout.jnt_type == DofType.FREE
     if free.any():
         poses = spread(poses, max(len(poses), len(qpos0))).copy()
         poses[:, layout.ids["body"][layout.jnt_body[free]]] = qpos0[:, layout.qpos_adr[free, None] + np.arange(7)]
     axes, moments = principal_inertia(worlds)
+    check_masses(worlds, layout, moments)
     return {
         "body_pos": poses[..., :3],
         "body_quat": poses[..., 3:],
@@ -138,13 +140,10 @@ def _shapes(worlds: Worlds, layout: Layout) -> Fields:
 
 def _equalities(worlds: Worlds, layout: Layout) -> Fields:
     kind = worlds[EQ + "type"][..., None]
-    anchor, relpose, torquescale = (
-        split(worlds[EQ + "anchor"]),
-        unit_poses(worlds[EQ + "relpose"]),
-        worlds[EQ + "torquescale"],
-    )
+    anchor, relpose = split(worlds[EQ + "anchor"]), unit_poses(worlds[EQ + "relpose"])
+    # MuJoCo's eq_data: a weld has its anchor, pose, torque scale, and whether to work the pose out again.
     follows = (worlds[EQ + "frames"] != EqFrames.GIVEN) & (worlds[EQ + "site1"] < 0)
-    weld = join((*anchor, *split(relpose[..., [0, 1, 2, 6, 3, 4, 5]]), torquescale, follows))
+    weld = join((*anchor, *split(relpose[..., POSE_TO_MUJOCO]), worlds[EQ + "torquescale"], follows))
     other = np.where(kind == EqType.CONNECT, join((*anchor, 0.0, 0.0)), worlds[EQ + "polycoef"])
     data = np.where(kind == EqType.WELD, weld, join((*split(other), *[0.0] * 5, 1.0, 0.0)))
     worlds.require(np.isfinite(data), "mujoco:equality_constraint", "the quaternion of its relpose is zero")

@@ -19,7 +19,7 @@ def principal_inertia(worlds: Worlds) -> tuple[Arr, Arr]:
     equivalent sets is used.
     """
     inertia, given_axes, given = (worlds[f"body_{name}"] for name in ("inertia", "principal_axes", "principal_inertia"))
-    has_axes = given_axes.any(-1, keepdims=True)
+    has_axes: Any = given_axes.any(-1, keepdims=True)
     axes = normalize(np.where(has_axes, given_axes, IDENTITY.q))
     rotation = quat_to_matrix(axes)
     turned = (rotation.mT @ inertia @ rotation).reshape(-1, inertia.shape[1], 9)

@@ -249,7 +249,7 @@ def _lower_kinematic(worlds: Worlds, carrier: Arr) -> tuple[Arr, Arr]:
 def _check_fixed_kinematic(worlds: Worlds, carrier: Arr, flagged: Arr, moving: Arr) -> None:
     """Refuse a kinematic body that is fixed to one that forces move, since it would move with it."""
     parents = worlds["joint_parent"][0, carrier]
-    for body in np.flatnonzero(flagged & ~moving):
+    for body in np.flatnonzero(flagged & ~moving).tolist():
         above = parents[body]
         while above >= 0 and not (moving[above] or flagged[above]):
             above = parents[above]

@@ -43,8 +43,8 @@ def structure(worlds: Worlds) -> Iterator[Arr]:
     for table in sorted(tables.by_name):
         for key in sorted(tables.keys(table)):
             column = tables.schema.columns[key]
-            ours = key.startswith(_CORE) and column.references != "world" and not column.label
-            if ours and column.storage.kind != "f" and key not in _NO_EFFECT:
+            ours = key.startswith(_CORE) and column not in tables.schema.extra and column.references != "world"
+            if ours and column.storage.kind != "f" and not column.label and key not in _NO_EFFECT:
                 yield worlds[key] & ~ShapeFlags.VISIBLE.value if key == "shape_flags" else worlds[key]
     yield from (worlds[key] != 0 for key in _SWITCHES)
     yield from (is_limited(worlds, field) for field in TRISTATES)
