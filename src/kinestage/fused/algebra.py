@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from kinestage.jit import Real, atan2, divide, is_zero, maximum, sincos, sqrt, total, where
+from kinestage.jit import Kind, Real, Var, atan2, divide, is_zero, maximum, sincos, sqrt, total, where
 
 MINVAL = 1e-15  # mjMINVAL
 
@@ -66,6 +66,26 @@ class Mat(tuple[Vec, ...]):
             columns = other.T
             return Mat(columns @ row for row in self)
         return Vec(dot(row, other) for row in self)
+
+
+class Vars:
+    """A vector of real variables."""
+
+    def __init__(self, initial: Sequence[Real]) -> None:
+        self._vars = [Var(value, Kind.REAL) for value in initial]
+
+    def get(self) -> Vec:
+        """Return the current values."""
+        return Vec(var.get() for var in self._vars)
+
+    def set(self, values: Sequence[Real]) -> None:
+        """Replace the values."""
+        for var, value in zip(self._vars, values, strict=True):
+            var.set(value)
+
+    def add(self, values: Sequence[Real]) -> None:
+        """Add to the values."""
+        self.set(self.get() + values)
 
 
 def vec(*entries: Real) -> Vec:

@@ -11,23 +11,22 @@ import mujoco
 
 from kinestage.fused.algebra import ZERO3, Mat, Vec, cross, normalize, vec
 from kinestage.fused.bounds import Hull, HullPair, hull_numbers, reaches_plane
+from kinestage.fused.broad_phase import Geoms
 from kinestage.fused.data import Contact, Data
 from kinestage.fused.model import Column, Model
 from kinestage.fused.native_pairs import collide_natively
-from kinestage.fused.pairs import Group, Pair, Pairs
-from kinestage.fused.primitives import CAPSULE, COLLIDERS, HFIELD, PLANE, SPHERE, Collider, Geom, parallel
+from kinestage.fused.pairs import Pair, Pairs
+from kinestage.fused.primitives import CAPSULE, COLLIDERS, HFIELD, PLANE, SPHERE, Collider, parallel
 from kinestage.fused.primitives_solid import SOLID_COLLIDERS
 from kinestage.jit import (
     Array,
     Int,
     Kind,
     Mask,
-    Real,
     Record,
     Records,
     Table,
     Var,
-    any_lane,
     equal,
     logical_not,
     loop,
@@ -40,12 +39,16 @@ from kinestage.jit.foreign import broadcast, to_double
 
 _COLLIDERS: dict[tuple[int, int], Collider] = {**COLLIDERS, **SOLID_COLLIDERS}
 _POINT: dict[str, int | None] = {"dist": None, "pos": 3, "normal": 3, "tangent": 3}
+_SIZES = ("geom_size", "geom_rbound", "geom_aabb")
 _MOST_POINTS = 8  # of any pair without a height field
 
 
 def most_contacts(m: Model, pair: Pair) -> int:
     """Return a bound on the number of contacts between two geoms."""
-    return int(mujoco.mjMAXCONPAIR) if m.geom_type[pair.geom1] == HFIELD else _MOST_POINTS
+    types = m.geom_type[pair.geom1], m.geom_type[pair.geom2]
+    if HFIELD in types:
+        return int(mujoco.mjMAXCONPAIR)
+    return 1 if SPHERE in types else 2 if types[1] == CAPSULE else _MOST_POINTS
 
 
 class Contacts:
@@ -62,11 +65,6 @@ class Contacts:
         self.slots = Records(self.capacity + 1, {**_POINT, "pair": None}, ["group"])
         self.count = Var(0)
         self.forces = Array(6 * self.capacity)
-        self._group_tables = [Table(column, Kind.INT) for column in zip(*pairs.groups)]
-
-    def group(self, index: Int) -> Group:
-        """Return a group, given its index at run time."""
-        return Group(*(table[index] for table in self._group_tables))
 
     def each_slot(self) -> Iterator[tuple[Int, Contact]]:
         """In a `for` statement, visit each slot's index and contact."""
@@ -74,7 +72,7 @@ class Contacts:
             return
         for index in loop(self.count.get()):
             slot = self.slots[index]
-            group = self.group(slot["group"])
+            group = self.pairs.group(slot["group"])
             margin = self.pairs.margin_and_gap(group.margin1, group.margin2)[0]
             dist, frame = slot["dist"], _contact_frame(Vec(slot["normal"]), Vec(slot["tangent"]))
             force = Vec(self.forces.read(6, 6 * index))
@@ -99,68 +97,28 @@ def collide(m: Model, d: Data, narrow_phase: Int) -> Contacts:
         with stage("place_geoms"):
             detector = _Detector(m, d, contacts, narrow_phase)
         with stage("cull"):
-            near, count = detector.cull()
+            near, count = detector.geoms.cull()
         with stage("narrow_phase"):
             detector.find_contacts(near, count)
     return contacts
 
 
 class _Detector:
+    """Runs the narrow phase of each pair, by the method that its types call for."""
+
     def __init__(self, m: Model, d: Data, contacts: Contacts, narrow_phase: Int) -> None:
-        self.m, self.contacts, self.narrow_phase = m, contacts, narrow_phase
-        self.pairs = pairs = contacts.pairs.pairs
-        geoms = sorted({geom for pair in pairs for geom in (pair.geom1, pair.geom2)})
-        index = {geom: i for i, geom in enumerate(geoms)}
-        group_index = {group: i for i, group in enumerate(contacts.pairs.groups)}
+        self.m, self.contacts, self.pairs, self.narrow_phase = m, contacts, contacts.pairs, narrow_phase
+        pairs = contacts.pairs.pairs
         types = [(m.geom_type[pair.geom1], m.geom_type[pair.geom2]) for pair in pairs]
         # A method is a pair of types with a SIMD collider, or else whether the first geom is a plane.
         methods = [kinds if kinds in _COLLIDERS else kinds[0] == PLANE for kinds in types]
         self.methods = list(dict.fromkeys(methods))
-
-        def per_pair(values: Iterator[int]) -> Table:
-            return Table(values, Kind.INT)
-
-        self.first, self.second = per_pair(index[p.geom1] for p in pairs), per_pair(index[p.geom2] for p in pairs)
-        self.group = per_pair(group_index[pair.group] for pair in pairs)
-        self.method = per_pair(map(self.methods.index, methods))
-        self.geom_id, self.geom_type = Table(geoms, Kind.INT), Table((m.geom_type[g] for g in geoms), Kind.INT)
-        self.radius = Column(m.geom_rbound, geoms)
-        self.size, self.box = Column(m.geom_size, geoms), Column(m.geom_aabb, geoms)
-        self.hull = Column({geom: hull_numbers(m, geom) for geom in geoms}, geoms)
-
-        self.centres, self.axes = Array(3 * len(geoms)), Array(9 * len(geoms))
-        boxed = {g for pair, method in zip(pairs, methods) if isinstance(method, bool) for g in pair[1:]}
-        for i, geom in enumerate(geoms):
-            self.centres.write(d.geom_xpos[geom], 3 * i)
-            symmetric = geom not in boxed and m.geom_type[geom] in (PLANE, SPHERE, CAPSULE)
-            for column in (2,) if symmetric else range(3):
-                self.axes.write(d.geom_xmat[geom].column(column), 9 * i + 3 * column)
+        self.method = Table(map(self.methods.index, methods), Kind.INT)
+        boxed = {geom for pair, method in zip(pairs, methods) if isinstance(method, bool) for geom in pair[1:]}
+        self.geoms = Geoms(m, d, contacts.pairs, boxed)
+        self.hull = Column({geom: hull_numbers(m, geom) for geom in self.geoms.ids}, self.geoms.ids)
         self.points, self.point_count = Records(mujoco.mjMAXCONPAIR + _MOST_POINTS, _POINT), Var(None, Kind.INT)
-
-    def geom(self, index: Int) -> Geom:
-        axes = Mat(Vec(self.axes.read(3, 9 * index + 3 * column)) for column in range(3))
-        return Geom(Vec(self.centres.read(3, 3 * index)), axes.T, self.size[index])
-
-    def reach(self, pair: Int) -> Real:
-        group = self.contacts.group(self.group[pair])
-        margin, gap = self.contacts.pairs.margin_and_gap(group.margin1, group.margin2)
-        return margin + gap
-
-    def spheres_touch(self, pair: Int, *, on_plane: bool) -> Mask:
-        first, second = self.first[pair], self.second[pair]
-        a, b, reach = self.geom(first), self.geom(second), self.radius[second] + self.reach(pair)
-        offset = b.pos - a.pos
-        return offset @ a.mat.column(2) <= reach if on_plane else offset @ offset <= (reach + self.radius[first]) ** 2
-
-    def cull(self) -> tuple[Array, Int]:
-        """Return a list of the pairs whose bounding spheres touch in some lane, and its length."""
-        near, count = Array(len(self.pairs) + 1, Kind.INT), Var(0)
-        split = sum(not pair.group.on_plane for pair in self.pairs)
-        for start, stop, on_plane in ((0, split, False), (split, len(self.pairs), True)):
-            for pair in loop(stop, start):
-                near[count.get()] = pair  # a branch here would be unpredictable
-                count.add(where(any_lane(self.spheres_touch(pair, on_plane=on_plane)), 1, 0))
-        return near, count.get()
+        self.sizes = {name: Column(getattr(m, name), self.geoms.ids) for name in _SIZES if "geom_size" in m.varying}
 
     def find_contacts(self, near: Array, count: Int) -> None:
         packer = _Packer(self.contacts)
@@ -175,13 +133,13 @@ class _Detector:
                 with when(native.get()), stage("native_pair"):
                     self.native(pair, native.get())
             for point in loop(self.point_count.get()):
-                packer.add(self.group[pair], pair, self.points[point])
+                packer.add(self.pairs.group_of[pair], pair, self.points[point])
 
     def simd(self, pair: Int, types: tuple[int, int]) -> Mask:
         """Append the pair's points, and return the lanes that are left to MuJoCo."""
-        a, b = self.geom(self.first[pair]), self.geom(self.second[pair])
+        a, b = self.geoms[self.geoms.first[pair]], self.geoms[self.geoms.second[pair]]
         left = Var(False)
-        for point in _COLLIDERS[types](a, b, self.reach(pair)):
+        for point in _COLLIDERS[types](a, b, self.pairs.reach(pair)):
             with when(point.found):
                 unsure = parallel(a, b) if types == (CAPSULE, CAPSULE) else False
                 left.set(point.found & unsure)
@@ -192,11 +150,11 @@ class _Detector:
         return left.get()
 
     def hulls_touch(self, pair: Int, on_plane: bool) -> Mask:
-        first, second = self.first[pair], self.second[pair]
-        a, b, reach = self.geom(first), self.geom(second), self.reach(pair)
+        first, second = self.geoms.first[pair], self.geoms.second[pair]
+        a, b, reach = self.geoms[first], self.geoms[second], self.pairs.reach(pair)
         hull_a, hull_b = Hull.of(self.hull[first]), Hull.of(self.hull[second])
         # The spheres are tested again so that a lane's contacts never depend on its neighbours.
-        near = self.spheres_touch(pair, on_plane=on_plane)
+        near = self.geoms.spheres_touch(pair, on_plane=on_plane)
         if on_plane:
             return near & reaches_plane(a, b, hull_b, reach)
         hulls = HullPair(a, hull_a, b, hull_b, reach)
@@ -206,17 +164,16 @@ class _Detector:
         return touch.get()
 
     def native(self, pair: Int, lanes: Mask) -> None:
-        first, second = self.first[pair], self.second[pair]
-        fields = []
-        for index in (first, second):
-            geom = self.geom(index)
-            own = {"geom_xpos": geom.pos, "geom_xmat": Vec(entry for row in geom.mat for entry in row)}
-            if "geom_size" in self.m.varying:
-                box = self.box[index]
-                own |= {"geom_size": geom.size, "geom_rbound": vec(self.radius[index]), "geom_aabb": box}
-            fields.append(own)
-        types, ids = ((table[first], table[second]) for table in (self.geom_type, self.geom_id))
-        collide_natively(self.narrow_phase, lanes, types, ids, fields, self.reach(pair), self.points, self.point_count)
+        sides, fields = (self.geoms.first[pair], self.geoms.second[pair]), []
+        for index in sides:
+            geom = self.geoms[index]
+            own = {name: column[index] for name, column in self.sizes.items()}
+            own = {name: values if isinstance(values, Vec) else vec(values) for name, values in own.items()}
+            fields.append(own | {"geom_xpos": geom.pos, "geom_xmat": Vec(x for row in geom.mat for x in row)})
+        tables = Table((self.m.geom_type[geom] for geom in self.geoms.ids), Kind.INT), Table(self.geoms.ids, Kind.INT)
+        types, ids = ((table[sides[0]], table[sides[1]]) for table in tables)
+        margin = self.pairs.reach(pair)
+        collide_natively(self.narrow_phase, lanes, types, ids, fields, margin, self.points, self.point_count)
 
 
 class _Packer:

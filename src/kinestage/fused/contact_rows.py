@@ -2,12 +2,12 @@
 
 import math
 
-from kinestage.fused.algebra import MINVAL, Mat, Vec, linear_at, vec, zeros
+from kinestage.fused.algebra import MINVAL, Mat, Vars, Vec, linear_at, vec, zeros
 from kinestage.fused.collision import Contacts, most_contacts
 from kinestage.fused.costs import Ellipse, Pyramid
 from kinestage.fused.data import Contact, Data
 from kinestage.fused.impedance import impedance
-from kinestage.fused.linalg import System, Vars
+from kinestage.fused.linalg import System
 from kinestage.fused.model import Column, Model
 from kinestage.fused.pairs import Group
 from kinestage.fused.rows import Rows
@@ -16,18 +16,21 @@ from kinestage.fused.tiling import Tiling
 from kinestage.jit import Array, Int, Kind, Record, Table, equal, maximum, sqrt, when, where
 
 
-def _tiles(m: Model, tiling: Tiling, group: Group) -> int:
-    """Return the tiles of the DOFs that move one of the bodies but not the other."""
-    return tiling.tiles_of(set(m.body_chain(group.body1)) ^ set(m.body_chain(group.body2)))
+def _tiles(m: Model, tiling: Tiling, groups: list[Group]) -> dict[Group, int]:
+    """Return, for each group, the tiles of the DOFs that move one of its bodies but not the other."""
+    chains = [sum(1 << dof for dof in m.body_chain(body)) for body in range(m.nbody)]
+    members = [sum(1 << dof for dof in dofs) for dofs in tiling.dofs]
+    differences = {group: chains[group.body1] ^ chains[group.body2] for group in groups}
+    return {group: sum(1 << i for i, own in enumerate(members) if own & dofs) for group, dofs in differences.items()}
 
 
 def contact_capacity(m: Model, tiling: Tiling, contacts: Contacts) -> dict[int, tuple[int, int]]:
     """Return, for each contact dimension, the most contacts that can occur and the most tiles that one can span."""
-    tiles = {group: _tiles(m, tiling, group).bit_count() for group in contacts.pairs.groups}
+    tiles = _tiles(m, tiling, contacts.pairs.groups)
     sizes: dict[int, tuple[int, int]] = {}
     for pair in contacts.pairs.pairs:
         count, most = sizes.get(pair.group.dim, (0, 0))
-        sizes[pair.group.dim] = count + most_contacts(m, pair), max(most, tiles[pair.group])
+        sizes[pair.group.dim] = count + most_contacts(m, pair), max(most, tiles[pair.group].bit_count())
     return sizes
 
 
@@ -39,7 +42,7 @@ class ContactRows:
     ) -> None:
         self.m, self.system, self.contacts, self.qvel, self.qacc = m, system, contacts, qvel, qacc
         tiling = system.tiling
-        self.tiles = Table((_tiles(m, tiling, group) for group in contacts.pairs.groups), Kind.INT)
+        self.tiles = Table(_tiles(m, tiling, contacts.pairs.groups).values(), Kind.INT)
         self.invweight = Column(m.body_invweight0, range(m.nbody))
         self.origin = Column(d.subtree_com, [m.body_rootid[m.dof_bodyid[dofs[0]]] for dofs in tiling.dofs])
         # For each body, a padded vector that is 1 at the DOFs that move it.
@@ -54,7 +57,7 @@ class ContactRows:
                 for dim in sorted({group.dim for group in self.contacts.pairs.groups}):
                     with when(equal(contact.dim, dim)):
                         row = by_dim[dim].append(self.tiles[group], first_output + slot)
-                        self._fill(by_dim[dim], row, contact, self.contacts.group(group))
+                        self._fill(by_dim[dim], row, contact, self.contacts.pairs.group(group))
 
     def _fill(self, rows: Rows, row: Record, contact: Contact, group: Group) -> None:
         m, pairs = self.m, self.contacts.pairs

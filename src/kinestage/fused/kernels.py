@@ -1,5 +1,6 @@
 """The kernels of `Simulator`: they read a group of worlds, run the physics on it, and write the results."""
 
+import functools
 from collections.abc import Iterator
 
 from kinestage.fused.algebra import IDENTITY, ZERO3, Vec
@@ -94,9 +95,7 @@ def trace_step(shape: Shape, job: Int, thread: Int) -> None:
         regroup(job, thread)
     for group in each_group(shape, job, thread):
         worlds, sensordata = _Worlds(group, thread), group.array("sensordata")
-        write = routine(
-            "write", lambda role, skip, w=worlds, s=sensordata: _write(w, shape, s, role, skip), Kind.INT, Kind.INT
-        )
+        write = routine("write", functools.partial(_write, worlds, shape, sensordata), Kind.INT, Kind.INT)
         for index in loop(group.argument("steps")):
             group.load("ctrl", worlds.ctrl, skip=index * group.argument("ctrl_stride"))
             _control_step(worlds, sensordata)

@@ -9,7 +9,6 @@ from kinestage.fused.algebra import (
     Mat,
     Row,
     Vec,
-    axis_angle_to_quat,
     cross,
     cross_motion,
     linear_at,
@@ -22,7 +21,7 @@ from kinestage.fused.algebra import (
 )
 from kinestage.fused.data import Data, OnDemand
 from kinestage.fused.model import Model
-from kinestage.jit import is_zero, maximum, where
+from kinestage.jit import Array, is_zero, loop, maximum, sincos, where
 
 FREE, BALL, SLIDE, HINGE = (int(getattr(mjtJoint, f"mjJNT_{name}")) for name in ("FREE", "BALL", "SLIDE", "HINGE"))
 
@@ -30,7 +29,7 @@ FREE, BALL, SLIDE, HINGE = (int(getattr(mjtJoint, f"mjJNT_{name}")) for name in 
 def kinematics(m: Model, d: Data) -> None:
     """Place the bodies, joints, geoms and sites in the world."""
     d.xpos, d.xquat, d.xmat, d.xipos = [ZERO3], [IDENTITY], [quat_to_mat(IDENTITY)], [ZERO3]
-    d.xanchor, d.xaxis = [], []
+    d.xanchor, d.xaxis, turns = [], [], _hinge_rotations(m, d)
     for body in range(1, m.nbody):
         parent, mocap = m.body_parentid[body], m.body_mocapid[body]
         pos, quat = m.body_pos[body], m.body_quat[body]
@@ -38,7 +37,7 @@ def kinematics(m: Model, d: Data) -> None:
             pos, quat = d.mocap_pos[mocap], normalize(d.mocap_quat[mocap])[0]
         pos, quat = d.xpos[parent] + d.xmat[parent] @ pos, quat_mul(d.xquat[parent], quat)
         for joint in m.body_joints(body):
-            pos, quat = _move_by_joint(m, d, joint, pos, quat)
+            pos, quat = _move_by_joint(m, d, joint, pos, quat, turns)
         d.xpos.append(pos)
         d.xquat.append(quat)
         d.xmat.append(quat_to_mat(quat))
@@ -57,7 +56,17 @@ def kinematics(m: Model, d: Data) -> None:
     d.site_xmat = OnDemand(lambda site: axes(m.site_bodyid[site], m.site_quat[site]))
 
 
-def _move_by_joint(m: Model, d: Data, joint: int, pos: Vec, quat: Vec) -> tuple[Vec, Vec]:
+def _hinge_rotations(m: Model, d: Data) -> OnDemand[Vec]:
+    """Return the quaternion of each hinge. One loop over them all is smaller and quicker than a series for each."""
+    hinges = {joint: i for i, joint in enumerate(j for j, kind in enumerate(m.jnt_type) if kind == HINGE)}
+    addresses = [m.jnt_qposadr[joint] for joint in hinges]
+    sines, cosines = Array.of([0.5 * (d.qpos[at] - m.qpos0[at]) for at in addresses]), Array(len(hinges))
+    for i in loop(len(hinges)):
+        sines[i], cosines[i] = sincos(sines[i])
+    return OnDemand(lambda joint: vec(cosines[hinges[joint]], *(m.jnt_axis[joint] * sines[hinges[joint]])))
+
+
+def _move_by_joint(m: Model, d: Data, joint: int, pos: Vec, quat: Vec, turns: OnDemand[Vec]) -> tuple[Vec, Vec]:
     kind, at = m.jnt_type[joint], m.jnt_qposadr[joint]
     if kind == FREE:
         d.xanchor.append(d.qpos[at : at + 3])
@@ -68,10 +77,7 @@ def _move_by_joint(m: Model, d: Data, joint: int, pos: Vec, quat: Vec) -> tuple[
     d.xaxis.append(axis)
     if kind == SLIDE:
         return pos + axis * (d.qpos[at] - m.qpos0[at]), quat
-    if kind == BALL:
-        quat = quat_mul(quat, normalize(d.qpos[at : at + 4])[0])
-    else:
-        quat = quat_mul(quat, axis_angle_to_quat(m.jnt_axis[joint], d.qpos[at] - m.qpos0[at]))
+    quat = quat_mul(quat, normalize(d.qpos[at : at + 4])[0] if kind == BALL else turns[joint])
     return anchor - rotate(quat, m.jnt_pos[joint]), quat
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kinestage.fused.algebra import Mat, Matrix, Vec, dot
+from kinestage.fused.algebra import Mat, Matrix, Vars, Vec, dot
 from kinestage.fused.tiling import Tiling
 from kinestage.jit import (
     Array,
@@ -11,7 +11,6 @@ from kinestage.jit import (
     Mask,
     Real,
     Table,
-    Var,
     divide,
     each_bit,
     highest_bit,
@@ -183,26 +182,6 @@ class System:
                 y.set(y.get() + tile @ self.read(self.solution, j))
                 self.write(self.product, j, _subtract_product(self.read(self.product, j), tile.T, -x))
             self.write(self.product, k, y.get())
-
-
-class Vars:
-    """A vector of real variables."""
-
-    def __init__(self, initial: Sequence[Real]) -> None:
-        self._vars = [Var(value, Kind.REAL) for value in initial]
-
-    def get(self) -> Vec:
-        """Return the current values."""
-        return Vec(var.get() for var in self._vars)
-
-    def set(self, values: Sequence[Real]) -> None:
-        """Replace the values."""
-        for var, value in zip(self._vars, values, strict=True):
-            var.set(value)
-
-    def add(self, values: Sequence[Real]) -> None:
-        """Add to the values."""
-        self.set(self.get() + values)
 
 
 def _scaled(x: Sequence[Real], scales: Sequence[Real]) -> Vec:

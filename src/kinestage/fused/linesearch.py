@@ -10,8 +10,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kinestage.fused.algebra import MINVAL, vec
-from kinestage.fused.linalg import Vars
+from kinestage.fused.algebra import MINVAL, Vars, vec
 from kinestage.jit import Mask, Real, Var, clip, epsilon, equal, logical_not, repeat_while, when, where
 
 _NEWTON, _SECANT, _BISECT = 0.0, 1.0, 2.0

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from mujoco import mjtDisableBit
 
-from kinestage.fused.algebra import MINVAL, Vec, zeros
+from kinestage.fused.algebra import MINVAL, Vars, Vec, zeros
 from kinestage.fused.data import Data
 from kinestage.fused.islands import Islands
-from kinestage.fused.linalg import System, Vars
+from kinestage.fused.linalg import System
 from kinestage.fused.linesearch import Point, line_search
 from kinestage.fused.model import Model
 from kinestage.fused.rows import Rows

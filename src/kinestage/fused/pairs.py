@@ -10,7 +10,7 @@ from mujoco import mjtDisableBit, mjtFricMix, mjtSolMix
 from kinestage.fused.algebra import MINVAL, Vec, vec
 from kinestage.fused.model import Model
 from kinestage.fused.primitives import HFIELD, PLANE
-from kinestage.jit import Int, Real, Table, divide, maximum, minimum, sqrt, where
+from kinestage.jit import Int, Kind, Real, Table, divide, maximum, minimum, sqrt, where
 
 
 class Surface(NamedTuple):
@@ -71,8 +71,21 @@ class Pairs:
         pairs = [] if disabled else [*self._dynamic(), *self._explicit()]
         self.pairs = sorted(pair for pair in pairs if m.geom_type[pair.geom2] not in (PLANE, HFIELD))
         self.groups = sorted({pair.group for pair in self.pairs})
+        index = {group: i for i, group in enumerate(self.groups)}
+        self.group_of = Table((index[pair.group] for pair in self.pairs), Kind.INT)
+        self._group_tables = [Table(column, Kind.INT) for column in zip(*self.groups)]
         self._surface_tables = [[Table(column) for column in zip(*field)] for field in zip(*self._surfaces)]
         self._margin_tables = [Table(column) for column in zip(*self._margins)]
+
+    def group(self, index: Int) -> Group:
+        """Return a group, given its index."""
+        return Group(*(table[index] for table in self._group_tables))
+
+    def reach(self, pair: Int) -> Real:
+        """Return the distance [m] within which a pair, given by index, is in contact: its margin and its gap."""
+        group = self.group(self.group_of[pair])
+        margin, gap = self.margin_and_gap(group.margin1, group.margin2)
+        return margin + gap
 
     def surface(self, first: Int, second: Int) -> Surface:
         """Return the parameters of a contact between two surfaces, given by index."""

@@ -5,9 +5,9 @@ The lanes share a constraint's kind and its tiles. In a lane where it is not act
 
 from collections.abc import Callable, Iterator
 
-from kinestage.fused.algebra import Mat, Vec, dot, zeros
+from kinestage.fused.algebra import Mat, Vars, Vec, dot, zeros
 from kinestage.fused.costs import Clamped, Cost
-from kinestage.fused.linalg import System, Vars
+from kinestage.fused.linalg import System
 from kinestage.jit import (
     Array,
     Int,

@@ -118,7 +118,9 @@ class Simulator:
         needed = tuple(name for name in INPUTS if name != "ctrl")
         stepper.addresses(source, target, needed, _OUTPUTS)
         scratch = {name: np.array(source[name]) for name in STATE if name in source}
-        scratch |= {name: np.array(target[name]) for name in DERIVED if name in target}
+        scratch |= {
+            name: np.array(target[name]) for name in DERIVED if name in target and (steps or name != "sensordata")
+        }
         stepper.bind_once(stepper.addresses({**source, **scratch}, scratch, needed, _OUTPUTS))
         done, count = 0, min(steps, 1)
         try:

@@ -7,7 +7,6 @@ which it folds, so the same code runs untraced on floats. Only `kinestage.jit.ma
 
 from kinestage.jit.control import each_bit, if_any, loop, repeat_while, routine, stage, when
 from kinestage.jit.functions import (
-    acos,
     any_lane,
     asin,
     atan2,
@@ -32,7 +31,6 @@ from kinestage.jit.functions import (
     sin,
     sincos,
     sqrt,
-    tanh,
     total,
     where,
 )
@@ -40,8 +38,8 @@ from kinestage.jit.memory import Array, Record, Records, Table, Var
 from kinestage.jit.trace import Int, Kind, Mask, Program, Real, Value
 
 __all__ = [
-    "Array", "Int", "Kind", "Mask", "Program", "Real", "Record", "Records", "Table", "Value", "Var", "acos", "any_lane",
+    "Array", "Int", "Kind", "Mask", "Program", "Real", "Record", "Records", "Table", "Value", "Var", "any_lane",
     "asin", "atan2", "clip", "cos", "divide", "each_bit", "epsilon", "equal", "exp", "floor", "highest_bit", "if_any",
     "is_constant", "is_zero", "lane_bits", "log", "logical_not", "loop", "maximum", "minimum", "power",
-    "repeat_while", "rint", "routine", "sign", "sin", "sincos", "sqrt", "stage", "tanh", "total", "when", "where",
+    "repeat_while", "rint", "routine", "sign", "sin", "sincos", "sqrt", "stage", "total", "when", "where",
 ]  # fmt: skip

@@ -13,7 +13,7 @@ ENTRY = "kinestage_main"
 
 _ARITHMETIC = {"add", "sub", "mul", "div", "and", "or", "shl", "lshr"}
 _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "rint": "rint"}
-_LIBRARY = {"exp", "log", "tanh", "asin", "acos", "atan2", "pow"}
+_LIBRARY = {"exp", "log", "asin", "atan2", "pow"}
 _COMPARISONS = {"lt": ("olt", "slt"), "le": ("ole", "sle"), "eq": ("oeq", "eq")}
 # A fetched value is reused for this many lines. Beyond that LLVM would only copy it to the stack and back.
 _REUSE_WINDOW = 80

@@ -129,9 +129,7 @@ rint = _intrinsic("rint", np.rint)
 # These call the C library once per lane.
 exp = _intrinsic("exp", np.exp)
 log = _intrinsic("log", np.log)
-tanh = _intrinsic("tanh", np.tanh)
 asin = _intrinsic("asin", np.arcsin)
-acos = _intrinsic("acos", np.arccos)
 atan2 = _intrinsic("atan2", np.arctan2)
 _pow = _intrinsic("pow", np.power)
 

@@ -4,22 +4,26 @@ Threads claim tasks from a counter in the generated code. After a job the helper
 next job reaches them without the operating system or the GIL; then they sleep until Python wakes them.
 """
 
+import ctypes
+import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from kinestage.jit.control import repeat_while, when
-from kinestage.jit.foreign import atomic_read, atomic_update, pause, peek
+from kinestage.jit.foreign import atomic_read, atomic_update, call, pause, peek
 from kinestage.jit.functions import equal, where
 from kinestage.jit.memory import Var
 from kinestage.jit.trace import Int
 
 # Indices into the job, an int64 array. The two counters have cache lines of their own.
-_UNCLAIMED, _FINISHED, _TASKS, _ARGUMENTS = 0, 16, 32, 33
-_SPINS = 10_000  # some hundreds of microseconds
+_UNCLAIMED, _FINISHED, _TASKS, _YIELD, _ARGUMENTS = 0, 16, 32, 33, 34
+# A waiting thread spins for about 100 microseconds. It then offers its core, in case the thread that it waits for needs
+# it; a helper does so only a few times before it sleeps.
+_SPINS, _YIELDS = 5000, 400
 
 
 def arguments_of(job: Int) -> Int:
@@ -35,11 +39,13 @@ def each_task(job: Int, thread: Int) -> Iterator[Int]:
         atomic_update(finished, "xchg", 0)
         atomic_update(unclaimed, "xchg", peek(tasks))
     idle = Var(0)
-    for _ in repeat_while(lambda: where(caller, atomic_read(finished) < peek(tasks), idle.get() < _SPINS)):
+    for _ in repeat_while(lambda: where(caller, atomic_read(finished) < peek(tasks), idle.get() < _SPINS + _YIELDS)):
         left = atomic_read(unclaimed)
         with when(left <= 0):
             pause()
             idle.add(1)
+            with when(idle.get() > _SPINS):
+                call(peek(job + 8 * _YIELD))
         with when(left > 0):
             ticket = atomic_update(unclaimed, "add", -1)
             with when(ticket > 0):
@@ -60,15 +66,12 @@ class Pool:
 
     def __init__(self, kernel: Any, threads: int, tasks: int, arguments: int) -> None:
         job = np.zeros(_ARGUMENTS + arguments, np.int64)
-        job[_TASKS] = tasks
+        offer_core = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        job[_TASKS], job[_YIELD] = tasks, ctypes.cast(offer_core, ctypes.c_void_p).value
         self.arguments = job[_ARGUMENTS:]
-        workspaces = [kernel.workspace() for _ in range(threads)]
-        owned = (kernel, job, workspaces)
-        calls = [
-            _Call(kernel.function, work.ctypes.data, job.ctypes.data, i, owned) for i, work in enumerate(workspaces)
-        ]
-        self._call, self._running = calls[0], threading.Lock()
-        self._helpers = [_Helper(call) for call in calls[1:]]
+        self._running = threading.Lock()
+        self._call, *others = (_Call(kernel, job, thread) for thread in range(threads))
+        self._helpers = [_Helper(call) for call in others]
         for helper in self._helpers:
             weakref.finalize(self, helper.close)
 
@@ -81,8 +84,11 @@ class Pool:
 
 
 class _Call:
-    def __init__(self, function: Callable[..., None], workspace: int, job: int, thread: int, owned: object) -> None:
-        self.function, self.arguments, self._owned = function, (workspace, job, thread), owned
+    """One thread's way into the kernel. It keeps alive all that the code touches while it waits for a task."""
+
+    def __init__(self, kernel: Any, job: np.ndarray, thread: int) -> None:
+        self.kernel, self._job, self._workspace = kernel, job, kernel.workspace()
+        self.function, self.arguments = kernel.function, (self._workspace.ctypes.data, job.ctypes.data, thread)
 
 
 class _Helper:
