@@ -45,6 +45,21 @@ def test_absurd_numbers_of_worlds_are_refused_before_anything_is_allocated():
         tracemalloc.stop()
 
 
+def test_a_long_build_keeps_few_python_rows_and_its_early_rows_editable():
+    builder = ks.ModelBuilder()
+    links = [builder.add_link(label=str(link)) for link in range(3000)]
+    joints = [builder.add_joint_fixed(link - 1, link) for link in links]
+    assert len(builder.tables["body"].loose) <= 1024
+    builder.add_articulation(joints)
+    for link in (0, 1500, 2999):
+        builder.add_shape_box(link)
+    model = builder.finalize()
+    assert np.flatnonzero(model.body_mass).tolist() == [0, 1500, 2999]
+    assert model.body_label == [str(link) for link in links]
+    assert model.joint_child.tolist() == links
+    assert not model.joint_articulation.any()
+
+
 def test_replicate_takes_arrays():
     poses = np.array([ks.transform((x, 0, 0)) for x in (1, 2)])
     scene = copies(slider(), None, xforms=poses, label_prefixes=np.array(["a", "b"]))

@@ -241,6 +241,20 @@ def test_a_custom_column_does_not_keep_worlds_from_sharing_a_compile():
     assert len(SolverMuJoCo(model).program.groups) == 1
 
 
+def test_a_delay_is_exact_in_float32():
+    builder = ks.ModelBuilder(gravity=(0, 0, 0))
+    builder.add_mjcf(
+        '<mujoco><worldbody><body><joint name="x" type="slide"/><geom size=".1"/></body></worldbody>'
+        '<actuator><motor joint="x" delay=".01" nsample="8"/></actuator></mujoco>'
+    )
+    controls, rates = np.random.default_rng(0).normal(size=(200, 1, 1)), []
+    for dtype in (np.float64, np.float32):
+        model = builder.finalize(dtype=dtype)
+        solver, state = SolverMuJoCo(model), model.state()
+        rates.append([solver.rollout(state, row[None], "joint_qd").joint_qd for row in controls])
+    np.testing.assert_allclose(*rates, atol=1e-7)
+
+
 def test_a_copy_of_a_new_state_has_every_field():
     assert copy.deepcopy(box().finalize().state()).mujoco.qacc_warmstart.shape == (6,)
 

@@ -9,10 +9,13 @@ from kinestage.model.enums import BodyFlags, DofType, JointType
 from kinestage.spatial import (
     IDENTITY,
     Arr,
+    cross,
+    join,
     normalize,
     quat_from_rotvec,
     quat_multiply,
     quat_rotate,
+    split,
     transform_inverse,
     transform_multiply,
     transform_point,
@@ -76,8 +79,13 @@ def joint_motion(model: "Model", q: Arr) -> JointMotion:
                 pose[joint] = np.hstack([pivot - quat_rotate(quat, anchors[dof]), quat])
             for offset, axis in enumerate([axes[dof]] if kind == DofType.ANGULAR else np.eye(3)):
                 spin = quat_rotate(frame[:, 3:], axis)
-                basis[dof + offset] = np.hstack([np.cross(pivot, spin), spin])
+                basis[dof + offset] = np.hstack([_cross(pivot, spin), spin])
     return JointMotion(pose, basis)
+
+
+def _cross(a: Arr, b: Arr) -> Arr:
+    """As `np.cross`, which takes several times as long on a few rows."""
+    return join(cross(split(a), split(b)))
 
 
 def _coms(model: "Model", joints: Arr) -> Arr:
@@ -115,8 +123,8 @@ def forward(model: "Model", q: Arr, qd: Arr, kept: Arr | None = None, state: "St
         poses[child] = transform_multiply(frame, child_in_frame[joint])
         com = transform_point(poses[child], coms[child])
         slide, spin = quat_rotate(frame[:, 3:], relative[joint, :3]), quat_rotate(frame[:, 3:], relative[joint, 3:])
-        carried = twists[parent, :3] + np.cross(twists[parent, 3:], com - transform_point(poses[parent], coms[parent]))
-        twists[child] = np.hstack([carried + slide + np.cross(spin, com - frame[:, :3]), twists[parent, 3:] + spin])
+        carried = twists[parent, :3] + _cross(twists[parent, 3:], com - transform_point(poses[parent], coms[parent]))
+        twists[child] = np.hstack([carried + slide + _cross(spin, com - frame[:, :3]), twists[parent, 3:] + spin])
     return poses[:-1], twists[:-1]
 
 

@@ -15,6 +15,8 @@ from kinestage.model.array import Array
 from kinestage.model.schema import Column, Schema
 from kinestage.spatial import Arr
 
+_MAX_LOOSE = 1024  # Python's garbage collector walks every loose row, so many of them make building superlinear
+
 
 class Chunk(NamedTuple):
     """`copies` runs of `size` rows. Its arrays are shared between tables and never change."""
@@ -94,6 +96,8 @@ class Tables:
         for key, values in table.opened.items():
             values.append(row.get(key, self.schema.columns[key].default))
         table.count += 1
+        if len(table.loose) >= _MAX_LOOSE:
+            self.freeze(name, keep=_MAX_LOOSE // 4)
         return table.count - 1
 
     def extend(self, name: str, columns: Mapping[str, Any], count: int | None = None) -> Arr:
@@ -125,17 +129,17 @@ class Tables:
             else:
                 opened.extend([self.schema.columns[key].default] * (size * copies))
 
-    def freeze(self, name: str) -> Table:
-        """Turn a table's loose rows into a chunk, and return the table."""
+    def freeze(self, name: str, keep: int = 0) -> Table:
+        """Turn a table's loose rows, except the newest `keep`, into a chunk, and return the table."""
         table = self[name]
-        if table.loose:
-            rows, values = table.loose, {}
+        if len(table.loose) > keep:
+            rows, values = table.loose[: len(table.loose) - keep], {}
             for key in set().union(*rows):
                 column = self.schema.columns[key]
                 values[key] = column.convert([row.get(key, column.default) for row in rows], len(rows))
-            table.chunks.append(Chunk(table.count - len(rows), len(rows), 1, values, {}))
+            table.chunks.append(Chunk(table.count - len(table.loose), len(rows), 1, values, {}))
             table.given.update(values)
-            table.loose = []
+            table.loose = table.loose[len(rows) :]
         return table
 
     def get(self, key: str, row: int) -> Any:

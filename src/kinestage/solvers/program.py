@@ -154,7 +154,7 @@ class Program:
         return all(name in state.hidden and len(state.hidden[name]) == self.totals[name] for name in _HIDDEN)
 
     def _allocate(self, state: State, name: str) -> None:
-        array = np.zeros(self.totals[name], self.model.dtype)
+        array = np.zeros(self.totals[name], np.float64 if name == "history" else self.model.dtype)  # it has times
         if name in _HIDDEN:
             state.hidden[name] = array + np.nan  # equal to no joint_q, so that it is converted
         else:

@@ -341,13 +341,17 @@ def _asks_for(worlds: Worlds, key: str) -> Arr:
     """Return the rows in which a parameter that is not simulated would have made a difference, (worlds, rows)."""
     values, default = worlds[key], worlds.model.tables.schema.columns[key].default
     if key == "joint_velocity_limit":
-        return np.asarray(values < default)
-    if key == "shape_material_mu_static":
-        return np.asarray((values >= 0) & (values != worlds["shape_material_mu"]))
-    if key == "joint_limit_kd":
+        given = values < default
+    elif key == "shape_material_mu_static":
+        given = (values >= 0) & (values != worlds["shape_material_mu"])
+    elif key == "joint_limit_kd":
         limited = (worlds["joint_limit_lower"] > -MAXVAL) | (worlds["joint_limit_upper"] < MAXVAL)
-        return np.asarray(limited & (values > 0) & (worlds["joint_limit_ke"] == 0))
-    return np.asarray(values != default)
+        given = limited & (values > 0) & (worlds["joint_limit_ke"] == 0)
+    else:
+        given = values != default
+    if f"reported:{key}" in worlds.model.tables.schema.columns:  # an importer has named these rows already
+        given = given & ~worlds[f"reported:{key}"]
+    return np.asarray(given)
 
 
 def _core_count() -> int:

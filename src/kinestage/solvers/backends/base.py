@@ -6,8 +6,9 @@ from typing import Any, Protocol, TypeAlias
 from kinestage.spatial import Arr
 
 Buffers: TypeAlias = dict[str, Arr]
-"""(worlds, n) arrays by `mjData` field name, in the model's dtype; `time` is (worlds,) float64 and `eq_active` bool.
+"""(worlds, n) arrays by `mjData` field name, in the model's dtype; `eq_active` is bool.
 
+`time`, (worlds,), and `history`, which holds times, are always float64.
 A source has the carried fields and the inputs; a force that is absent is zero, and an empty field may be absent.
 A target has the carried fields, and may ask for `sensordata`, `body_pose` (7 per body) and `body_twist` (6 per body).
 """
