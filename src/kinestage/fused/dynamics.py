@@ -9,6 +9,7 @@ from kinestage.fused.collision import Contacts, collide
 from kinestage.fused.constraint import Constraints
 from kinestage.fused.data import Data
 from kinestage.fused.equality import equalities
+from kinestage.fused.grouping import likeness
 from kinestage.fused.kinematics import com_pos, com_vel, kinematics
 from kinestage.fused.linalg import System
 from kinestage.fused.model import Model
@@ -38,7 +39,7 @@ class Evaluation(NamedTuple):
     contacts: Contacts
     constraints: Constraints
     diverged: Mask
-    effort: Real  # a rough measure of the solver's work
+    likeness: Real  # see `grouping`
 
 
 def is_bad(*vectors: Sequence[Real]) -> Mask:
@@ -88,15 +89,17 @@ def _accelerate(m: Model, d: Data, system: System, contacts: Contacts, motions: 
     system.solve(system.all_tiles, False)
     qacc = Array.of(system.solution.read())
     constraints = Constraints(m, d, system, contacts, motions, qacc)
-    d.qfrc_constraint, failed, effort = list(zeros(m.nv)), False, 0.0
+    d.qfrc_constraint, failed, iterations = list(zeros(m.nv)), False, 0.0
     if constraints.blocks:
         newton = Newton(m, d, system, constraints.blocks, qacc)
         newton.solve()
-        d.qfrc_constraint, failed, effort = system.unpad(newton.qfrc), newton.failed.get(), newton.effort.get()
+        d.qfrc_constraint, failed, iterations = system.unpad(newton.qfrc), newton.failed.get(), newton.iterations.get()
     else:
         system.multiply_and_restore(system.all_tiles)
     d.qacc = system.unpad(qacc)
-    return Evaluation(contacts, constraints, failed | is_bad(d.qacc), effort)
+    with stage("likeness"):
+        key = likeness(system.tiling, constraints.blocks, iterations)
+    return Evaluation(contacts, constraints, failed | is_bad(d.qacc), key)
 
 
 def sense(m: Model, d: Data, evaluation: Evaluation) -> None:

@@ -7,10 +7,11 @@ from kinestage.fused.algebra import IDENTITY, ZERO3, Vec
 from kinestage.fused.collision import Contacts
 from kinestage.fused.data import Data, OnDemand
 from kinestage.fused.dynamics import Environment, Evaluation, forward, is_bad, sense
+from kinestage.fused.grouping import regroup
 from kinestage.fused.integrate import State, step
 from kinestage.fused.linalg import System
 from kinestage.fused.native_pairs import CONTEXT
-from kinestage.fused.ports import CONTACT_COLUMNS, FORWARD, MOST_EFFORT, Group, Shape, each_group, regroup
+from kinestage.fused.ports import CONTACT_COLUMNS, FORWARD, SLOT, Group, Shape, each_group
 from kinestage.fused.poses import rows_of, store_bodies
 from kinestage.fused.tiling import Tiling
 from kinestage.jit import (
@@ -25,13 +26,13 @@ from kinestage.jit import (
     equal,
     lane_bits,
     loop,
-    minimum,
     routine,
     stage,
     when,
     where,
 )
 from kinestage.jit.foreign import atomic_update, get_lane, peek, poke, set_lane, to_double, to_int
+from kinestage.jit.pool import arguments_of
 
 
 class _Worlds:
@@ -49,7 +50,7 @@ class _Worlds:
             for i in loop(self.m.neq):
                 flag = peek(group.argument("source.eq_active") + world * self.m.neq + i, "int8")
                 set_lane(self.eq_active, i, lane, to_double(flag))
-        self.effort = Array(1)
+        self.likeness = Array(1)
         tiling = Tiling.best(self.m.dof_parentid)
         assert tiling is not None, "the gate refuses such a model"
         self.environment = Environment(
@@ -81,7 +82,7 @@ class _Worlds:
                 xfrc_applied=OnDemand(lambda body: Vec(self.xfrc_applied.read(6, 6 * body))),
             )
         evaluation = forward(self.m, d, self.environment)
-        self.effort[0] = minimum(evaluation.effort, MOST_EFFORT)
+        self.likeness[0] = evaluation.likeness
         return d, evaluation._replace(diverged=evaluation.diverged | bad)
 
     def each_lane(self, mask: Mask) -> Iterator[Int]:
@@ -92,7 +93,8 @@ class _Worlds:
 def trace_step(shape: Shape, job: Int, thread: Int) -> None:
     """The kernel of `step` and `rollout`."""
     if not shape.varying:  # varying fields are laid out by group, which ties each world to its lane
-        regroup(job, thread)
+        with when(equal(thread, 0)), stage("regroup"):
+            _regroup_when_due(arguments_of(job))
     for group in each_group(shape, job, thread):
         worlds, sensordata = _Worlds(group, thread), group.array("sensordata")
         write = routine("write", functools.partial(_write, worlds, shape, sensordata), Kind.INT, Kind.INT)
@@ -101,8 +103,16 @@ def trace_step(shape: Shape, job: Int, thread: Int) -> None:
             _control_step(worlds, sensordata)
             write(1, index * group.argument("worlds"))
         write(0, 0)
-        for lane in loop(group.lanes):
-            poke(group.argument("effort") + group.worlds[lane], to_int(get_lane(worlds.effort, 0, lane)), "int8")
+        for lane in loop(0 if shape.varying else group.lanes):
+            poke(group.argument("likeness") + 8 * group.worlds[lane], to_int(get_lane(worlds.likeness, 0, lane)))
+
+
+def _regroup_when_due(arguments: Int) -> None:
+    jobs = Array(1, Kind.INT)
+    jobs[0] += 1
+    with when(jobs[0] >= peek(arguments + 8 * SLOT["regroup_every"])):
+        jobs[0] = 0
+        regroup(arguments)
 
 
 def _control_step(worlds: _Worlds, sensordata: Array) -> None:

@@ -39,7 +39,6 @@ from kinestage.jit import (
     where,
 )
 
-_ITERATION_EFFORT = 5.0  # as a number of rows
 _COST_NOISE = 8.0  # times epsilon() and the cost: a change that rounding could hide
 
 
@@ -65,14 +64,14 @@ class Newton:
         qacc: A padded vector, which comes in as `qacc_smooth` and leaves as the solution.
         qfrc: A padded vector, the constraint force.
         failed: Where the search direction was not finite.
-        effort: The number of active rows, plus a few for each iteration.
+        iterations: How many steps each lane took, over all its islands.
     """
 
     def __init__(self, m: Model, d: Data, system: System, blocks: list[Rows], qacc: Array) -> None:
         self.m, self.d, self.system, self.blocks, self.qacc = m, d, system, blocks, qacc
         length = system.tiling.length
         self.qfrc, self.failed = Array.of(zeros(length)), Var(False)
-        self.effort = Var(0.0)
+        self.iterations = Var(0.0)
         self._inertial = Array.of(zeros(length))  # M (qacc - qacc_smooth)
         self._qacc_smooth, self._new_qfrc = Array.of(qacc.read()), Array(length)
         self._trace = Table(total(d.M[dof, dof] for dof in dofs) for dofs in system.tiling.dofs)
@@ -89,9 +88,6 @@ class Newton:
                     rows.soften(self._mobility)
         with stage("islands"):
             self._islands = Islands(self.m, self.system.tiling, self.blocks)
-            for rows in self.blocks:
-                for row in rows.every():
-                    self.effort.add(where(row["D"] > 0, rows.dim, 0.0))
         if self.m.disabled(mjtDisableBit.mjDSBL_WARMSTART):
             self.system.multiply_and_restore(self.system.all_tiles)
         else:
@@ -152,7 +148,7 @@ class Newton:
                     self._project()
                     step, change = line_search(line.point, live.get(), slope, flat, noise, options.ls_iterations)
                     live.set(live.get() & (step > 0))
-                    self.effort.add(where(live.get(), _ITERATION_EFFORT, 0.0))
+                    self.iterations.add(where(live.get(), 1.0, 0.0))
                     alpha.set(where(live.get(), step, 0.0))
                     stalled.set((-change > noise) & (-change < tolerance))
             iteration.add(1)

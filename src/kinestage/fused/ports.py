@@ -7,8 +7,8 @@ import mujoco
 import numpy as np
 
 from kinestage.fused.model import Model, field_of
-from kinestage.jit import Array, Int, Kind, Real, Var, equal, loop, minimum, stage, when
-from kinestage.jit.foreign import broadcast, constant_lanes, peek, poke, row_copier
+from kinestage.jit import Array, Int, Kind, Real, loop, minimum, stage, when
+from kinestage.jit.foreign import broadcast, constant_lanes, peek, row_copier
 from kinestage.jit.pool import arguments_of, each_task
 from kinestage.jit.trace import current
 
@@ -23,8 +23,9 @@ FORWARD = (
 SETTINGS = (
     "worlds",
     "groups_per_task",
-    "order",  # the address of an int64 for each world: the worlds, in the order in which they fill the groups
-    "effort",  # the address of a byte for each world: how much work its last step took
+    "order",  # the address of int64s: the worlds in the order in which they fill the groups, then as many spare
+    "likeness",  # the address of an int64 for each world, which `grouping` sorts by
+    "regroup_every",  # so many jobs
     "parameters",  # the address of the varying fields, shape (groups, entries, lanes)
     "narrow_phase",  # the address of NarrowPhase.contexts
     "dt",  # the bits of a float64
@@ -34,7 +35,6 @@ SETTINGS = (
     "diverged",  # the address of a byte for each world, and one more for any world
     "contacts",  # the address of an int64 count, a capacity, and that many rows of CONTACT_COLUMNS doubles
 )
-MOST_EFFORT = 127
 CONTACT_COLUMNS = {"world": 1, "slot": 1, "geom": 2, "dist": 1, "pos": 3, "frame": 9, "force": 6}
 _ARRAYS = tuple(dict.fromkeys((*INPUTS, *APPLIED, *DERIVED, *FORWARD)))
 ROLES = ("source", "target", "record")
@@ -140,27 +140,6 @@ class Group:
 
     def _row(self, address: Int, name: str, skip: Int) -> Int:
         return address + skip * (self._widths[name] * self._itemsize)
-
-
-def regroup(job: Int, thread: Int) -> None:
-    """Before a job, order the worlds by the effort of their last step, the greatest first.
-
-    A group costs as much as its slowest world and all their contacts together, so like should go with like.
-    """
-    with when(equal(thread, 0)), stage("regroup"):
-        worlds, order, effort = (peek(arguments_of(job) + 8 * SLOT[name]) for name in ("worlds", "order", "effort"))
-        places, position = Array(MOST_EFFORT + 1, Kind.INT), Var(0)
-        for rank in loop(MOST_EFFORT + 1):
-            places[rank] = 0
-        for world in loop(worlds):
-            places[MOST_EFFORT - peek(effort + world, "int8")] += 1
-        for rank in loop(MOST_EFFORT + 1):
-            count, places[rank] = places[rank], position.get()
-            position.add(count)
-        for world in loop(worlds):
-            rank = MOST_EFFORT - peek(effort + world, "int8")
-            poke(order + 8 * places[rank], world)
-            places[rank] += 1
 
 
 def each_group(shape: Shape, job: Int, thread: Int) -> Iterator[Group]:

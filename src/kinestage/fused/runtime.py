@@ -68,8 +68,10 @@ class Runner:
         self._calls: dict[tuple[object, ...], tuple[np.ndarray, object]] = {}
         self._bound: object = None
         self.run = self._pool.run
-        self._order, self._effort = np.arange(worlds, dtype=np.int64), np.zeros(worlds, np.uint8)
-        self.set(worlds=worlds, groups_per_task=share, order=self._order.ctypes.data, effort=self._effort.ctypes.data)
+        self._order, self._likeness = np.arange(2 * worlds, dtype=np.int64), np.zeros(worlds, np.int64)
+        self.set(worlds=worlds, groups_per_task=share, order=self._order.ctypes.data)
+        # One thread sorts while the others wait, so the more there are, the less often it pays.
+        self.set(likeness=self._likeness.ctypes.data, regroup_every=threads // 2)
 
     def set(self, **settings: int) -> None:
         """Set some of `ports.SETTINGS`."""
