@@ -6,6 +6,7 @@ import logging
 import subprocess
 import sys
 import threading
+import time
 
 import llvmlite.binding as llvm
 import mujoco
@@ -213,3 +214,16 @@ def test_very_large_models_are_left_to_the_native_backend():
 
     assert worthwhile(MODEL) is worthwhile(balls(33)) is None
     assert "360 DOFs" in worthwhile(balls(60))
+
+
+def test_helper_threads_wake_from_sleep_and_end_with_their_simulator(worlds):
+    before, source = set(threading.enumerate()), source_of(worlds)
+    simulator = make(threads=3)
+    helpers = set(threading.enumerate()) - before
+    expected = stepped(simulator, source, 3)
+    time.sleep(0.05)
+    assert_same(expected, stepped(simulator, source, 3))
+    del simulator
+    for helper in helpers:
+        helper.join(10)
+    assert helpers and not any(helper.is_alive() for helper in helpers)

@@ -1,5 +1,6 @@
 """Kinematics, collision and the constraint solver against MuJoCo's own fields."""
 
+import collections
 import copy
 from unittest import mock
 
@@ -12,6 +13,8 @@ from fused.rollouts import check_steps, simulator, vigorous_controls
 from fused.scenes import crawler, scattered, source_of
 from mujoco import mjtCone, mjtDisableBit
 
+from kinestage.fused.bounds import Hull, HullPair, hull_numbers
+from kinestage.fused.primitives import Geom
 from kinestage.fused.smooth import bias_force
 from kinestage.fused.tiling import Tiling
 from kinestage.jit import machine
@@ -128,3 +131,20 @@ def test_parallel_capsules_get_both_of_their_contacts():
 def test_a_model_without_constraints_steps():
     model = crawler(disableflags=mjtDisableBit.mjDSBL_CONSTRAINT)
     check_steps(simulator([model] * 2), [model] * 2, scattered(model, 2), vigorous_controls(model, 5, 2))
+
+
+@pytest.mark.parametrize("first", ["capsule", "ellipsoid", "cylinder", "box"])
+@pytest.mark.parametrize("second", ["capsule", "cylinder", "box"])
+def test_hulls_separate_most_near_misses_and_no_contact(first, second):
+    mj_model = mujoco.MjModel.from_xml_string(
+        f"""<mujoco><worldbody><body><freejoint/><geom type="{first}" size=".1 .3 .15"/></body>
+        <body><freejoint/><geom type="{second}" size=".2 .1 .3" pos="0 .1 0"/></body></worldbody></mujoco>"""
+    )
+    outcomes = collections.Counter()
+    for seed in range(150):
+        _, mj_data, m, d = pair(mj_model, seed, spread=0.3)
+        sides = [(Geom(d.geom_xpos[g], d.geom_xmat[g], m.geom_size[g]), Hull.of(hull_numbers(m, g))) for g in (0, 1)]
+        hulls = HullPair(*sides[0], *sides[1], 0.0)
+        outcomes[mj_data.ncon > 0, hulls.boxes_overlap() and hulls.may_touch()] += 1
+    assert outcomes[True, False] == 0 < outcomes[True, True]
+    assert outcomes[False, False] > 3 * outcomes[False, True]

@@ -54,6 +54,12 @@ def each_task(job: Int, thread: Int) -> Iterator[Int]:
                 idle.set(0)
 
 
+def _yield_function() -> int:
+    """Return the address of the system's function that lets another thread run."""
+    library, name = ("kernel32", "SwitchToThread") if sys.platform == "win32" else (None, "sched_yield")
+    return ctypes.cast(ctypes.CDLL(library)[name], ctypes.c_void_p).value or 0
+
+
 class Pool:
     """The threads, workspaces and arguments of one kernel. The thread that calls `run` is thread 0.
 
@@ -66,8 +72,7 @@ class Pool:
 
     def __init__(self, kernel: Any, threads: int, tasks: int, arguments: int) -> None:
         job = np.zeros(_ARGUMENTS + arguments, np.int64)
-        offer_core = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
-        job[_TASKS], job[_YIELD] = tasks, ctypes.cast(offer_core, ctypes.c_void_p).value
+        job[_TASKS], job[_YIELD] = tasks, _yield_function()
         self.arguments = job[_ARGUMENTS:]
         self._running = threading.Lock()
         self._call, *others = (_Call(kernel, job, thread) for thread in range(threads))
