@@ -8,6 +8,8 @@ from kinestage.jit.functions import any_lane, highest_bit, is_constant, where
 from kinestage.jit.memory import Var
 from kinestage.jit.trace import Function, Int, Kind, Mask, Real, Value, current, pure, record, tracing
 
+_LONGEST_STAGE = 3000  # operations; LLVM's time grows faster than the length of a function
+
 
 @contextmanager
 def when(condition: Mask) -> Iterator[None]:
@@ -70,20 +72,24 @@ def each_bit(bits: Int, *, descending: bool = False) -> Iterator[Int]:
 
 @contextmanager
 def stage(name: str) -> Iterator[None]:
-    """Compile the body as a function of its own, which keeps compilation quick and names it in a profile.
+    """Compile the body as a function of its own, or several if it is long, named so in a profile.
 
     Values pass freely in and out: those that cross the boundary go through the workspace.
     """
     if not tracing():
         yield
         return
-    program, function = current(), Function(name)
-    outer, program.body = program.body, function.body
+    program = current()
+    outer, body = program.body, list[Value]()
+    program.body = body
     try:
         yield
     finally:
         program.body = outer
-    record("call", Kind.VOID, function)
+    for start in range(0, len(body), _LONGEST_STAGE):
+        function = Function(name)
+        function.body = body[start : start + _LONGEST_STAGE]
+        record("call", Kind.VOID, function)
 
 
 def routine(name: str, body: Callable[..., Sequence[Any] | None], *kinds: Kind) -> Callable[..., list[Any]]:
