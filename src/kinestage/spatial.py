@@ -7,7 +7,7 @@ serves a single pose at Python speed and a batch at NumPy speed. The long names 
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +15,9 @@ from numpy.typing import ArrayLike, NDArray
 
 Arr: TypeAlias = NDArray[Any]
 Parts: TypeAlias = tuple[Any, ...]
+
+FEW_ROWS = 12
+"""Up to this many rows, a formula is quicker on Python's floats than on arrays."""
 
 
 class Transform(tuple[float, ...]):
@@ -152,6 +155,13 @@ def join(parts: Parts) -> Arr:
     for index, part in enumerate(parts):
         out[..., index] = part
     return out
+
+
+def rowwise(formula: Callable[..., Parts], *arrays: Arr) -> Arr:
+    """Apply a formula of components to each row of (n, k) arrays, n > 0, and return its results as (n, m)."""
+    if len(arrays[0]) <= FEW_ROWS:
+        return np.array([formula(*row) for row in zip(*(array.tolist() for array in arrays))])
+    return join(formula(*(tuple(np.ascontiguousarray(array.T)) for array in arrays)))
 
 
 def quat_multiply(a: ArrayLike, b: ArrayLike) -> Arr:

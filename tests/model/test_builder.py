@@ -56,6 +56,18 @@ def test_mesh_cone_and_hollow_masses():
     assert model.body_inertia[shell, 0, 0] == pytest.approx(2 / 3 * model.body_mass[shell] * 0.2**2, rel=1e-3)
 
 
+@pytest.mark.parametrize("label", [None, "box"])
+def test_add_body_is_a_link_with_a_free_joint_in_an_articulation(label):
+    short, long, pose = slider(), slider(), random_pose(np.random.default_rng(0))
+    opened = short.joint_rest_q, short.joint_armature
+    short.add_body(xform=pose, label=label)
+    joint = long.add_joint_free(long.add_link(xform=pose, label=label), label=label and "box_free_joint")
+    long.add_articulation([joint], label and "box_articulation")
+    assert opened == (long.joint_rest_q, long.joint_armature)
+    for key in long.tables.schema.columns:
+        assert short.tables.read(key).tolist() == long.tables.read(key).tolist(), key
+
+
 def test_locked_inertia_and_sites_add_no_mass():
     builder = ks.ModelBuilder()
     builder.add_shape_box(builder.add_body(mass=2.0, lock_inertia=True))

@@ -19,6 +19,8 @@ Motion = tuple[DofType, JointDofConfig]
 
 _UNIT_AXES = tuple(axis.to_vector() for axis in Axis)
 _FREE = JointDofConfig()
+_FREE_DOFS: Row = {"joint_dof_type": (int(DofType.FREE),) * 6, "joint_axis": _UNIT_AXES * 2}
+_FREE_JOINT: Row = {"joint_type": int(JointType.FREE), "joint_dof_dim": (3, 3), "joint_collision_filter_parent": False}
 _DOF_OPTIONS = frozenset(field.name for field in dataclasses.fields(JointDofConfig)) - {"label"}
 _GAINS = ("target_ke", "target_kd", "armature", "damping", "stiffness", "friction", "velocity_limit")
 _MOTIONS_OF_TYPE = {JointType.PRISMATIC: [DofType.LINEAR], JointType.REVOLUTE: [DofType.ANGULAR], JointType.FIXED: []}
@@ -81,8 +83,23 @@ class JointBuilder(BuilderBase):
     def add_body(self, *, label: str | None = None, **link: Any) -> int:
         """Add a free body in an articulation of its own, and return its index. It takes the keywords of `add_link`."""
         body = self.add_link(label=label, **link)
-        joint = self.add_joint_free(body, label=label and f"{label}_free_joint")
-        self._articulate(joint, 1, label and f"{label}_articulation", {})
+        # The rows of `add_joint_free` and `add_articulation`, without their checks, as scenes have thousands of these.
+        tables = self.tables
+        joint, dof, coord = tables["joint"].count, tables["joint_dof"].count, tables["joint_coord"].count
+        articulation, pose = tables["articulation"].count, tables.get("body_q", body)
+        dofs = {"joint_dof_joint": (joint,) * 6, "joint_dof_coord": (coord,) * 6}
+        tables.append_run("joint_dof", 6, {**_FREE_DOFS, **dofs})
+        tables.append_run("joint_coord", 7, {"joint_q": pose, "joint_target_q": pose, "joint_rest_q": pose})
+        row: Row = {
+            "joint_child": body,
+            "joint_q_start": coord,
+            "joint_qd_start": dof,
+            "joint_articulation": articulation,
+        }
+        row["joint_label"] = f"{label}_free_joint" if label else f"joint_{joint + 1}"
+        tables.append("joint", _FREE_JOINT | row)
+        name = f"{label}_articulation" if label else f"articulation_{articulation}"
+        tables.append("articulation", {"articulation_label": name, "articulation_start": joint})
         return body
 
     def add_articulation(
@@ -101,12 +118,10 @@ class JointBuilder(BuilderBase):
                 raise InvalidPhysicsError(
                     f"{self.describe('joint', joint)} closes a loop; leave it out of the articulation"
                 )
-        return self._articulate(rows[0], len(rows), label, self.check_custom(custom_attributes, "articulation"))
-
-    def _articulate(self, first: int, count: int, label: str | None, custom: Row) -> int:
+        custom = self.check_custom(custom_attributes, "articulation")
         label = label_or(label, f"articulation_{self.tables['articulation'].count}")
-        index = self.add_row("articulation", {"articulation_label": label, "articulation_start": first}, custom)
-        for joint in range(first, first + count):
+        index = self.add_row("articulation", {"articulation_label": label, "articulation_start": rows[0]}, custom)
+        for joint in rows:
             self.tables.set("joint_articulation", joint, index)
         return index
 

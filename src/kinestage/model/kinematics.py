@@ -5,25 +5,28 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kinestage.model.enums import BodyFlags, DofType, JointType
+from kinestage.model.enums import Axis, BodyFlags, DofType, JointType
 from kinestage.spatial import (
     IDENTITY,
     Arr,
+    Parts,
+    add,
+    compose,
+    conj,
     cross,
-    join,
+    invert,
     normalize,
-    quat_from_rotvec,
-    quat_multiply,
-    quat_rotate,
-    split,
-    transform_inverse,
-    transform_multiply,
-    transform_point,
+    qmul,
+    rotate,
+    rowwise,
+    sub,
 )
 
 if TYPE_CHECKING:
     from kinestage.model.model import Model
     from kinestage.model.state import State
+
+_AXES = tuple(axis.to_vector() for axis in Axis)
 
 
 class JointMotion(NamedTuple):
@@ -53,43 +56,63 @@ def joint_motion(model: "Model", q: Arr) -> JointMotion:
     axes, anchors = normalize(read("joint_axis")), read("joint_anchor")
     pose, basis = np.tile(np.array(IDENTITY), (model.joint_count, 1)), np.zeros((len(kinds), 6))
     for slot in model.topology.slots:
-        for kind in np.unique(kinds[slot]):
+        for kind in set(kinds[slot].tolist()):
             dof = slot[kinds[slot] == kind]
-            joint, coord = owners[dof], coords[dof]
-            frame = pose[joint]
+            joint, coord = owners[dof], coords[dof, None]
             if kind == DofType.LINEAR:
-                basis[dof, :3] = quat_rotate(frame[:, 3:], axes[dof])
-                pose[joint, :3] += basis[dof, :3] * q[coord, None]
-                continue
-            if kind == DofType.FREE:
-                pose[joint, :3] = q[coord[:, None] + np.arange(3)]
-                pose[joint, 3:] = normalize(q[coord[:, None] + np.arange(3, 7)])
-                com_in_joint = transform_point(transform_inverse(read("joint_X_c")[joint]), _coms(model, joint))
-                pivot = transform_point(pose[joint], com_in_joint)
-                basis[dof[:, None] + np.arange(3), np.arange(3)] = 1.0
-                dof = dof + 3
+                moved = rowwise(_slide, pose[joint], axes[dof], q[coord])
+            elif kind == DofType.ANGULAR:
+                turn = np.hstack([axes[dof] * np.sin(q[coord] / 2), np.cos(q[coord] / 2)])
+                moved = rowwise(_hinge, pose[joint], anchors[dof], turn, axes[dof])
+            elif kind == DofType.BALL:
+                moved = rowwise(_ball, pose[joint], anchors[dof], normalize(q[coord + np.arange(4)]))
             else:
-                ball = kind == DofType.BALL
-                turn = (
-                    normalize(q[coord[:, None] + np.arange(4)])
-                    if ball
-                    else quat_from_rotvec(axes[dof] * q[coord, None])
-                )
-                pivot, quat = transform_point(frame, anchors[dof]), quat_multiply(frame[:, 3:], turn)
-                pose[joint] = np.hstack([pivot - quat_rotate(quat, anchors[dof]), quat])
-            for offset, axis in enumerate([axes[dof]] if kind == DofType.ANGULAR else np.eye(3)):
-                spin = quat_rotate(frame[:, 3:], axis)
-                basis[dof + offset] = np.hstack([_cross(pivot, spin), spin])
+                given = np.hstack([q[coord + np.arange(3)], normalize(q[coord + np.arange(3, 7)])])
+                coms = with_world(read("body_com"), 0.0)[read("joint_child")[joint]]
+                moved = rowwise(_free, given, read("joint_X_c")[joint], coms)
+            rates = moved[:, 7:].reshape(len(dof), -1, 6)
+            pose[joint], basis[dof[:, None] + np.arange(rates.shape[1])] = moved[:, :7], rates
     return JointMotion(pose, basis)
 
 
-def _cross(a: Arr, b: Arr) -> Arr:
-    """As `np.cross`, which takes several times as long on a few rows."""
-    return join(cross(split(a), split(b)))
+# Each motion returns the frame that it leaves, then the twist of a unit rate of each of its DOFs.
 
 
-def _coms(model: "Model", joints: Arr) -> Arr:
-    return np.asarray(with_world(model.tables.read("body_com"), 0.0)[model.tables.read("joint_child")[joints]])
+def _slide(frame: Any, axis: Any, distance: Any) -> Parts:
+    x, y, z = along = rotate(frame[3:], axis)
+    return (*add(frame, (x * distance[0], y * distance[0], z * distance[0])), *frame[3:], *along, 0.0, 0.0, 0.0)
+
+
+def _turn(frame: Any, anchor: Any, turn: Any, axes: Any) -> Parts:
+    pivot, quat = add(frame, rotate(frame[3:], anchor)), qmul(frame[3:], turn)
+    return (*sub(pivot, rotate(quat, anchor)), *quat, *_spins(pivot, [rotate(frame[3:], axis) for axis in axes]))
+
+
+def _hinge(frame: Any, anchor: Any, turn: Any, axis: Any) -> Parts:
+    return _turn(frame, anchor, turn, [axis])
+
+
+def _ball(frame: Any, anchor: Any, turn: Any) -> Parts:
+    return _turn(frame, anchor, turn, _AXES)
+
+
+def _free(pose: Any, frame_in_child: Any, com: Any) -> Parts:
+    pivot = add(pose, rotate(pose[3:], rotate(conj(frame_in_child[3:]), sub(com, frame_in_child))))
+    return (*pose, *(part for axis in _AXES for part in (*axis, 0.0, 0.0, 0.0)), *_spins(pivot, _AXES))
+
+
+def _spins(pivot: Any, axes: Any) -> Parts:
+    return tuple(part for axis in axes for part in (*cross(pivot, axis), *axis))
+
+
+def _child(parent: Any, parent_com: Any, frame_in_parent: Any, motion: Any, frame_in_child: Any, com: Any) -> Parts:
+    """Return a child's pose and twist, from its parent's and from the joint's. Each is 7 + 6 numbers."""
+    frame = compose(parent[:7], frame_in_parent)
+    pose = compose(compose(frame, motion[:7]), invert(frame_in_child))
+    at, parent_at = add(pose, rotate(pose[3:], com)), add(parent, rotate(parent[3:7], parent_com))
+    slide, spin = rotate(frame[3:], motion[7:10]), rotate(frame[3:], motion[10:])
+    carried = add(parent[7:10], cross(parent[10:], sub(at, parent_at)))
+    return pose + add(add(carried, slide), cross(spin, sub(at, frame))) + add(parent[10:], spin)
 
 
 def with_world(values: Arr, last: ArrayLike) -> Arr:
@@ -111,21 +134,17 @@ def forward(model: "Model", q: Arr, qd: Arr, kept: Arr | None = None, state: "St
     motion = joint_motion(model, np.asarray(q, float))
     relative = np.zeros((model.joint_count, 6))
     np.add.at(relative, read("joint_dof_joint"), motion.basis * qd[:, None])
-    frames, child_in_frame = read("joint_X_p"), transform_multiply(motion.pose, transform_inverse(read("joint_X_c")))
+    motions, in_parent, in_child = np.hstack([motion.pose, relative]), read("joint_X_p"), read("joint_X_c")
 
-    poses = with_world(read("body_q") if state is None else state.body_q, IDENTITY)
-    twists = with_world(read("body_qd") if state is None else state.body_qd, 0.0)
-    coms = with_world(read("body_com"), 0.0)
+    start = (read("body_q"), read("body_qd")) if state is None else (state.body_q, state.body_qd)
+    bodies, coms = with_world(np.hstack(start), (*IDENTITY, *[0.0] * 6)), with_world(read("body_com"), 0.0)
     for level in model.topology.levels:
         joint = level if kept is None else level[~kept[children[level]]]
-        parent, child = parents[joint], children[joint]
-        frame = transform_multiply(poses[parent], frames[joint])
-        poses[child] = transform_multiply(frame, child_in_frame[joint])
-        com = transform_point(poses[child], coms[child])
-        slide, spin = quat_rotate(frame[:, 3:], relative[joint, :3]), quat_rotate(frame[:, 3:], relative[joint, 3:])
-        carried = twists[parent, :3] + _cross(twists[parent, 3:], com - transform_point(poses[parent], coms[parent]))
-        twists[child] = np.hstack([carried + slide + _cross(spin, com - frame[:, :3]), twists[parent, 3:] + spin])
-    return poses[:-1], twists[:-1]
+        if len(joint):
+            parent, child = parents[joint], children[joint]
+            joints = in_parent[joint], motions[joint], in_child[joint]
+            bodies[child] = rowwise(_child, bodies[parent], coms[parent], *joints, coms[child])
+    return bodies[:-1, :7], bodies[:-1, 7:]
 
 
 def selected_joints(model: "Model", mask: Any, indices: Any, body_flag_filter: int, joint_mask: Any = None) -> Arr:

@@ -5,7 +5,7 @@ count, so thousands of worlds cost nothing until a column is opened for editing.
 """
 
 import bisect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +14,6 @@ from numpy.typing import DTypeLike
 from kinestage.model.array import Array
 from kinestage.model.schema import Column, Schema
 from kinestage.spatial import Arr
-
-_MAX_LOOSE = 1024  # Python's garbage collector walks every loose row, so many of them make building superlinear
 
 
 class Chunk(NamedTuple):
@@ -43,7 +41,10 @@ class Table:
     def __init__(self) -> None:
         self.count = 0
         self.chunks: list[Chunk] = []
-        self.loose: list[dict[str, Any]] = []
+        self.frozen = 0  # the rows before this one are in chunks
+        self.loose: dict[
+            str, list[Any]
+        ] = {}  # the later rows by column; a list that ends early goes on with the default
         self.opened: dict[str, Any] = {}  # whole columns that were handed out; they override chunks and loose rows
         self.given: set[str] = set()  # columns that some chunk has values for
         self.varied: set[str] = set()  # columns that differ between the copies of some chunk
@@ -92,13 +93,36 @@ class Tables:
         """Add one row and return its index. The caller has checked `row`, and gives it up."""
         table = self[name]
         row.setdefault(self.schema.world_keys[name], self.world)
-        table.loose.append(row)
-        for key, values in table.opened.items():
-            values.append(row.get(key, self.schema.columns[key].default))
+        loose, size = table.loose, table.count - table.frozen
+        for key, value in row.items():
+            values = loose.get(key)
+            if values is None or len(values) < size:
+                values = self._padded(table, key)
+            values.append(value)
+        for key, opened in table.opened.items():
+            opened.append(row.get(key, self.schema.columns[key].default))
         table.count += 1
-        if len(table.loose) >= _MAX_LOOSE:
-            self.freeze(name, keep=_MAX_LOOSE // 4)
         return table.count - 1
+
+    def append_run(self, name: str, count: int, run: dict[str, Sequence[Any]]) -> None:
+        """As `append`, for a few rows that are given as `count` values per column."""
+        table = self[name]
+        run[self.schema.world_keys[name]] = (self.world,) * count
+        loose, size = table.loose, table.count - table.frozen
+        for key, given in run.items():
+            values = loose.get(key)
+            if values is None or len(values) < size:
+                values = self._padded(table, key)
+            values += given
+        for key, opened in table.opened.items():
+            opened += run.get(key, (self.schema.columns[key].default,) * count)
+        table.count += count
+
+    def _padded(self, table: Table, key: str) -> list[Any]:
+        """Return a column's values for all loose rows."""
+        values = table.loose.setdefault(key, [])
+        values += [self.schema.columns[key].default] * (table.count - table.frozen - len(values))
+        return values
 
     def extend(self, name: str, columns: Mapping[str, Any], count: int | None = None) -> Arr:
         """Add many rows, from one array or one shared value per column, and return their indices."""
@@ -120,7 +144,7 @@ class Tables:
         table = self.freeze(name)
         chunk = Chunk(table.count, size, copies, values, steps)
         table.chunks.append(chunk)
-        table.count += size * copies
+        table.count = table.frozen = table.count + size * copies
         table.given.update(values)
         table.varied.update(key for key, array in values.items() if len(array) != size)
         for key, opened in table.opened.items():
@@ -129,17 +153,15 @@ class Tables:
             else:
                 opened.extend([self.schema.columns[key].default] * (size * copies))
 
-    def freeze(self, name: str, keep: int = 0) -> Table:
-        """Turn a table's loose rows, except the newest `keep`, into a chunk, and return the table."""
+    def freeze(self, name: str) -> Table:
+        """Turn a table's loose rows into a chunk, and return the table."""
         table = self[name]
-        if len(table.loose) > keep:
-            rows, values = table.loose[: len(table.loose) - keep], {}
-            for key in set().union(*rows):
-                column = self.schema.columns[key]
-                values[key] = column.convert([row.get(key, column.default) for row in rows], len(rows))
-            table.chunks.append(Chunk(table.count - len(table.loose), len(rows), 1, values, {}))
+        if table.count > table.frozen:
+            size = table.count - table.frozen
+            values = {key: self.schema.columns[key].convert(self._padded(table, key), size) for key in table.loose}
+            table.chunks.append(Chunk(table.frozen, size, 1, values, {}))
             table.given.update(values)
-            table.loose = table.loose[len(rows) :]
+            table.frozen, table.loose = table.count, {}
         return table
 
     def get(self, key: str, row: int) -> Any:
@@ -148,9 +170,9 @@ class Tables:
         table = self[column.table]
         if key in table.opened:
             return table.opened[key][row]
-        loose = row - table.count + len(table.loose)
-        if loose >= 0:
-            return table.loose[loose].get(key, column.default)
+        if row >= table.frozen:
+            values, place = table.loose.get(key, ()), row - table.frozen
+            return values[place] if place < len(values) else column.default
         chunk = table.chunk_of(row)
         if key not in chunk.values:
             return column.default
@@ -161,9 +183,8 @@ class Tables:
     def set(self, key: str, row: int, value: Any) -> None:
         """Replace one value."""
         table = self[self.schema.columns[key].table]
-        loose = row - table.count + len(table.loose)
-        if loose >= 0 and key not in table.opened:
-            table.loose[loose][key] = value
+        if row >= table.frozen and key not in table.opened:
+            self._padded(table, key)[row - table.frozen] = value
         else:
             self.open(key)[row] = value
 
@@ -228,7 +249,7 @@ class Tables:
         twin = Tables(self.schema.copy(), real, as_lists=False)
         for name in self.by_name:
             table, copy = self.freeze(name), twin[name]
-            copy.count, copy.chunks = table.count, list(table.chunks)
+            copy.count, copy.frozen, copy.chunks = table.count, table.count, list(table.chunks)
             copy.given, copy.varied = set(table.given), set(table.varied)
             for key in table.opened:
                 copy.opened[key] = twin.present(self.read(key).astype(twin.dtype(self.schema.columns[key])))

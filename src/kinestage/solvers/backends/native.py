@@ -35,6 +35,7 @@ class Native:
         self.sensors = batch.bind("sensordata") if self.compiled.base.nsensordata else None
         self.no_warnings = bytes(batch.warning.nbytes)
         self.forced = True
+        self.scratch: Any = None  # an MjData, made on first use
         self.dt = self.compiled.base.opt.timestep if batch.expanded("opt.timestep") is None else None
 
     def update(self) -> None:
@@ -127,9 +128,9 @@ class Native:
         return results
 
     def _contacts(self) -> dict[str, Arr]:
-        data, parts = None, []
+        parts = []
         for world, model in enumerate(self.compiled.each_model()):
-            data = self.batch.get_data(world, data)
+            data = self.scratch = self.batch.get_data(world, self.scratch)
             mujoco.mj_forward(model, data)
             force = np.zeros((data.ncon, 6))
             for index, row in enumerate(force):

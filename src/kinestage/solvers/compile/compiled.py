@@ -145,6 +145,9 @@ class Compiled:
 
     def each_model(self) -> Iterator[Any]:
         """Yield each world's `MjModel`, valid until the next."""
+        if not self.expanded and self.batch.expanded("opt.timestep") is None:
+            yield from [self.base] * self.count
+            return
         # MuJoCo counts the bodies with gravity compensation among a model's sizes, which a reused one must keep.
         scratch = None if "body_gravcomp" in self.expanded else copy.copy(self.base)
         for world in range(self.count):

@@ -13,6 +13,7 @@ from kinestage.model.enums import DofType
 from kinestage.solvers.compile.layout import Layout
 from kinestage.solvers.compile.worlds import Worlds
 from kinestage.spatial import (
+    FEW_ROWS,
     IDENTITY,
     Arr,
     Parts,
@@ -33,8 +34,6 @@ Formula = Callable[[Any, Any, Any, Any, Any], tuple[Parts, Parts]]
 
 POSE_TO_MUJOCO, POSE_FROM_MUJOCO = [0, 1, 2, 6, 3, 4, 5], [0, 1, 2, 4, 5, 6, 3]
 """Indices that reorder a pose, since MuJoCo's quaternions start with w."""
-
-_FEW = 12  # up to this many joints in all worlds, Python's floats beat NumPy
 
 
 def _ball_to_mujoco(quat: Any, spin: Any, _parent: Any, child: Any, _com: Any) -> tuple[Parts, Parts]:
@@ -97,7 +96,7 @@ class _Joints(NamedTuple):
 
     def apply(self, formula: Formula, q: Arr, qd: Arr) -> None:
         """Convert these joints' entries of (..., worlds, n) arrays in place."""
-        if q.shape[:-1] == (1,) and len(self.listed) <= _FEW:
+        if q.shape[:-1] == (1,) and len(self.listed) <= FEW_ROWS:
             for coords, dofs, constants in self.listed:
                 q[0, coords], qd[0, dofs] = formula(q[0, coords].tolist(), qd[0, dofs].tolist(), *constants)
             return

@@ -1,7 +1,7 @@
 """Sorting a model's worlds into groups that one compiled MuJoCo model can serve."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
 from kinestage.model.enums import MAXVAL, BodyFlags
 from kinestage.model.model import Model
+from kinestage.model.schema import Switch
 from kinestage.spatial import Arr
 
 _NEVER_GLOBAL = ("joint_dof", "mujoco:actuator", "mujoco:tendon", "mujoco:equality_constraint", "mujoco:sensor")
@@ -22,6 +23,7 @@ class Rows:
     index: Arr  # (worlds, n): the global world's rows, then the world's own
     shared: int  # how many are the global world's
     repeated: bool  # whether all worlds are copies made by one `replicate`
+    unopened: dict[str, Arr] = field(default_factory=dict, init=False)  # as read before; nobody can have edited them
 
 
 class Worlds:
@@ -102,10 +104,20 @@ class Worlds:
         return self.model.tables.read(key, index.ravel()).reshape(index.shape)
 
     def _gather(self, key: str) -> Arr:
-        tables = self.model.tables
-        column = tables.schema.columns[key]
+        column = self.model.tables.schema.columns[key]
         if key in self.overrides:
             return column.convert([self.overrides[key]], 1)[None]
+        if key in self.model.tables[column.table].opened or isinstance(column.references, Switch):
+            return self._read(key)
+        known = self.rows[column.table].unopened
+        if key not in known:
+            known[key] = self._read(key)
+            known[key].flags.writeable = False
+        return known[key]
+
+    def _read(self, key: str) -> Arr:
+        tables = self.model.tables
+        column = tables.schema.columns[key]
         table, rows = tables[column.table], self.rows[column.table]
         plain = key not in table.opened and (key not in table.given or (rows.repeated and key not in table.varied))
         if plain or column.label or len(self.ids) == 1:
