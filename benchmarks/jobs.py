@@ -3,6 +3,7 @@
 Newton's environment runs this file too, so both libraries execute the same lines. It imports nothing of ours.
 """
 
+import gc
 import importlib
 import json
 import sys
@@ -90,6 +91,7 @@ def calls(library, count):
     def measure(owner, name, arguments, **options):
         given, function = [arguments(index) for index in range(count + 1)], getattr(owner, name)
         function(*given.pop(), **options)
+        gc.collect()  # or a full collection, owed to all calls so far, lands on whichever row comes next
         figures[name] = timed(lambda index: function(*given[index], **options), count)
 
     links = [builder.add_link(mass=1.0) for _ in range(count + 2)]
