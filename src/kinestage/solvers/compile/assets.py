@@ -32,7 +32,7 @@ class Assets:
             self.files |= add_source(self.spec, name, source)
             return name
         if kind == GeoType.CONE or mesh is None:
-            mesh, scale = cone_mesh(*scale[:2]), (1.0, 1.0, 1.0)
+            mesh, scale = cone_mesh(scale[0], scale[1]), (1.0, 1.0, 1.0)
         vertices = np.resize(mesh.vertices, (max(len(mesh.vertices), _FEWEST_VERTICES), 3))
         self.spec.add_mesh(
             name=name,

@@ -90,7 +90,7 @@ class SpecWriter:
         return [str(label) for label in labels]
 
     def _name(self, kind: str, row: int) -> str:
-        element = self.layout.ids[kind][row]
+        element = int(self.layout.ids[kind][row])
         if element < 0:
             what = self.worlds.describe(TABLES[kind], row) if row >= 0 else "row -1"
             raise InvalidPhysicsError(f"{what} is used as a MuJoCo {kind}, but it is not simulated as one")
