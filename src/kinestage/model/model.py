@@ -13,7 +13,7 @@ from kinestage.model import enums
 from kinestage.model.access import ColumnOwner
 from kinestage.model.array import Array
 from kinestage.model.settings import GRAVITY
-from kinestage.model.state import Control, State
+from kinestage.model.state import FORMAT, Control, State, check_format
 from kinestage.model.tables import Tables
 from kinestage.model.topology import Topology
 from kinestage.model.view import View
@@ -65,9 +65,10 @@ class Model(ColumnOwner):
 
     def __getstate__(self) -> dict[str, Any]:
         kept = ("up_axis", "balance_inertia", "identity", "_gravity", "_global_gravity", "_spellings", "tables")
-        return {name: vars(self)[name] for name in kept}
+        return {"format": FORMAT} | {name: vars(self)[name] for name in kept}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
+        check_format(saved.pop("format"), "Model")
         vars(self).update(saved, solver_cache={}, _indices={})
         self._share_gravity()
 

@@ -20,6 +20,13 @@ if TYPE_CHECKING:
     from kinestage.model.model import Model
 
 FORMAT = 1
+"""The version of the pickled form of models, states and controls."""
+
+
+def check_format(version: int, what: str) -> None:
+    """Refuse what a later release has saved."""
+    if version > FORMAT:
+        raise ValueError(f"this {what} was saved in format {version}, and this release reads up to {FORMAT}; upgrade")
 
 
 class _Field:
@@ -161,8 +168,7 @@ class Record:
         return saved | {"arrays": arrays, "hidden": self.hidden}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        if saved["format"] > FORMAT:
-            raise ValueError(f"this {type(self).__name__} was saved in format {saved['format']}; upgrade Kinestage")
+        check_format(saved["format"], type(self).__name__)
         arrays = {key: _copy(array) for key, array in saved["arrays"].items()}
         self._start(None, saved["sources"], arrays, {key: array.copy() for key, array in saved["hidden"].items()})
         self._fingerprint = saved["fingerprint"]

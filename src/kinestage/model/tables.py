@@ -77,6 +77,25 @@ class Tables:
         self.world = -1
         self.by_name: dict[str, Table] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Plain containers only, so that what was saved does not depend on how these classes are laid out.
+        tables = {name: self.freeze(name) for name in self.by_name}
+        rows = {name: ([tuple(chunk) for chunk in each.chunks], each.opened) for name, each in tables.items()}
+        return {
+            "schema": self.schema,
+            "real": self.real.name,
+            "as_lists": self.as_lists,
+            "world": self.world,
+            "rows": rows,
+        }
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(vars(Tables(saved["schema"], saved["real"], saved["as_lists"])), world=saved["world"])
+        for name, (chunks, opened) in saved["rows"].items():
+            for _, size, copies, values, steps in chunks:
+                self.add_chunk(name, size, copies, values, steps)
+            self[name].opened = opened
+
     def __getitem__(self, name: str) -> Table:
         table = self.by_name.get(name)
         if table is None:

@@ -1,5 +1,6 @@
 """`SolverMuJoCo`: MuJoCo's physics for all worlds of a model."""
 
+import copy
 import importlib
 import math
 import numbers
@@ -157,7 +158,11 @@ class SolverMuJoCo:
     @property
     def mj_model(self) -> Any:
         """The first world's `mujoco.MjModel`, to look at. Edit the `Model` instead of this."""
-        return self._engines[0].compiled.model_of(0)
+        model = self._engines[0].compiled.model_of(0)
+        if model.opt.timestep != self.program.timestep:  # steps bring their own, so an edit is not compiled in
+            model = copy.copy(model)
+            model.opt.timestep = self.program.timestep
+        return model
 
     @property
     def mjc_body_to_newton(self) -> Arr:

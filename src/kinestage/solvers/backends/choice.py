@@ -24,7 +24,7 @@ def choose(requested: str, models: Sequence[Compiled]) -> Choice:
     fewest = min(compiled.count for compiled in models)
     if requested == "auto" and fewest < MIN_FUSED_WORLDS:
         which = "worlds" if len(models) == 1 else "worlds of each structure"
-        return Choice("native", f"the fused backend pays off from {MIN_FUSED_WORLDS} {which}, and there are {fewest}")
+        return Choice("native", f"the fused backend pays off from {MIN_FUSED_WORLDS} {which}, and this model has {fewest}")
 
     from kinestage.fused.sizing import worthwhile
     from kinestage.fused.support import unsupported
