@@ -208,12 +208,13 @@ def test_choosing_a_backend_does_not_load_llvm():
 
 
 def test_very_large_models_are_left_to_the_native_backend():
-    def balls(count):
-        bodies = '<body><freejoint/><geom size="0.1"/></body>' * count
+    def balls(count, geoms='<geom size="0.1"/>'):
+        bodies = f"<body><freejoint/>{geoms}</body>" * count
         return mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{bodies}</worldbody></mujoco>")
 
     assert worthwhile(MODEL) is worthwhile(balls(33)) is None
     assert "360 DOFs" in worthwhile(balls(60))
+    assert "contacts could occur" in worthwhile(balls(20, '<geom type="box" size=".1 .1 .1"/>' * 8))
 
 
 def test_helper_threads_wake_from_sleep_and_end_with_their_simulator(worlds):

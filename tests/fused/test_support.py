@@ -17,7 +17,7 @@ def scene(*, top="", joint="", geom=""):
     <mujoco>
       <worldbody>
         <site name="anchor" pos="-1 0 0"/>
-        <camera name="eye"/>
+        <camera name="eye" mode="targetbody" target="arm"/>
         <geom name="drum0" type="cylinder" size=".1 .1" pos="-.6 0 0"/> <site name="side0" pos="-.6 .3 0"/>
         <geom name="drum1" type="cylinder" size=".1 .1" pos="-.3 0 0"/> <site name="side1" pos="-.3 .3 0"/>
         <body name="arm">

@@ -15,8 +15,8 @@ from kinestage.fused.broad_phase import Geoms
 from kinestage.fused.data import Contact, Data
 from kinestage.fused.model import Column, Model
 from kinestage.fused.native_pairs import collide_natively
-from kinestage.fused.pairs import Pair, Pairs
-from kinestage.fused.primitives import CAPSULE, COLLIDERS, HFIELD, PLANE, SPHERE, Collider, parallel
+from kinestage.fused.pairs import MOST_POINTS, Pairs, most_contacts
+from kinestage.fused.primitives import CAPSULE, COLLIDERS, PLANE, Collider, parallel
 from kinestage.fused.primitives_solid import SOLID_COLLIDERS
 from kinestage.jit import (
     Array,
@@ -40,15 +40,6 @@ from kinestage.jit.foreign import broadcast, to_double
 _COLLIDERS: dict[tuple[int, int], Collider] = {**COLLIDERS, **SOLID_COLLIDERS}
 _POINT: dict[str, int | None] = {"dist": None, "pos": 3, "normal": 3, "tangent": 3}
 _SIZES = ("geom_size", "geom_rbound", "geom_aabb")
-_MOST_POINTS = 8  # of any pair without a height field
-
-
-def most_contacts(m: Model, pair: Pair) -> int:
-    """Return a bound on the number of contacts between two geoms."""
-    types = m.geom_type[pair.geom1], m.geom_type[pair.geom2]
-    if HFIELD in types:
-        return int(mujoco.mjMAXCONPAIR)
-    return 1 if SPHERE in types else 2 if types[1] == CAPSULE else _MOST_POINTS
 
 
 class Contacts:
@@ -61,7 +52,7 @@ class Contacts:
 
     def __init__(self, m: Model, pairs: Pairs) -> None:
         self.pairs = pairs
-        self.capacity = sum(most_contacts(m, pair) for pair in pairs.pairs)
+        self.capacity = sum(most_contacts(m, pair.geom1, pair.geom2) for pair in pairs.pairs)
         self.slots = Records(self.capacity + 1, {**_POINT, "pair": None}, ["group"])
         self.count = Var(0)
         self.forces = Array(6 * self.capacity)
@@ -117,7 +108,7 @@ class _Detector:
         boxed = {geom for pair, method in zip(pairs, methods) if isinstance(method, bool) for geom in pair[1:]}
         self.geoms = Geoms(m, d, contacts.pairs, boxed)
         self.hull = Column({geom: hull_numbers(m, geom) for geom in self.geoms.ids}, self.geoms.ids)
-        self.points, self.point_count = Records(mujoco.mjMAXCONPAIR + _MOST_POINTS, _POINT), Var(None, Kind.INT)
+        self.points, self.point_count = Records(mujoco.mjMAXCONPAIR + MOST_POINTS, _POINT), Var(None, Kind.INT)
         self.sizes = {name: Column(getattr(m, name), self.geoms.ids) for name in _SIZES if "geom_size" in m.varying}
 
     def find_contacts(self, near: Array, count: Int) -> None:

@@ -3,13 +3,13 @@
 import math
 
 from kinestage.fused.algebra import MINVAL, Mat, Vars, Vec, linear_at, vec, zeros
-from kinestage.fused.collision import Contacts, most_contacts
+from kinestage.fused.collision import Contacts
 from kinestage.fused.costs import Ellipse, Pyramid
 from kinestage.fused.data import Contact, Data
 from kinestage.fused.impedance import impedance
 from kinestage.fused.linalg import System
 from kinestage.fused.model import Column, Model
-from kinestage.fused.pairs import Group
+from kinestage.fused.pairs import Group, most_contacts
 from kinestage.fused.rows import Rows
 from kinestage.fused.smooth import Motions
 from kinestage.fused.tiling import Tiling
@@ -30,7 +30,8 @@ def contact_capacity(m: Model, tiling: Tiling, contacts: Contacts) -> dict[int, 
     sizes: dict[int, tuple[int, int]] = {}
     for pair in contacts.pairs.pairs:
         count, most = sizes.get(pair.group.dim, (0, 0))
-        sizes[pair.group.dim] = count + most_contacts(m, pair), max(most, tiles[pair.group].bit_count())
+        count += most_contacts(m, pair.geom1, pair.geom2)
+        sizes[pair.group.dim] = count, max(most, tiles[pair.group].bit_count())
     return sizes
 
 

@@ -146,8 +146,9 @@ def _control_step(worlds: _Worlds, sensordata: Array) -> None:
         for array, copy in zip(worlds.state, saved):
             for i in loop(array.storage.size):
                 array[i] = where(lanes, copy[i], array[i])
+        kept = group.load_target("sensordata")
         for i in loop(m.nsensordata):
-            sensordata[i] = where(lanes, 0.0, sensordata[i])
+            sensordata[i] = where(lanes, kept[i], sensordata[i])
         for lane in each_bit(lane_bits(lanes)):
             worlds.time[lane] = start[lane]
             poke(group.argument("diverged") + group.worlds[lane], 1, "int8")

@@ -17,12 +17,13 @@ _UNREAD = re.compile(
     r"_.*|n?(mesh|bvh|oct|hfield|tex|mat|skin|flex|light|cam|key|name|path|user).*|.*_(rgba|user|matid)|flg_.*"
     r"|signature|nbuffer|narena|ngravcomp|body_margin|dof_length|eq_active0|opt\.timestep"
 )
+_CAMERA_FRAME = ("cam_bodyid", "cam_pos", "cam_quat")  # for frame sensors
 _SNAPPED = ("body_ipos", "body_iquat", "geom_pos", "geom_quat", "site_pos", "site_quat")
 
 
 def readable(name: str) -> bool:
     """Return whether generated code may depend on a field."""
-    return not _UNREAD.fullmatch(name)
+    return name in _CAMERA_FRAME or not _UNREAD.fullmatch(name)
 
 
 def field_of(mj_model: mujoco.MjModel, name: str) -> Any:

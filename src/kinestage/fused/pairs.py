@@ -9,8 +9,10 @@ from mujoco import mjtDisableBit, mjtFricMix, mjtSolMix
 
 from kinestage.fused.algebra import MINVAL, Vec, vec
 from kinestage.fused.model import Model
-from kinestage.fused.primitives import HFIELD, PLANE
+from kinestage.fused.primitives import CAPSULE, HFIELD, PLANE, SPHERE
 from kinestage.jit import Int, Kind, Real, Table, divide, maximum, minimum, sqrt, where
+
+MOST_POINTS = 8  # of any pair without a height field
 
 
 class Surface(NamedTuple):
@@ -41,6 +43,14 @@ class Pair(NamedTuple):
     group: Group
     geom1: int
     geom2: int
+
+
+def most_contacts(m: Model, geom1: int, geom2: int) -> int:
+    """Return a bound on the number of contacts between two geoms."""
+    types = sorted((m.geom_type[geom1], m.geom_type[geom2]))
+    if HFIELD in types:
+        return int(mujoco.mjMAXCONPAIR)
+    return 1 if SPHERE in types else 2 if types[1] == CAPSULE else MOST_POINTS
 
 
 def dynamic_pairs(mj_model: mujoco.MjModel) -> Iterator[tuple[int, int]]:

@@ -129,6 +129,13 @@ class Group:
         used[0] = address
         return array
 
+    def load_target(self, name: str) -> Array:
+        """Read what a target array holds so far. The values mean nothing if it was not given."""
+        array = self.array(name)
+        with when(self.wants(name)):
+            self._load(array, self.argument(f"target.{name}"))
+        return array
+
     def wants(self, name: str, role: Int = 0) -> Real:
         """Return a flag: whether a target array was given, or with `role` 1 a record."""
         return self._widths[name] > 0 and self.argument(f"target.{name}", role) > 0

@@ -101,6 +101,10 @@ def _frame(m: Model, d: Data, kind: int, index: int) -> _Frame:
         return _Frame(index, d.xipos[index], quat_mul(d.xquat[index], m.body_iquat[index]), d.ximat[index])
     if kind == mjtObj.mjOBJ_SITE:
         return _Frame(m.site_bodyid[index], d.site_xpos[index], site_quat(m, d, index), d.site_xmat[index])
+    if kind == mjtObj.mjOBJ_CAMERA:
+        body = m.cam_bodyid[index]
+        quat = quat_mul(d.xquat[body], m.cam_quat[index])
+        return _Frame(body, d.xpos[body] + d.xmat[body] @ m.cam_pos[index], quat, quat_to_mat(quat))
     body = m.geom_bodyid[index]
     return _Frame(body, d.geom_xpos[index], quat_mul(d.xquat[body], m.geom_quat[index]), d.geom_xmat[index])
 

@@ -1,7 +1,7 @@
 """The fused backend's two public classes. Arrays have one row per world, in MuJoCo's coordinates."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import mujoco
@@ -17,7 +17,22 @@ from kinestage.fused.runtime import Arrays, Runner, Trace, double_bits, load_ker
 from kinestage.fused.support import structure
 
 _OUTPUTS = (*STATE, *DERIVED)
-_SLICE_SECONDS = 0.05  # a rollout comes back to Python this often, so that Ctrl-C is heard
+_SLICE_SECONDS = 0.05  # long work comes back to Python this often, so that Ctrl-C is heard
+# A step is sliced only beyond both of these, since that costs a copy of the state.
+_UNSLICED_SUBSTEPS, _UNSLICED_WORLD_STEPS = 16, 1 << 12
+
+
+def _slices(steps: int, substeps: int) -> Iterator[tuple[int, int, int]]:
+    """Cut work into (first step, steps, substeps), by the time that the caller took over the slice before."""
+    done, size = 0, 1  # in substeps
+    while done < steps * substeps:
+        step, begun = divmod(done, substeps)
+        length = min(size, substeps - begun)
+        count = min(size // substeps, steps - step) if length == substeps else 1
+        started = time.perf_counter()
+        yield step, count, length
+        pace = _SLICE_SECONDS / max(time.perf_counter() - started, 1e-6)
+        done, size = done + count * length, max(1, int(size * min(pace, 8)))
 
 
 class Simulator:
@@ -92,6 +107,9 @@ class Simulator:
             substeps: How many steps to take with these controls.
         """
         stepper = self._stepper
+        if substeps > _UNSLICED_SUBSTEPS and substeps * self._worlds > _UNSLICED_WORLD_STEPS:
+            ctrl = source.get("ctrl", np.zeros((self._worlds, 0), self._dtype))
+            return self.rollout(source, target, dt, ctrl[None], {}, substeps)
         if (dt, substeps) != self._timing:
             self._configure(stepper, dt, substeps)
             self._timing = dt, substeps
@@ -105,7 +123,8 @@ class Simulator:
         """Do what `step` does for each row of `controls`, shape (steps, worlds, nu), with the same bits as a result.
 
         `records` are arrays of shape (steps, worlds, n), under the names of `step`'s targets, to fill after each
-        step. Returns the worlds that diverged at any step. If interrupted, this leaves `target` as it was.
+        step. Returns the worlds that diverged at any step; those keep their source state. If interrupted, this leaves
+        `target` as it was.
         """
         stepper, steps = self._stepper, len(controls)
         self._configure(stepper, dt, substeps)
@@ -118,24 +137,20 @@ class Simulator:
         needed = tuple(name for name in INPUTS if name != "ctrl")
         stepper.addresses(source, target, needed, _OUTPUTS)
         scratch = {name: np.array(source[name]) for name in STATE if name in source}
-        scratch |= {
-            name: np.array(target[name]) for name in DERIVED if name in target and (steps or name != "sensordata")
-        }
+        scratch |= {name: np.array(target[name]) for name in DERIVED if name in target}
         stepper.bind_once(stepper.addresses({**source, **scratch}, scratch, needed, _OUTPUTS))
-        done, count = 0, min(steps, 1)
         try:
-            while True:
-                addresses = {name: address and address + done * stride for name, (address, stride) in moving.items()}
-                stepper.set(steps=count, ctrl_stride=self._worlds, **addresses)
-                started = time.perf_counter()
+            for first, count, length in _slices(steps, substeps):
+                addresses = {name: address and address + first * stride for name, (address, stride) in moving.items()}
+                stepper.set(steps=count, substeps=length, ctrl_stride=self._worlds, **addresses)
                 stepper.run()
-                done += count
-                if done == steps:
-                    break
-                pace = _SLICE_SECONDS / max(time.perf_counter() - started, 1e-6)
-                count = min(steps - done, max(1, int(count * min(pace, 8))))
         finally:
             diverged = self._take_diverged()
+        if diverged or not steps:
+            for name in scratch.keys() & {*STATE, "sensordata"}:
+                scratch[name][diverged] = (source if name in STATE else target)[name][diverged]
+            stepper.set(steps=0, **{"target.sensordata": 0})  # this only finds the poses
+            stepper.run()
         for name in target.keys() & scratch.keys():
             target[name][...] = scratch[name]
         return diverged

@@ -13,7 +13,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from kinestage.fused.sizing import too_large
+from kinestage.fused.tiling import MAX_TILES, Tiling
 
 
 def _fields(**groups: str) -> frozenset[str]:
@@ -32,6 +32,7 @@ _PER_WORLD = _fields(
     dof="solref solimp frictionloss armature damping dampingpoly invweight0 M0",
     geom="solref solimp size aabb rbound pos quat friction margin gap fluid",
     site="size pos quat",
+    cam="pos quat",
     pair="solref solreffriction solimp margin gap friction",
     eq="solref solimp data",
     tendon="solref_lim solimp_lim solref_fri solimp_fri range actfrcrange margin stiffness stiffnesspoly damping"
@@ -53,6 +54,7 @@ _SHARED = _fields(
     dof="bodyid jntid parentid treeid simplenum",
     geom="type contype conaffinity condim bodyid dataid priority",
     site="type bodyid",
+    cam="bodyid",
     pair="dim geom1 geom2 signature",
     exclude="signature",
     eq="type obj1id obj2id objtype",
@@ -131,8 +133,8 @@ _CHOICES = {
         " FRAMEZAXIS FRAMELINVEL FRAMEANGVEL FRAMELINACC FRAMEANGACC SUBTREECOM SUBTREELINVEL SUBTREEANGMOM"
         " E_POTENTIAL E_KINETIC CLOCK",
     ),
-    "sensor_objtype": ("sensor on", "mjtObj", "UNKNOWN BODY XBODY JOINT GEOM SITE TENDON ACTUATOR"),
-    "sensor_reftype": ("sensor relative to", "mjtObj", "UNKNOWN BODY XBODY GEOM SITE"),
+    "sensor_objtype": ("sensor on", "mjtObj", "UNKNOWN BODY XBODY JOINT GEOM SITE CAMERA TENDON ACTUATOR"),
+    "sensor_reftype": ("sensor relative to", "mjtObj", "UNKNOWN BODY XBODY GEOM SITE CAMERA"),
 }
 _FLAGS = {
     "opt.disableflags": (
@@ -174,7 +176,7 @@ def unsupported(model: mujoco.MjModel, varying: Varying | None = None) -> str | 
 def structure(model: mujoco.MjModel, varying: Varying | None = None) -> dict[str, NDArray[Any]]:
     """What the kernel takes from `model` even when the field that holds it varies, as (worlds, ...) arrays."""
     fluid, wraps, dynprm, gainprm = (
-        _values(model, varying or {}, field)
+        per_world(model, varying or {}, field)
         for field in ("geom_fluid", "wrap_prm", "actuator_dynprm", "actuator_gainprm")
     )
     states = np.broadcast_arrays(*controller_states(model.actuator_dyntype, dynprm, gainprm).values())
@@ -201,7 +203,7 @@ def _on_geom(model: mujoco.MjModel) -> NDArray[np.bool_]:
     return np.isin(model.wrap_type, (int(mujoco.mjtWrap.mjWRAP_SPHERE), int(mujoco.mjtWrap.mjWRAP_CYLINDER)))
 
 
-def _values(model: mujoco.MjModel, varying: Varying, field: str) -> NDArray[Any]:
+def per_world(model: mujoco.MjModel, varying: Varying, field: str) -> NDArray[Any]:
     """A field in every world, (worlds, ...), with one row if it is shared."""
     if field in varying:
         return np.asarray(varying[field])
@@ -234,15 +236,13 @@ def _members(enum: str) -> dict[int, str]:
 
 
 def _features(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
-    if not model.nv:
-        yield "a model without DOFs"
-    elif reason := too_large(model):
-        yield reason
+    if Tiling.best(model.dof_parentid.tolist()) is None:
+        yield f"{model.nv} DOFs in {model.ntree} trees, which is more than {MAX_TILES} chains of up to 6 DOFs"
     for field, feature in _ABSENT.items():
-        if _values(model, varying, field).any():
+        if per_world(model, varying, field).any():
             yield f"{feature} ({field})"
     for field in _unknown_fields():
-        if _values(model, varying, field).any():
+        if per_world(model, varying, field).any():
             yield f"the unknown field {field}"
     for callback in _CALLBACKS:
         if getattr(mujoco, f"get_mjcb_{callback}")() is not None:
@@ -251,7 +251,7 @@ def _features(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
 
 def _choices(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
     for field, (subject, enum, allowed) in (_CHOICES | _FLAGS).items():
-        values = set(_values(model, {}, field).ravel().tolist())
+        values = set(per_world(model, {}, field).ravel().tolist())
         if field in _FLAGS:
             values = {value & 1 << bit for value in values for bit in range(32)} - {0}
         for value in sorted(values):
@@ -275,17 +275,17 @@ def _tendons(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
     on_geom = _on_geom(model)
     if (on_geom[1:] & on_geom[:-1]).any():
         yield "tendon wrapping chains (consecutive geoms in wrap_type)"
-    armed = np.asarray(_values(model, varying, "tendon_armature").any(axis=0))
-    driven = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_TENDON) & _values(model, varying, "actuator_armature").any(
-        axis=0
-    )
+    armed = np.asarray(per_world(model, varying, "tendon_armature").any(axis=0))
+    driven = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_TENDON) & per_world(
+        model, varying, "actuator_armature"
+    ).any(axis=0)
     armed[model.actuator_trnid[driven, 0]] = True
     if (np.repeat(armed, model.tendon_num) & on_geom).any():
         yield "armature on a tendon that wraps a geom (tendon_armature)"
 
     # MuJoCo leaves a tree out of a tendon's island while the tendon is clear of that tree's geom, and we do not.
     # That changes the solver's iterates, so it shows only if the solver is stopped early.
-    constrained = model.tendon_limited | _values(model, varying, "tendon_frictionloss").any(axis=0)
+    constrained = model.tendon_limited | per_world(model, varying, "tendon_frictionloss").any(axis=0)
     coupled = np.concatenate(
         [ids[model.eq_type == mujoco.mjtEq.mjEQ_TENDON] for ids in (model.eq_obj1id, model.eq_obj2id)]
     )
@@ -315,6 +315,9 @@ def _actuators(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
 
 
 def _sensors(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
+    for kinds, ids in ((model.sensor_objtype, model.sensor_objid), (model.sensor_reftype, model.sensor_refid)):
+        if (model.cam_mode[ids[kinds == mujoco.mjtObj.mjOBJ_CAMERA]] != mujoco.mjtCamLight.mjCAMLIGHT_FIXED).any():
+            yield "a sensor on a camera that tracks a body (cam_mode)"
     zones = model.sensor_objid[model.sensor_type == mujoco.mjtSensor.mjSENS_TOUCH]
     for name in {_members("mjtGeom")[kind] for kind in model.site_type[zones].tolist()}:
         if name not in ("SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX"):

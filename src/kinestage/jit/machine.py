@@ -92,4 +92,7 @@ class Kernel:
 
 def aligned_zeros(size: int) -> np.ndarray:
     """Return `size` zero bytes that start on a page boundary."""
-    return np.frombuffer(mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY), np.uint8)[:size]
+    try:
+        return np.frombuffer(mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY), np.uint8)[:size]
+    except OSError as error:
+        raise MemoryError(f"cannot reserve {size >> 20} MiB of address space for a kernel ({error.strerror})") from None

@@ -134,7 +134,18 @@ class SolverMuJoCo:
         """Give each engine its reading, choose the backend, and return that of each engine, up to date."""
         edited = [engine for engine, reading in readings if engine.compiled.update(reading)]
         self.backend, self.backend_reason = choose(self.requested_backend, [each.compiled for each, _ in readings])
-        for engine in edited:
+        try:
+            for engine in edited:
+                engine.update(self.backend)
+            return [self._backend_of(engine) for engine, _ in readings]
+        except MemoryError as error:  # each thread of a kernel reserves room for every contact that could occur
+            if self.backend != "fused":
+                raise
+            reason = f"the fused backend {error}"
+        if self.requested_backend == "fused":
+            raise UnsupportedPhysicsError(f"{reason}. Use fewer threads, or backend='native'.")
+        self.backend, self.backend_reason = "native", reason
+        for engine, _ in readings:
             engine.update(self.backend)
         return [self._backend_of(engine) for engine, _ in readings]
 

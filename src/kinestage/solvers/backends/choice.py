@@ -24,7 +24,9 @@ def choose(requested: str, models: Sequence[Compiled]) -> Choice:
     fewest = min(compiled.count for compiled in models)
     if requested == "auto" and fewest < MIN_FUSED_WORLDS:
         which = "worlds" if len(models) == 1 else "worlds of each structure"
-        return Choice("native", f"the fused backend pays off from {MIN_FUSED_WORLDS} {which}, and this model has {fewest}")
+        return Choice(
+            "native", f"the fused backend pays off from {MIN_FUSED_WORLDS} {which}, and this model has {fewest}"
+        )
 
     from kinestage.fused.sizing import worthwhile
     from kinestage.fused.support import unsupported
@@ -35,9 +37,10 @@ def choose(requested: str, models: Sequence[Compiled]) -> Choice:
             raise UnsupportedPhysicsError(f"the fused backend cannot run this model: {feature}. Use backend='native'.")
         if feature:
             return Choice("native", f"the fused backend cannot run this model: {feature}")
-        slower = worthwhile(compiled.base) if requested == "auto" else None
-        if slower:
-            return Choice("native", slower)
+        if requested == "auto" and (
+            why := worthwhile(compiled.base, compiled.varying, compiled.reading.worlds.model.dtype)
+        ):
+            return Choice("native", why)
     if requested == "fused":
         return Choice("fused", "asked for")
     return Choice("fused", f"it supports the whole model, and there are {sum(each.count for each in models)} worlds")

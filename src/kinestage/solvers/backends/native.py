@@ -15,7 +15,8 @@ from kinestage.spatial import Arr
 
 _FULL, _DIVERGED = slice(1, 3), slice(3, 7)  # in mjtWarning
 _MAX_ARENA = 1 << 34  # bytes
-_ROLLOUT_CHUNK = 1 << 16  # world-steps per call, so that Ctrl-C is seen and MuJoCo's own records stay small
+_CHUNK = 1 << 16  # world-steps per call, so that Ctrl-C is seen and MuJoCo's own records stay small
+_LEAST_CHUNK = 16  # steps per call, against the cost of copying the state
 _POSES = ("body_pose", "body_twist")
 
 
@@ -89,8 +90,19 @@ class Native:
         self.poses(source | target if "mocap_pos" in source else target, target)
 
     def step(self, source: Buffers, target: Buffers, dt: float, substeps: int) -> Sequence[int]:
-        failed = self._run(source, dt, mjbatch.Batch.step, None, substeps)
+        if substeps > 1 and substeps * self.batch.nsim > _CHUNK:
+            failed: Sequence[int] = sorted(self._advance(dict(source), dt, substeps))
+        else:
+            failed = self._run(source, dt, mjbatch.Batch.step, None, substeps)
         self._store(source, target, failed)
+        return failed
+
+    def _advance(self, current: Buffers, dt: float, steps: int) -> set[int]:
+        """Step a chunk at a time, replacing the carried fields of `current`. Return the diverged worlds."""
+        chunk, failed = max(_LEAST_CHUNK, _CHUNK // self.batch.nsim), set[int]()
+        for start in range(0, steps, chunk):
+            failed.update(self._run(current, dt, mjbatch.Batch.step, None, min(chunk, steps - start)))
+            current |= {name: rows.copy() for name, rows in self.carried}
         return failed
 
     def rollout(
@@ -98,13 +110,16 @@ class Native:
     ) -> Sequence[int]:
         posed = [name for name in _POSES if name in records]
         names = list({*records, *(("qpos", "qvel") if posed else ())} - set(_POSES))
-        chunk = max(1, _ROLLOUT_CHUNK // (self.batch.nsim * substeps))
+        chunk = max(1, _CHUNK // (self.batch.nsim * substeps))
+        recorded = substeps if substeps * self.batch.nsim <= _CHUNK else 1  # of each row's substeps, the last so many
         current, failed = dict(source), set[int]()
         for start in range(0, len(controls), chunk):
-            inputs, seen = controls[start : start + chunk].swapaxes(0, 1).repeat(substeps, 1), dict[str, Arr]()
+            current["ctrl"] = controls[start]
+            failed |= self._advance(current, dt, substeps - recorded)
+            inputs, seen = controls[start : start + chunk].swapaxes(0, 1).repeat(recorded, 1), dict[str, Arr]()
             failed.update(self._run(current, dt, _roll, inputs, names, seen))
             current |= {name: rows.copy() for name, rows in self.carried}
-            steps = {name: values[:, substeps - 1 :: substeps].swapaxes(0, 1) for name, values in seen.items()}
+            steps = {name: values[:, recorded - 1 :: recorded].swapaxes(0, 1) for name, values in seen.items()}
             for name in steps.keys() & records.keys():
                 records[name][start : start + chunk] = steps[name].reshape(records[name][start : start + chunk].shape)
             for step in range(len(steps["qpos"])) if posed else ():
