@@ -152,7 +152,7 @@ def selected_joints(model: "Model", mask: Any, indices: Any, body_flag_filter: i
     read = model.tables.read
     if mask is not None and indices is not None:
         raise ValueError("give mask or indices, not both")
-    chosen = np.append(read("body_flags"), BodyFlags.ALL)[read("joint_child")] & body_flag_filter != 0
+    chosen = np.append(read("body_flags"), [BodyFlags.ALL])[read("joint_child")] & body_flag_filter != 0
     if indices is not None:
         if not np.isin(indices, np.arange(model.articulation_count)).all():
             raise IndexError(f"indices={indices!r} is out of range: there are {model.articulation_count} articulations")

@@ -135,7 +135,7 @@ class Model(ColumnOwner):
     def _compute_index(self, key: str) -> Arr | None:
         tables = self.tables
         if key in _STARTS:
-            return np.append(tables.read(_STARTS[key][0]), tables.count(_STARTS[key][1]))
+            return np.append(tables.read(_STARTS[key][0]), [tables.count(_STARTS[key][1])])
         if key in _FIXED or key in tables.schema.world_keys.values():
             return tables.read(key)
         if key == "articulation_end":
@@ -144,7 +144,7 @@ class Model(ColumnOwner):
         table = key.removesuffix("_world_start")
         if table != key and table in tables.schema.world_keys:
             worlds = tables.read(tables.schema.world_keys[table])
-            leading = int(np.argmax(np.append(worlds, 0) >= 0))
+            leading = int(np.argmax(np.append(worlds, [0]) >= 0))
             sizes = np.bincount(worlds + 1, minlength=self.world_count + 1)[1:]
             return np.concatenate([[leading], leading + np.cumsum(sizes), [len(worlds)]])
         compute = tables.schema.model_arrays.get(key)

@@ -41,7 +41,7 @@ class Topology:
     def of(cls, model: ColumnOwner) -> "Topology":
         read = model.tables.read
         carrier = tree_joints(read("joint_child"), read("joint_articulation"), model.tables.count("body"))
-        parent = np.append(np.append(read("joint_parent"), -1)[carrier], -1)
+        parent = np.append(np.append(read("joint_parent"), [-1])[carrier], [-1])
         depth = (parent >= 0).astype(int)
         for _ in range(len(parent).bit_length()):  # each pass doubles how far up every body has looked
             if parent.max() < 0:

@@ -193,7 +193,7 @@ class SolverMuJoCo:
     @property
     def mjc_jnt_to_newton_jnt(self) -> Arr:
         """The model's joint for each of MuJoCo's, (worlds, joints); -1 pads the smaller worlds."""
-        return np.asarray(np.append(self.model.tables.read("joint_dof_joint"), -1)[self.program.model_rows("jnt")])
+        return np.asarray(np.append(self.model.tables.read("joint_dof_joint"), [-1])[self.program.model_rows("jnt")])
 
     def step(
         self,

@@ -142,7 +142,7 @@ class Prims:
     def nearest(self, mask: NDArray[np.bool_]) -> NDArray[np.intp]:
         """Return, for each prim, the row of the nearest prim in `mask` at or above it, or -1."""
         # The extra last entry makes -1 point at itself; each pass doubles the distance covered.
-        link = np.append(np.where(mask, np.arange(len(mask)), self.parents), -1)
+        link = np.append(np.where(mask, np.arange(len(mask)), self.parents), [-1])
         while not np.array_equal(jumped := link[link], link):
             link = jumped
         return link[:-1]

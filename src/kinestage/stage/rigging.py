@@ -130,8 +130,8 @@ class Scene:
         stretch[rescaled, :3, :3] = np.eye(3) * scale.values[rows[rescaled], None]
 
         parents = np.where(resets[rows], -1, prims.parents[rows])
-        above = np.append(prims.nearest(moving), -1)[parents]
-        anchors = np.append(np.cumsum(moving) - 1, -1)[above]
+        above = np.append(prims.nearest(moving), [-1])[parents]
+        anchors = np.append(np.cumsum(moving) - 1, [-1])[above]
         # From the world at population to the rigid frame of the anchor.
         to_anchor = np.concatenate([stretch, np.eye(4)[None]])[anchors] @ np.linalg.pinv(self._matrices[above])
         offsets, inherited = _split(to_anchor @ self._matrices[parents], np.sign(scale.values[parents]))

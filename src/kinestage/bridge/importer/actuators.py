@@ -125,7 +125,7 @@ def _transmissions(
         np.ones((count, 6)),
         np.full((count, 2), np.inf),
     )
-    first, site = np.append(shapes.first, -1), np.append(shapes.site, False)
+    first, site = np.append(shapes.first, [-1]), np.append(shapes.site, False)
     reference, slider = reader.target(rows, "mjc:refSite"), reader.target(rows, "mjc:sliderSite")
     second = np.where(slider >= 0, slider, reference)
     reader.invalid(rows[(second >= 0) & ~site[first[second]]], "mjc:refSite and mjc:sliderSite must point at sites")

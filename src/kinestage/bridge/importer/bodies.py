@@ -60,7 +60,7 @@ def read_bodies(reader: Reader) -> Bodies:
     is_body[applied] = reader.flags(applied, "physics:rigidBodyEnabled", True)
     reader.note("disabled-rigid-body-static", applied[~is_body[applied]], "the body is disabled, so it does not move")
     rows = np.flatnonzero(is_body)
-    owner = np.append(np.cumsum(is_body) - 1, -1)[prims.nearest(is_body)]
+    owner = np.append(np.cumsum(is_body) - 1, [-1])[prims.nearest(is_body)]
 
     prim_pose, stretch = _world_frames(reader, is_body)
     physical = is_body | prims.with_schema("PhysicsCollisionAPI", "NewtonSiteAPI")

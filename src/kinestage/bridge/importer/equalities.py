@@ -75,7 +75,7 @@ def _between_bodies(reader: Reader, links: Links, link: int, shapes: ShapeIndex)
         values["torquescale"] = np.nan_to_num(
             reader.numbers(row, "mjc:torqueScale", rule=NON_NEGATIVE)[0] * reader.length, nan=1
         )
-    ends = np.append(shapes.first, -1)[links.ends[link]]
+    ends = np.append(shapes.first, [-1])[links.ends[link]]
     offsets = [
         reader.numbers(row, f"physics:local{part}{side}", 0.0, width=width)[0, :3]
         for side in "01"
@@ -89,7 +89,7 @@ def _between_bodies(reader: Reader, links: Links, link: int, shapes: ShapeIndex)
 def _couplings(reader: Reader, joints: Joints, row: Arr) -> list[tuple[int, int, Arr, bool]]:
     """Return each coupling on a joint prim: the follower's DOF, the leader's or -1, the polynomial, and its switch."""
     dofs, schemas = joints.dofs, reader.prims.api_schemas[row[0]]
-    stage_unit, mujoco_unit = (np.append(unit, 1.0) for unit in (dofs.stage_unit(reader), dofs.mujoco_unit(reader)))
+    stage_unit, mujoco_unit = (np.append(unit, [1.0]) for unit in (dofs.stage_unit(reader), dofs.mujoco_unit(reader)))
     found = []
     if "NewtonMimicAPI" in schemas:
         names = ("newton:mimicJoint", "mjc:target")

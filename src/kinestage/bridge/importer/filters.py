@@ -23,7 +23,7 @@ def parent_filters(reader: Reader, links: Links, joints: Joints, static: Arr, mu
     """Return `joint_collision_filter_parent`. `static` is the (B,) mask of bodies that are welded to the world."""
     stated = reader.numbers(links.rows, "physics:collisionEnabled")
     # MuJoCo filters neither an equality's bodies nor a child from a parent that cannot move.
-    on_static = np.append(static, True)[np.append(joints.parent, -1)[joints.of_link]]
+    on_static = np.append(static, True)[np.append(joints.parent, [-1])[joints.of_link]]
     mujoco_rule = mujoco_scene | reader.prims.with_schema("MjcJointAPI")[links.rows]
     collides = np.where(np.isnan(stated), links.equality | (mujoco_rule & on_static), stated != 0)
     filtered = np.bincount(joints.of_link + 1, ~collides, len(joints.kind) + 1)[1:] > 0
@@ -36,7 +36,7 @@ class _Filters:
     def __init__(self, reader: Reader, bodies: Bodies, shapes: ShapeIndex, groups: Arr) -> None:
         self.reader, self.bodies, self.shapes, self.groups = reader, bodies, shapes, groups
         self.active = np.flatnonzero(shapes.collides)
-        self.sizes = np.append(np.bincount(shapes.body[self.active] + 1, minlength=len(bodies.rows) + 1)[1:], -1)
+        self.sizes = np.append(np.bincount(shapes.body[self.active] + 1, minlength=len(bodies.rows) + 1)[1:], [-1])
         self.body_pairs, self.shape_pairs = [np.zeros((0, 2), int)], [np.zeros((0, 2), int)]
         self.regrouped = np.zeros(len(groups), bool)
         self.count = 0

@@ -111,7 +111,7 @@ class Joints:
 
     def carriers(self, body_count: int) -> Arr:
         """Return for each body the nearest one at or above it that has DOFs, or -1 if it is welded to the world."""
-        carrier = np.append(np.arange(body_count), -1)
+        carrier = np.append(np.arange(body_count), [-1])
         for joint in np.flatnonzero((self.kind == JointType.FIXED) & (self.articulation >= 0)):
             carrier[self.child[joint]] = carrier[self.parent[joint]]
         return carrier[:-1]
@@ -237,7 +237,7 @@ def add_joints(
     """Add the joint and articulation rows, with the `extra` joint columns."""
     dofs, count = joints.dofs, len(joints.kind)
     paths = np.array([*reader.paths, ""], object)
-    prims = np.append(links.rows, -1)[[joint.links[0] if joint.links else -1 for joint in forest.joints]]
+    prims = np.append(links.rows, [-1])[[joint.links[0] if joint.links else -1 for joint in forest.joints]]
     bare = paths[bodies.rows[joints.child]] + np.where(joints.kind == JointType.FREE, "_free_joint", "_fixed_joint")
     slides = (dofs.kind == DofType.LINEAR) | ((dofs.kind == DofType.FREE) & (dofs.local < 3))
     first_dof = np.searchsorted(dofs.joint, np.arange(count))

@@ -71,7 +71,7 @@ def read_links(reader: Reader, bodies: Bodies) -> Links:
     reader.note("disabled-joint-skipped", rows[~enabled], "the joint is disabled")
     rows = rows[enabled]
     ends = np.stack([reader.target(rows, f"physics:body{side}") for side in "01"], axis=1)
-    owners = np.append(bodies.owner, -1)[ends]
+    owners = np.append(bodies.owner, [-1])[ends]
     idle = owners[:, 0] == owners[:, 1]
     same = (ends[:, 0] == ends[:, 1]) & (owners[:, 0] >= 0)
     reader.invalid(rows[same], "physics:body0 and physics:body1 are the same prim")

@@ -77,7 +77,7 @@ def read_masses(
     small, _, large = np.linalg.eigvalsh(inertia).T
     reader.invalid(bodies.rows[small < -1e-6 * large], "newton:inertia is not positive definite")
     # As in MuJoCo, a lone collider lends the body its axes; fluid forces depend on them.
-    lone = counted & (np.append(np.bincount(owners[counted], minlength=len(mass)), 0)[owners] == 1)
+    lone = counted & (np.append(np.bincount(owners[counted], minlength=len(mass)), [0])[owners] == 1)
     lone &= ~np.append(given(own.inertia), True)[owners]
     axes[owners[lone]] = geometry.pose[lone, 3:]
     return {

@@ -103,7 +103,7 @@ def _joint_terms(reader: Reader, joints: Joints, row: int, path: list[int]) -> t
 
 
 def _wraps(reader: Reader, shapes: ShapeIndex, row: int, path: list[int]) -> list[Row]:
-    count, first = len(path), np.append(shapes.first, -1)
+    count, first = len(path), np.append(shapes.first, [-1])
     segments = _per_entry(reader, row, "mjc:path:segments", reader.array(row, "mjc:path:segments", int), count, 0)
     sides = _per_entry(reader, row, "mjc:sideSites:indices", _indexed(reader, row, "mjc:sideSites"), count, -1)
     divisors = reader.array(row, "mjc:path:divisors") if reader.authored(row, "mjc:path:divisors") else np.ones(0)

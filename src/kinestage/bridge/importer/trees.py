@@ -121,7 +121,7 @@ def grow_forest(reader: Reader, bodies: Bodies, links: Links, floating: bool | N
 def _articulation_roots(reader: Reader, bodies: Bodies, links: Links, marked: Arr) -> Arr:
     """Return the articulation root of each body, or -1. A root on a joint marks the bodies that it joins."""
     above = reader.prims.nearest(np.isin(np.arange(len(reader.paths)), marked))
-    root_of = np.append(above[bodies.rows], -1)
+    root_of = np.append(above[bodies.rows], [-1])
     on_joint = np.isin(links.rows, marked)
     root_of[links.bodies[on_joint]] = links.rows[on_joint, None]
     return root_of[:-1]
@@ -132,7 +132,7 @@ def _stacks(reader: Reader, links: Links, candidates: Arr, root_of: Arr) -> list
     pairs: dict[frozenset[int], list[int]] = defaultdict(list)
     for link in candidates.tolist():
         pairs[frozenset(links.bodies[link].tolist())].append(link)
-    roots = np.append(root_of, -1)[links.bodies].max(axis=1)
+    roots = np.append(root_of, [-1])[links.bodies].max(axis=1)
     stated = np.full(len(roots), np.nan)
     stated[roots >= 0] = reader.numbers(roots[roots >= 0], "newton:jointsAddMobility")
     adds = np.where(np.isnan(stated), reader.prims.with_schema("MjcJointAPI")[links.rows], stated != 0)

@@ -38,7 +38,7 @@ def excerpt(model: Model, joints: Arr) -> tuple[dict[str, Arr], Model]:
         "joint_dof": np.flatnonzero(np.isin(read("joint_dof_joint"), joints)),
         "joint_coord": np.flatnonzero(np.isin(np.arange(len(starts) - 1), joints).repeat(np.diff(starts))),
     }
-    in_tree = np.append(model.topology.carrier, -1)[read("joint_child", joints)] == joints
+    in_tree = np.append(model.topology.carrier, [-1])[read("joint_child", joints)] == joints
     columns: dict[str, dict[str, Arr]] = {table: {} for table in rows}
     columns["joint"]["joint_articulation"] = np.where(in_tree, 0, -1)
     for key, table in (GEOMETRY | _STRUCTURE).items():

@@ -71,7 +71,7 @@ class Linkage:
         Where the motion is `current` but for rounding, so are its quaternions' signs and its loop joints.
         """
         q, qd = staged.joint_q.copy(), staged.joint_qd.copy()
-        pose_at, position_at = np.append(written.pose, 0), self._most(written.position)
+        pose_at, position_at = np.append(written.pose, [0]), self._most(written.position)
         posed = self._body_wins(pose_at, position_at, pose_at, written.population)
         pose_gap, twist_gap = self._gaps.of(staged.body_q, staged.body_qd, q, qd)
         self._copy_roots(staged, q, qd, pose_gap, twist_gap)
@@ -85,7 +85,7 @@ class Linkage:
         rides = self._reach_from_riders(staged, q, displaced & ~posed, posed, pose_at, position_at)
 
         # As on import, a link that the file gives no velocity rides along with its parent.
-        twist_at, rate_at = np.append(written.twist, 0), self._most(written.rate)
+        twist_at, rate_at = np.append(written.twist, [0]), self._most(written.rate)
         told = np.append((written.twist > written.population) | staged.body_qd.any(axis=1), False)[self._child]
         newest = np.maximum(twist_at, pose_at)
         driven = self._body_wins(twist_at, rate_at, newest, written.population) & (told | self._free)

@@ -79,7 +79,7 @@ def match(model: Model, stage: Stage, world: int | None, prefix: str | None) -> 
     bound[bodies] = True
     parents, children = read("joint_parent"), read("joint_child")
     joints = np.flatnonzero(bound[np.where(children < 0, parents, children)])
-    carries = np.append(model.topology.carrier, -1)[children[joints]] == joints
+    carries = np.append(model.topology.carrier, [-1])[children[joints]] == joints
     if copy.source:  # loops that the application added are its own
         joints = joints[carries | (read("usd:joint_stage", joints) == copy.source)]
     dofs = np.flatnonzero(np.isin(read("joint_dof_joint"), joints) & (read("joint_dof_type") != DofType.FREE))

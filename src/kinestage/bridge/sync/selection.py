@@ -55,7 +55,7 @@ class Directory:
         for table in ("shape", *(table for table in _LABELLED if table in model.tables.schema.world_keys)):
             mine = np.isin(model.worlds_of(table), (-1, match.world))
             if table == "shape":
-                mine &= np.isin(read("shape_body"), np.append(match.bodies, -1))
+                mine &= np.isin(read("shape_body"), np.append(match.bodies, [-1]))
             rows = np.flatnonzero(mine)
             for row, label in zip(rows.tolist(), read(model.tables.schema.label_keys[table], rows)):
                 prefix, path = split_label(label)

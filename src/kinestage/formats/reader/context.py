@@ -34,7 +34,7 @@ class Context:
 
     def __init__(self, scene: CoreBuilder, source: Source, spec: Any, mj: Any) -> None:
         self.scene, self.source, self.spec, self.mj = scene, source, spec, mj
-        self.site_rows = np.append(mj.ngeom + np.arange(mj.nsite), -1)
+        self.site_rows = np.append(mj.ngeom + np.arange(mj.nsite), [-1])
         self.meshes: dict[int, Mesh] = {}
         self.mesh_elements = {mesh.name: mesh for mesh in spec.meshes}
         self.files: dict[str, bytes] = spec.assets

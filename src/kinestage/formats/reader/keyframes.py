@@ -45,7 +45,7 @@ def read_keyframes(context: Context) -> None:
 def _runs(values: Arr, starts: Arr) -> Arr:
     """Cut (keys, n) values at ascending `starts` into (keys, runs, 7), padded with zeros."""
     index = starts[:, None] + np.arange(_WIDTH)
-    inside = index < np.append(starts[1:], values.shape[1])[:, None]
+    inside = index < np.append(starts[1:], [values.shape[1]])[:, None]
     return np.where(inside, values[:, np.where(inside, index, 0)], 0.0)
 
 
