@@ -180,3 +180,24 @@ def test_frame_sensors_on_cameras(joint):
     )
     assert np.ptp(native[-1], axis=0).max() > 0.1
     np.testing.assert_allclose(fused, native, atol=1e-10)
+
+
+def test_an_interrupt_in_one_structure_undoes_the_others(monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    builder = ks.ModelBuilder()
+    builder.add_world(ball())
+    builder.add_world(slider())
+    model = builder.finalize()
+    solver, state, expected = SolverMuJoCo(model), model.state(), model.state()
+    with monkeypatch.context() as patch:
+        for name in ("step", "rollout"):
+            patch.setattr(solver._stepper.backends[-1], name, interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            solver.step(state, state, None, None, None, substeps=5)
+        with pytest.raises(KeyboardInterrupt):
+            solver.rollout(state, np.zeros((5, 2, 0)))
+    for each in (state, expected):
+        solver.step(each, each, None, None, None)
+    np.testing.assert_array_equal(state.body_q, expected.body_q)

@@ -1,6 +1,7 @@
 """Steps and rollouts of a whole model."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -37,16 +38,25 @@ class Stepper:
         sources = program.sources(state_in, control)
         if substeps > 1 and self._inputs_follow_state(sources):
             return self._step_singly(state_in, state_out, control, dt, substeps)
+        targets = program.targets(state_out)
+        if substeps > 1 and len(targets) > 1:  # a single step is too brief to pay for the copy
+            with _undone_on_error(targets):
+                failed = self._step_groups(sources, targets, dt, substeps)
+        else:
+            failed = self._step_groups(sources, targets, dt, substeps)
+        program.finish(state_out, state_in)
+        return failed
+
+    def _step_groups(self, sources: list[Buffers], targets: list[Buffers], dt: float, substeps: int) -> list[int]:
         failed = []
-        for group, backend, source, target in zip(program.groups, self.backends, sources, program.targets(state_out)):
-            held = _held(group, source) if program.holds else None
+        for group, backend, source, target in zip(self.program.groups, self.backends, sources, targets):
+            held = _held(group, source) if self.program.holds else None
             diverged = backend.step(source, target, dt, substeps)
             if len(diverged):
                 failed += group.ids[list(diverged)].tolist()
             if held is not None:
                 target["qpos"][:, group.held_qpos], target["qvel"][:, group.held_qvel] = held
                 group.engine.poses(source | target, {"body_pose": target["body_pose"]})
-        program.finish(state_out, state_in)
         return failed
 
     def _step_singly(self, state_in: State, state_out: State, control: Control, dt: float, substeps: int) -> list[int]:
@@ -92,16 +102,17 @@ class Stepper:
             return out, []
         if self._inputs_follow_state(sources) or (program.loops and {"joint_q", "joint_qd"} & set(names)):
             return out, self._rollout_by_steps(state, control, controls, out, dt, substeps)
-        failed = []
-        for group, backend, source, target in zip(program.groups, self.backends, sources, program.targets(state)):
-            inputs = _entries(controls, group.spans["mujoco:control"])
-            if group.ctrl is not None:
-                drives = group.ctrl[:, group.user_inputs :]
-                inputs = np.concatenate([inputs, np.broadcast_to(drives, (len(inputs), *drives.shape))], axis=2)
-            records = self._records(group, out, len(controls))
-            diverged = backend.rollout(source, target, dt, np.ascontiguousarray(inputs), records, substeps)
-            failed += group.ids[list(diverged)].tolist()
-            _store(group, records, out)
+        failed, targets = [], program.targets(state)
+        with _undone_on_error(targets):
+            for group, backend, source, target in zip(program.groups, self.backends, sources, targets):
+                inputs = _entries(controls, group.spans["mujoco:control"])
+                if group.ctrl is not None:
+                    drives = group.ctrl[:, group.user_inputs :]
+                    inputs = np.concatenate([inputs, np.broadcast_to(drives, (len(inputs), *drives.shape))], axis=2)
+                records = self._records(group, out, len(controls))
+                diverged = backend.rollout(source, target, dt, np.ascontiguousarray(inputs), records, substeps)
+                failed += group.ids[list(diverged)].tolist()
+                _store(group, records, out)
         program.finish(state, state)
         if "body_q" in out and program.has_shared_bodies:
             out["body_q"][:, program.shared_bodies] = program.shared_poses
@@ -157,6 +168,18 @@ class Stepper:
             return failed
 
         return self._repeat(state, len(controls), advance)
+
+
+@contextlib.contextmanager
+def _undone_on_error(targets: list[Buffers]) -> Iterator[None]:
+    """Put back the groups that had finished when a later one is interrupted. A backend does so for its own."""
+    saved = [(array, array.copy()) for target in targets[:-1] for array in target.values()]
+    try:
+        yield
+    except BaseException:
+        for array, before in saved:
+            array[...] = before
+        raise
 
 
 def _held(group: Group, source: Buffers) -> tuple[Arr, Arr] | None:
