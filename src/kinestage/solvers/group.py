@@ -165,7 +165,7 @@ class Group:
     def _add_joint_forces(self, source: Buffers, forces: Arr) -> Arr | None:
         """Add `forces`, (worlds, DOFs), except those on free joints: return them, as they are wrenches on bodies."""
         if len(self.closing) and forces[:, self.closing].any():
-            world, place = np.argwhere(forces[:, self.closing])[0]
+            world, place = np.argwhere(forces[:, self.closing])[0].tolist()
             joint = self.reading.worlds["joint_dof_joint"][0, self.closing[place]]
             raise UnsupportedPhysicsError(
                 f"joint_f is not zero on {self.reading.worlds.describe('joint', joint, world)}, which closes a loop "

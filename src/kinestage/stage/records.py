@@ -131,13 +131,15 @@ class Prims:
     def of_type(self, *type_names: str) -> NDArray[np.bool_]:
         """Return the (N,) mask of prims whose type matches one of the names or patterns."""
         kinds, index = self._kinds
-        return np.array([any(fnmatchcase(name, p) for p in type_names) for name, _ in kinds], bool)[index]
+        matches = [any(fnmatchcase(name, p) for p in type_names) for name, _ in kinds]
+        return np.asarray(np.array(matches, bool)[index])
 
     def with_schema(self, *schemas: str) -> NDArray[np.bool_]:
         """Return the (N,) mask of prims with one of the schemas; `PhysicsDriveAPI` matches its every instance."""
         kinds, index = self._kinds
         patterns = [*schemas, *(schema + ":*" for schema in schemas)]
-        return np.array([any(fnmatchcase(a, p) for a in apis for p in patterns) for _, apis in kinds], bool)[index]
+        matches = [any(fnmatchcase(a, p) for a in apis for p in patterns) for _, apis in kinds]
+        return np.asarray(np.array(matches, bool)[index])
 
     def nearest(self, mask: NDArray[np.bool_]) -> NDArray[np.intp]:
         """Return, for each prim, the row of the nearest prim in `mask` at or above it, or -1."""

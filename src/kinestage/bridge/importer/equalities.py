@@ -23,7 +23,7 @@ def add_equalities(
 ) -> dict[str, Arr]:
     """Add the equality rows, and return the joint columns that project them as loop joints and mimics."""
     count = len(joints.kind)
-    columns = {
+    columns: dict[str, Arr] = {
         key: np.full(count, -1) for key in ("mujoco:loop_equality", "mujoco:mimic_equality", "joint_mimic_joint")
     }
     columns["joint_mimic_coeffs"] = np.tile((0.0, 1.0), (count, 1))

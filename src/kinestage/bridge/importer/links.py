@@ -167,7 +167,8 @@ def _d6_motions(reader: Reader, row: Arr) -> list[Motion]:
             (lower,), (upper,) = _limits(reader, row, f"limit:{name}:physics:low", f"limit:{name}:physics:high", unit)
             if lower < upper or (lower == upper != 0 and abs(lower) < _NO_LIMIT):
                 motions.append(Motion(kind, name, axis, lower, upper))
-    if np.isfinite(_limits(reader, row, "limit:distance:physics:low", "limit:distance:physics:high", 1.0)).any():
+    distances = _limits(reader, row, "limit:distance:physics:low", "limit:distance:physics:high", 1.0)
+    if np.isfinite(np.array(distances)).any():
         reader.unsupported(row, "a D6 joint's distance limit cannot be simulated; add a PhysicsDistanceJoint instead")
     turns = [motion for motion in motions if motion.kind == DofType.ANGULAR]
     per_axis = any(schema.endswith(TURNS) and "Limit" not in schema for schema in reader.prims.api_schemas[row[0]])

@@ -242,4 +242,4 @@ def _rotated(pose: Arr, inertia: Arr) -> Arr:
 
 def _divided(values: Arr, mass: Arr, otherwise: Any) -> Arr:
     mass = mass.reshape(-1, *[1] * (values.ndim - 1))
-    return np.where(mass > 0, values / np.where(mass > 0, mass, 1.0), otherwise)
+    return np.asarray(np.where(mass > 0, values / np.where(mass > 0, mass, 1.0), otherwise))

@@ -219,7 +219,7 @@ def _looks(reader: Reader, rows: Arr) -> dict[str, Any]:
             distinct, which = np.unique(source, return_inverse=True)
             shown = np.full((len(distinct), width or 1), default)
             for index in np.flatnonzero(distinct >= 0):
-                values = reader.array(distinct[index], primvar, width=width)
+                values = reader.array(int(distinct[index]), primvar, width=width)
                 shown[index] = values.sum(axis=0) / len(values) if len(values) else default
             bound = reader.numbers(rows, f"resolved:{name}", width=width)
             looks[f"shape_{name}"] = filled(bound, shown[which].reshape(bound.shape)).clip(0, 1)

@@ -161,7 +161,7 @@ def _places(index: Arr, worlds: Arr, rows: Arr) -> Arr:
         return np.full(len(rows), -1)
     order = np.argsort(index, axis=None, kind="stable")
     places = order[np.searchsorted(index.ravel()[order], rows).clip(max=index.size - 1)] % index.shape[1]
-    return np.where(index[worlds, places] == rows, places, -1)
+    return np.asarray(np.where(index[worlds, places] == rows, places, -1))
 
 
 class Span(NamedTuple):
