@@ -1,4 +1,4 @@
-"""How closely the corpus's USD conversions follow plain MuJoCo on the MJCF that they were made from."""
+"""How closely the corpus's USD conversions follow plain MuJoCo on their MJCF, and float32 follows float64."""
 
 import functools
 
@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 import kinestage
-from benchmarks import harness, models
+from benchmarks import harness, models, pairing
 from benchmarks.harness import Result, add
 from kinestage.solvers import SolverMuJoCo
 
@@ -84,6 +84,26 @@ def native_scenes():
     return failures(sorted(path.name for path in folder.iterdir() if path.is_dir()), check)
 
 
+@functools.cache
+def float32_errors(name):
+    """Return the relative error of the fused float32 acceleration against MuJoCo's, at states along random motions."""
+    ours = pairing.Ours(name, 4096, "fused", np.float32)
+    ours.steps(20)
+    peer = pairing.Peer(ours)
+    peer.batch.ctrl = ours.control.mujoco.ctrl.reshape(ours.worlds, -1)
+    expected = peer.batch.bind("qacc")
+    peer.batch.forward()
+    found = ours.solver.outputs(ours.state, ours.control, ["qacc"]).qacc.reshape(expected.shape)
+    return np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
+
+
+def float32_error(name, percentile):
+    return Result(np.percentile(float32_errors(name), percentile), unit="relative")
+
+
+for robot in ("humanoid", "unitree_g1"):
+    for percentile in (50, 99):
+        add(f"accuracy of float32, {robot}, percentile {percentile}", float32_error, robot, percentile)
 for backend in ("native", "fused"):
     for part, quantity in enumerate(("position", "angle")):
         add(f"accuracy of the USD humanoid on {backend}, {quantity}", error, backend, part, limit=TOLERANCE[part])
