@@ -59,7 +59,6 @@ def test_accepts_the_covered_features(seed):
         ({"top": '<actuator><general joint="hinge" gaintype="user"/></actuator>'}, "user"),
         ({"top": '<actuator><general joint="hinge" dyntype="user" actdim="2"/></actuator>'}, "user"),
         ({"top": tendon('<site site="side0" capstan=".3"/>')}, "capstan"),
-        ({"top": tendon('<geom geom="drum0" sidesite="side0"/><geom geom="drum1" sidesite="side1"/>')}, "chains"),
         ({"joint": 'stiffness="1" springyield=".1"'}, "plastic"),
         ({"geom": 'surfacevel="1 0 0 0 0 0"'}, "surface velocity"),
         ({"geom": 'adhesion="1"'}, "adhesive"),
@@ -78,6 +77,16 @@ def test_refuses_few_iterations_with_a_limited_tendon_around_another_tree():
     assert unsupported(model, {}) is None
     model.tendon_limited = True
     assert "iterations" in unsupported(model, {})
+
+
+def test_refuses_a_sparse_limit_on_a_tendon_that_only_its_geom_can_stretch():
+    drum = '<worldbody><body><joint/><geom name="pulley" size=".1" pos="0 .1 0"/></body></worldbody>'
+    for end, refused in (("tip", False), ("side0", True)):
+        model = scene(top=drum + tendon('<geom geom="pulley"/>').replace("tip", end))
+        model.tendon_limited = True
+        assert unsupported(model, {}) is None
+        model.opt.jacobian = mujoco.mjtJacobian.mjJAC_SPARSE
+        assert ("sparse" in str(unsupported(model, {}))) == refused
 
 
 def test_refuses_too_many_trees():

@@ -81,12 +81,12 @@ def _contact_frame(normal: Vec, hint: Vec) -> Mat:
     return Mat((normal, tangent, cross(normal, tangent)))
 
 
-def collide(m: Model, d: Data, narrow_phase: Int) -> Contacts:
-    """Find the contacts. `narrow_phase` is the address of this thread's row of `NarrowPhase.contexts`."""
+def collide(m: Model, d: Data, context: Int) -> Contacts:
+    """Find the contacts. `context` is the address of this thread's row of `Native.contexts`."""
     contacts = Contacts(m, Pairs(m))
     if contacts.capacity:
         with stage("place_geoms"):
-            detector = _Detector(m, d, contacts, narrow_phase)
+            detector = _Detector(m, d, contacts, context)
         with stage("cull"):
             near, count = detector.geoms.cull()
         with stage("narrow_phase"):
@@ -97,8 +97,8 @@ def collide(m: Model, d: Data, narrow_phase: Int) -> Contacts:
 class _Detector:
     """Runs the narrow phase of each pair, by the method that its types call for."""
 
-    def __init__(self, m: Model, d: Data, contacts: Contacts, narrow_phase: Int) -> None:
-        self.m, self.contacts, self.pairs, self.narrow_phase = m, contacts, contacts.pairs, narrow_phase
+    def __init__(self, m: Model, d: Data, contacts: Contacts, context: Int) -> None:
+        self.m, self.contacts, self.pairs, self.context = m, contacts, contacts.pairs, context
         pairs = contacts.pairs.pairs
         types = [(m.geom_type[pair.geom1], m.geom_type[pair.geom2]) for pair in pairs]
         # A method is a pair of types with a SIMD collider, or else whether the first geom is a plane.
@@ -164,7 +164,7 @@ class _Detector:
         tables = Table((self.m.geom_type[geom] for geom in self.geoms.ids), Kind.INT), Table(self.geoms.ids, Kind.INT)
         types, ids = ((table[sides[0]], table[sides[1]]) for table in tables)
         margin = self.pairs.reach(pair)
-        collide_natively(self.narrow_phase, lanes, types, ids, fields, margin, self.points, self.point_count)
+        collide_natively(self.context, lanes, types, ids, fields, margin, self.points, self.point_count)
 
 
 class _Packer:

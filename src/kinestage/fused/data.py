@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from kinestage.fused.algebra import Mat, Row, Vec
+from kinestage.fused.wrap import Wrap
 from kinestage.jit import Int, Mask, Real
 
 T = TypeVar("T")
@@ -91,6 +92,7 @@ class Data:
     ten_length: list[Real] = field(init=False)
     ten_J: list[Row] = field(init=False)
     ten_velocity: list[Real] = field(init=False)
+    wraps: dict[int, Wrap] = field(default_factory=dict)  # by path item, for tendons with a chain; in the world frame
     actuator_length: list[Real] = field(init=False)
     actuator_moment: list[Row] = field(init=False)
     actuator_velocity: list[Real] = field(init=False)

@@ -28,7 +28,7 @@ class Environment(NamedTuple):
     """What an evaluation needs beyond the state."""
 
     system: System
-    narrow_phase: Int  # the address of this thread's row of `NarrowPhase.contexts`
+    native: Int  # the address of this thread's row of `Native.contexts`
     qfrc_applied: Array
     has_xfrc: Mask  # a flag: whether `xfrc_applied` was given
 
@@ -60,8 +60,8 @@ def forward(m: Model, d: Data, env: Environment) -> Evaluation:
     with stage("com_vel"):
         com_vel(m, d)
     with stage("tendon"):
-        tendon(m, d)
-    d.contacts = contacts = collide(m, d, env.narrow_phase)
+        tendon(m, d, env.native)
+    d.contacts = contacts = collide(m, d, env.native)
     d.contact_bodies = {(group.body1, group.body2) for group in contacts.pairs.groups}
     with stage("mass_matrix"):
         motions, d.M = Motions(d, env.system.tiling), MassEntries(m, env.system)

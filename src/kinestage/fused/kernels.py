@@ -10,7 +10,7 @@ from kinestage.fused.dynamics import Environment, Evaluation, forward, is_bad, s
 from kinestage.fused.grouping import regroup
 from kinestage.fused.integrate import State, step
 from kinestage.fused.linalg import System
-from kinestage.fused.native_pairs import CONTEXT
+from kinestage.fused.native import CONTEXT
 from kinestage.fused.ports import CONTACT_COLUMNS, FORWARD, SLOT, Group, Shape, each_group
 from kinestage.fused.poses import rows_of, store_bodies
 from kinestage.fused.tiling import Tiling
@@ -55,7 +55,7 @@ class _Worlds:
         assert tiling is not None, "the gate refuses such a model"
         self.environment = Environment(
             System(tiling),
-            group.argument("narrow_phase") + thread * (8 * len(CONTEXT)),
+            group.argument("native") + thread * (8 * len(CONTEXT)),
             group.load_optional("qfrc_applied"),
             group.argument("source.xfrc_applied") > 0,
         )
@@ -70,7 +70,7 @@ class _Worlds:
             mocap_pos, mocap_quat = rows_of(self.mocap[0], 3), rows_of(self.mocap[1], 4)
             bad = is_bad(qpos, qvel, ctrl, *mocap_pos, *mocap_quat)
             d = Data(
-                qpos=where(bad, self.m.qpos0[:], qpos),  # MuJoCo's narrow phase can crash on a wild pose
+                qpos=where(bad, self.m.qpos0[:], qpos),  # MuJoCo's own routines can crash on a wild pose
                 qvel=qvel,
                 mocap_pos=[where(bad, ZERO3, pos) for pos in mocap_pos],
                 mocap_quat=[where(bad, IDENTITY, quat) for quat in mocap_quat],

@@ -141,6 +141,10 @@ class Model:
         """Return a body's own joints."""
         return range(self.body_jntadr[body], self.body_jntadr[body] + self.body_jntnum[body])
 
+    def tendon_path(self, tendon: int) -> range:
+        """Return a tendon's items in the `wrap_` fields."""
+        return range(self.tendon_adr[tendon], self.tendon_adr[tendon] + self.tendon_num[tendon])
+
     def dof_chain(self, dof: int) -> list[int]:
         """Return `dof` and its ancestors, ascending."""
         chain = []

@@ -27,7 +27,7 @@ SETTINGS = (
     "likeness",  # the address of an int64 for each world, which `grouping` sorts by
     "regroup_every",  # so many jobs
     "parameters",  # the address of the varying fields, shape (groups, entries, lanes)
-    "narrow_phase",  # the address of NarrowPhase.contexts
+    "native",  # the address of Native.contexts
     "dt",  # the bits of a float64
     "steps",
     "substeps",

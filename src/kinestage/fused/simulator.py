@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from kinestage.fused import poses
 from kinestage.fused.kernels import trace_forward, trace_step
 from kinestage.fused.model import fingerprint, readable
-from kinestage.fused.native_pairs import NarrowPhase
+from kinestage.fused.native import Native
 from kinestage.fused.ports import CONTACT_COLUMNS, DERIVED, FORWARD, INPUTS, STATE, Shape
 from kinestage.fused.runtime import Arrays, Runner, Trace, double_bits, load_kernel, packed_parameters
 from kinestage.fused.support import structure
@@ -74,9 +74,8 @@ class Simulator:
         if key != self._key:
             self._stepper = self._load(trace_step, shape, key)
             self._forwarder: Runner | None = None
-        sizes_vary = "geom_size" in varying
-        if key != self._key or mj_model is not self._shape.mj_model or sizes_vary:
-            self._narrow_phase = NarrowPhase(mj_model, self._threads, sizes_vary=sizes_vary)
+        if key != self._key or mj_model is not self._shape.mj_model or self._native.copied:
+            self._native: Native = Native(mj_model, self._threads, varying)
         self._shape: Shape = shape
         self._key, self._parameters, self._timing = key, parameters, None
 
@@ -87,7 +86,7 @@ class Simulator:
         if not (0 < dt < np.inf and substeps >= 1):
             raise ValueError(f"dt must be positive and substeps at least 1, not {dt} and {substeps}")
         runner.set(dt=double_bits(dt), substeps=substeps, steps=1, parameters=self._parameters.ctypes.data)
-        runner.set(narrow_phase=self._narrow_phase.contexts.ctypes.data, diverged=self._diverged.ctypes.data)
+        runner.set(native=self._native.contexts.ctypes.data, diverged=self._diverged.ctypes.data)
 
     def _take_diverged(self) -> list[int]:
         worlds: list[int] = np.flatnonzero(self._diverged[:-1]).tolist()

@@ -203,6 +203,12 @@ def _on_geom(model: mujoco.MjModel) -> NDArray[np.bool_]:
     return np.isin(model.wrap_type, (int(mujoco.mjtWrap.mjWRAP_SPHERE), int(mujoco.mjtWrap.mjWRAP_CYLINDER)))
 
 
+def chained_tendons(model: mujoco.MjModel) -> NDArray[np.bool_]:
+    """Which tendons have a wrapping chain: geoms in a row, with no site between them. Shape (ntendon,)."""
+    on_geom, owners = _on_geom(model), np.repeat(np.arange(model.ntendon), model.tendon_num)
+    return np.isin(np.arange(model.ntendon), owners[1:][on_geom[1:] & on_geom[:-1]])
+
+
 def per_world(model: mujoco.MjModel, varying: Varying, field: str) -> NDArray[Any]:
     """A field in every world, (worlds, ...), with one row if it is shared."""
     if field in varying:
@@ -273,8 +279,6 @@ def _variation(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
 
 def _tendons(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
     on_geom = _on_geom(model)
-    if (on_geom[1:] & on_geom[:-1]).any():
-        yield "tendon wrapping chains (consecutive geoms in wrap_type)"
     armed = np.asarray(per_world(model, varying, "tendon_armature").any(axis=0))
     driven = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_TENDON) & per_world(
         model, varying, "actuator_armature"
@@ -296,6 +300,18 @@ def _tendons(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
             f"fewer than {_ITERATIONS_TO_CONVERGE} solver iterations (opt.iterations) together with a limit, friction"
             " or an equality on a tendon that wraps a geom and joins several trees"
         )
+
+    # Clear of its geoms, a tendon whose sites move as one has a Jacobian of zeros. We drop such a row, as MuJoCo does
+    # when it is dense. A sparse one stays, and has a force.
+    if mujoco.mj_isSparse(model):
+        for t in np.flatnonzero(constrained & (model.ten_J_rownnz > 0)):
+            path = slice(model.tendon_adr[t], model.tendon_adr[t] + model.tendon_num[t])
+            sites = model.wrap_objid[path][model.wrap_type[path] == mujoco.mjtWrap.mjWRAP_SITE]
+            if on_geom[path].any() and len(set(model.body_weldid[model.site_bodyid[sites]])) == 1:
+                yield (
+                    "a sparse Jacobian (opt.jacobian) together with a limit, friction or an equality on a tendon that"
+                    " has all its sites on one body and wraps a geom on another"
+                )
 
 
 def _actuators(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:

@@ -1,17 +1,19 @@
 """Tendons: their lengths, their Jacobians, and the inertia that they and the actuators add."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from mujoco import mjtTendon, mjtTrn, mjtWrap
 
-from kinestage.fused.algebra import MINVAL, Mat, Matrix, Row, Vec, combine, normalize, quat_to_mat, row_dot
+from kinestage.fused.algebra import MINVAL, Mat, Matrix, Row, Vec, combine, norm, normalize, quat_to_mat, row_dot
 from kinestage.fused.data import Data
 from kinestage.fused.kinematics import point_velocity
 from kinestage.fused.model import Model
 from kinestage.fused.motion import bias_acceleration, point_acceleration, relative_force
+from kinestage.fused.native_tendons import solve_chains
 from kinestage.fused.wrap import Wrap, wrap_cylinder, wrap_sphere
-from kinestage.jit import Real, divide, is_zero, maximum, total, where
+from kinestage.jit import Int, Mask, Real, divide, is_zero, logical_not, maximum, total, where
 
 ON_JOINT = (mjtTrn.mjTRN_JOINT, mjtTrn.mjTRN_JOINTINPARENT)
 ON_TENDON = (mjtTrn.mjTRN_TENDON,)
@@ -31,9 +33,10 @@ class Span(NamedTuple):
         return normalize(self.end[1] - self.start[1])
 
 
-def tendon(m: Model, d: Data) -> None:
-    """Find the tendons' lengths, Jacobians and velocities."""
-    paths = [_spatial(m, d, t) if is_spatial(m, t) else _fixed(m, d, t) for t in range(m.ntendon)]
+def tendon(m: Model, d: Data, native: Int = 0) -> None:
+    """Find the tendons' lengths, Jacobians and velocities. Only chains need `native`, which is `Environment`'s."""
+    chained = solve_chains(m, d, native)
+    paths = [chained.get(t) or (_spatial if is_spatial(m, t) else _fixed)(m, d, t) for t in range(m.ntendon)]
     d.ten_length = [length for length, _ in paths]
     d.ten_J = [row for _, row in paths]
     d.ten_velocity = [row_dot(row, d.qvel) for row in d.ten_J]
@@ -44,12 +47,8 @@ def is_spatial(m: Model, t: int) -> bool:
     return bool(m.tendon_type[t] == mjtTendon.mjTENDON_SPATIAL)
 
 
-def _path(m: Model, t: int) -> range:
-    return range(m.tendon_adr[t], m.tendon_adr[t] + m.tendon_num[t])
-
-
 def _fixed(m: Model, d: Data, t: int) -> tuple[Real, Row]:
-    terms = [(m.wrap_prm[item], m.wrap_objid[item]) for item in _path(m, t)]
+    terms = [(m.wrap_prm[item], m.wrap_objid[item]) for item in m.tendon_path(t)]
     length = total(coef * d.qpos[m.jnt_qposadr[joint]] for coef, joint in terms)
     return length, combine((coef, {m.jnt_dofadr[joint]: 1.0}) for coef, joint in terms)
 
@@ -67,18 +66,33 @@ def spans(m: Model, d: Data, t: int) -> Iterator[Span]:
         return m.site_bodyid[m.wrap_objid[item]], d.site_xpos[m.wrap_objid[item]]
 
     share: Real = 1.0
-    for item in _path(m, t)[:-1]:
-        kind = m.wrap_type[item]
-        if kind == mjtWrap.mjWRAP_PULLEY:
-            share = divide(1.0, m.wrap_prm[item])
-        elif kind != mjtWrap.mjWRAP_SITE:
-            start, end, body = site(item - 1), site(item + 1), m.geom_bodyid[m.wrap_objid[item]]
-            touches, enter, leave, arc = _wrap(m, d, item, start[1], end[1])
-            yield Span(start, (body, enter), where(touches, share, 0.0), arc)
-            yield Span((body, leave), end, where(touches, share, 0.0))
-            yield Span(start, end, where(touches, 0.0, share))
-        elif m.wrap_type[item + 1] == mjtWrap.mjWRAP_SITE:
-            yield Span(site(item), site(item + 1), share)
+    ends = [item for item in m.tendon_path(t) if m.wrap_type[item] in (mjtWrap.mjWRAP_SITE, mjtWrap.mjWRAP_PULLEY)]
+    for first, last in pairwise(ends):
+        if m.wrap_type[first] == mjtWrap.mjWRAP_PULLEY:
+            share = divide(1.0, m.wrap_prm[first])
+        elif m.wrap_type[last] == mjtWrap.mjWRAP_SITE:
+            start, end = site(first), site(last)
+            geoms = [
+                (m.geom_bodyid[m.wrap_objid[item]], d.wraps.get(item) or _wrap(m, d, item, start[1], end[1]))
+                for item in range(first + 1, last)
+            ]
+            yield from _between_sites(start, geoms, end, share)
+
+
+def _between_sites(
+    start: tuple[int, Vec], geoms: list[tuple[int, Wrap]], end: tuple[int, Vec], share: Real
+) -> Iterator[Span]:
+    """Every way from one site or (body, wrap) to a later one. The tendon takes those between the ones it touches."""
+    first, last = ((body, Wrap(True, point, point, 0.0)) for body, point in (start, end))
+    stops = [first, *geoms, last]
+    for i, (body, here) in enumerate(stops):
+        free: Mask = here.touches
+        for j, (next_body, there) in enumerate(stops[i + 1 :], i + 1):
+            taken = free & there.touches
+            if i > 0 and j <= len(geoms):  # geoms that overlap pinch the tendon, and MuJoCo has no span between them
+                taken &= norm(there.enter - here.leave) >= MINVAL
+            yield Span((body, here.leave), (next_body, there.enter), where(taken, share, 0.0), there.arc)
+            free &= logical_not(there.touches)
 
 
 def _wrap(m: Model, d: Data, item: int, start: Vec, end: Vec) -> Wrap:
@@ -146,7 +160,7 @@ def tendon_bias(m: Model, d: Data) -> Row:
 
 def length_bias(m: Model, d: Data, t: int) -> Real:
     """Return the acceleration [m/s²] of a tendon's length when `qacc` is zero. One that wraps has no armature."""
-    kinds = {m.wrap_type[item] for item in _path(m, t)}
+    kinds = {m.wrap_type[item] for item in m.tendon_path(t)}
     if not kinds <= {mjtWrap.mjWRAP_SITE, mjtWrap.mjWRAP_PULLEY}:
         return 0.0
 

@@ -268,17 +268,20 @@ class _Writer:
 
     def cell(self, cell: str) -> str:
         vector = self.types[Kind.REAL]
-        return {"int64": "i64", "int8": "i8", "double": "double", "real": self.module.scalar, "lanes": vector}[cell]
+        integers = {"int64": "i64", "int32": "i32", "int8": "i8"}
+        return (integers | {"double": "double", "real": self.module.scalar, "lanes": vector})[cell]
 
     def _peek(self, kind: Kind, address: Any, cell: str) -> str:
         name = self.put(f"load {self.cell(cell)}, ptr {self.pointer(address)}, align 1")
         if cell == "int8":
             return self.put(f"zext i8 {name} to i64")
+        if cell == "int32":
+            return self.put(f"sext i32 {name} to i64")
         return self.widened(name) if cell == "real" else name
 
     def _poke(self, kind: Kind, address: Any, value: Any, cell: str) -> None:
-        if cell == "int8":
-            name = self.put(f"trunc {self.typed(value, Kind.INT)} to i8")
+        if cell in ("int8", "int32"):
+            name = self.put(f"trunc {self.typed(value, Kind.INT)} to {self.cell(cell)}")
         elif cell == "real":
             name = self.narrowed(value)
         else:

@@ -9,8 +9,12 @@ from kinestage.jit.memory import Array
 from kinestage.jit.trace import Int, Kind, Real, Value, current, pure, record
 
 # "real" is one number of the program's dtype, and "lanes" a whole vector of them.
-Cell = Literal["int64", "int8", "double", "real", "lanes"]
-_KINDS = {"int64": Kind.INT, "int8": Kind.INT, "double": Kind.DOUBLE, "real": Kind.DOUBLE, "lanes": Kind.REAL}
+Cell = Literal["int64", "int32", "int8", "double", "real", "lanes"]
+_KINDS = dict.fromkeys(("int64", "int32", "int8"), Kind.INT) | {
+    "double": Kind.DOUBLE,
+    "real": Kind.DOUBLE,
+    "lanes": Kind.REAL,
+}
 
 
 def peek(address: Int, cell: Cell = "int64") -> Any:
@@ -44,7 +48,7 @@ def pause() -> None:
 
 
 def call(function: Int, *args: Any) -> Int:
-    """Call a C function that takes integers, pointers and doubles, and returns an int."""
+    """Call a C function that takes integers, pointers and doubles, and returns an int or nothing."""
     return record("foreign", Kind.INT, function, *args)
 
 
