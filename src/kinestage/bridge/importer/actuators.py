@@ -62,7 +62,7 @@ def add_actuators(
     inherited = target_range.mean(axis=1)[:, None] + (np.ptp(target_range, axis=1) * inherit)[:, None] * (-0.5, 0.5)
     spans = {}
     for name, own in (("ctrl", inherits & (dynamics != _INTEGRATOR)), ("act", inherits & (dynamics == _INTEGRATOR))):
-        span, limited = inherited.copy(), reader.choice(rows, f"mjc:{name}Limited", "auto", ("false", "true", "auto"))
+        span, limited = inherited.copy(), reader.limited(rows, f"mjc:{name}Limited")
         span[~own] = reader.span(rows[~own], f"mjc:{name}Range", f"mjc:{name}Limited")[0]
         spans[name] = span, limited
     stateless = (dynamics == 0) & (spans["act"][1] != Limited.FALSE) & spans["act"][0].any(axis=1)

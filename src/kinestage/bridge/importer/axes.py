@@ -180,7 +180,7 @@ def _drives(axes: Axes) -> dict[str, Arr]:
     most = np.minimum(filled(most, fallback), MAXVAL)[:, None]
     ends = np.where(clamped[:, None], axes.spread(ends, 0.0), (-MAXVAL, MAXVAL))
 
-    balls = np.flatnonzero(dofs.kind == DofType.BALL).reshape(-1, 3)
+    balls = dofs.balls
     uneven = (np.ptp(ke[balls], axis=1) > 0) | (np.ptp(kd[balls], axis=1) > 0) | (np.ptp(most[balls, 0], axis=1) > 0)
     text = "a spherical joint's drives must be alike on rotX, rotY and rotZ; use a D6 joint to drive axes apart"
     reader.unsupported(dofs.prim[balls[uneven, 0]], text)
@@ -208,8 +208,7 @@ def coordinates(joints: Joints, positions: Arr, body_q: Arr) -> Arr:
     dofs, q = joints.dofs, np.zeros(joints.coord_count)
     scalar = dofs.kind >= DofType.LINEAR
     q[dofs.coord[scalar]] = positions[scalar]
-    balls = np.flatnonzero(dofs.kind == DofType.BALL).reshape(-1, 3)
-    q[dofs.coord[balls[:, :1]] + np.arange(4)] = spatial.quat_from_rotvec(positions[balls])
+    q[dofs.coord[dofs.balls[:, :1]] + np.arange(4)] = spatial.quat_from_rotvec(positions[dofs.balls])
     free = np.flatnonzero(dofs.kind == DofType.FREE)[::6]
     q[dofs.coord[free, None] + np.arange(7)] = body_q[joints.child[dofs.joint[free]]]
     return q

@@ -20,7 +20,7 @@ def exact_pieces(mesh: Triangles, up: Array, hollow: bool = False) -> tuple[list
     If `hollow`, the faces that look inwards bound a space, and are not those of a solid that is inside out.
     """
     pieces, thickened = [], 0.0
-    wall = mesh.volume() / _area(mesh)  # half the thickness of a closed mesh's walls
+    wall = mesh.volume() / mesh.area()  # half the thickness of a closed mesh's walls
     for part in meshes.components(mesh):
         thickness = _sheet_thickness(part)
         if hollow and wall > 0:
@@ -30,14 +30,10 @@ def exact_pieces(mesh: Triangles, up: Array, hollow: bool = False) -> tuple[list
         elif not hollow and meshes.is_closed(part):
             pieces += _solid_pieces(part if part.volume() > 0 else part.flipped())
         else:
-            part = part.flipped() if part.areas().sum(axis=0) @ up < -0.05 * _area(part) else part
+            part = part.flipped() if part.areas().sum(axis=0) @ up < -0.05 * part.area() else part
             pieces += [_slab(patch, thickness) for patch in _patches(part)]
             thickened = max(thickened, thickness)
     return pieces, thickened
-
-
-def _area(mesh: Triangles) -> float:
-    return float(np.linalg.norm(mesh.areas(), axis=1).sum())
 
 
 def _sheet_thickness(mesh: Triangles) -> float:
@@ -51,7 +47,7 @@ def _solid_pieces(solid: Triangles) -> list[Triangles]:
     # Cutting goes wrong where a mesh passes through itself, which shows in the volume.
     if np.isclose(sum(cell.volume() for cell in cells), solid.volume(), rtol=1e-3, atol=0):
         return cells
-    thickness = min(_sheet_thickness(solid), solid.volume() / _area(solid))
+    thickness = min(_sheet_thickness(solid), solid.volume() / solid.area())
     return [_slab(patch, thickness) for patch in patches]
 
 

@@ -79,8 +79,7 @@ def _felt_inertia(model: Model, joints: Joints, wanted: Arr) -> Arr:
         members = np.flatnonzero(articulation == number)
         matrix = _mass_matrix(model, joints, body_q, basis, members, np.flatnonzero(joints.articulation == number))
         inertia[members] = 1 / np.maximum(np.diag(np.linalg.pinv(matrix, hermitian=True)), 1e-30)
-    balls = np.flatnonzero(dofs.kind == DofType.BALL).reshape(-1, 3)
-    inertia[balls] = 1 / (1 / inertia[balls]).mean(axis=1, keepdims=True)
+    inertia[dofs.balls] = 1 / (1 / inertia[dofs.balls]).mean(axis=1, keepdims=True)
     return inertia
 
 

@@ -78,6 +78,11 @@ class Dofs:
         """The DOFs that take settings from a joint prim."""
         return np.flatnonzero(self.kind != DofType.FREE)
 
+    @cached_property
+    def balls(self) -> Arr:
+        """The (n, 3) DOFs of each ball."""
+        return np.flatnonzero(self.kind == DofType.BALL).reshape(-1, 3)
+
     def stage_unit(self, reader: Reader) -> Arr:
         """Return the metres or radians in one unit of each DOF's position on the stage."""
         return np.where(self.kind == DofType.LINEAR, reader.length, DEGREE)

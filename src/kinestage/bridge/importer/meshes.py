@@ -29,6 +29,10 @@ class Triangles(NamedTuple):
         a, b, c = self.points[self.faces].swapaxes(0, 1)
         return np.cross(b - a, c - a) / 2
 
+    def area(self) -> float:
+        """Return the area of all faces together."""
+        return float(np.linalg.norm(self.areas(), axis=1).sum())
+
     def volume(self) -> float:
         """Return the signed volume of a closed mesh."""
         return float(((self.points[self.faces[:, 0]] - self.points.mean(axis=0)) * self.areas()).sum() / 3)
@@ -164,10 +168,9 @@ def is_convex(mesh: Triangles) -> bool:
     if is_flat(mesh.points):
         return False
     shell = hull(mesh.points)
-    area, hull_area = (np.linalg.norm(each.areas(), axis=1).sum() for each in (mesh, shell))
     # The cones from an inner point over a convex surface fill its hull exactly.
     cones = np.abs(((mesh.points[mesh.faces[:, 0]] - shell.points.mean(axis=0)) * mesh.areas()).sum(axis=1)).sum() / 3
-    return bool(np.allclose([area, cones], [hull_area, shell.volume()], rtol=1e-4, atol=0))
+    return bool(np.allclose([mesh.area(), cones], [shell.area(), shell.volume()], rtol=1e-4, atol=0))
 
 
 def hull(points: Array) -> Triangles:

@@ -192,10 +192,14 @@ class Reader:
         values[:, 2] = filled(values[:, 2] * length, SOLIMP[2])
         return values
 
+    def limited(self, rows: Array, switch: str) -> Array:
+        """Return the (n,) `Limited` that the token `switch` gives."""
+        return self.choice(rows, switch, "auto", ("false", "true", "auto"))
+
     def span(self, rows: Array, name: str, switch: str, unit: Any = 1.0) -> tuple[Array, Array]:
         """Return the (n, 2) range `name:min` to `name:max`, and the `Limited` that the token `switch` gives it."""
         ends = np.stack([self.numbers(rows, f"{name}:{end}", 0.0) * unit for end in ("min", "max")], axis=1)
-        limited = self.choice(rows, switch, "auto", ("false", "true", "auto"))
+        limited = self.limited(rows, switch)
         empty = (ends[:, 0] >= ends[:, 1]) & (
             (limited == Limited.TRUE) | ((limited == Limited.AUTO) & ends.any(axis=1))
         )
