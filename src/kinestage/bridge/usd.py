@@ -177,7 +177,7 @@ def _add(
     if options.parent_body < 0:
         builder.add_builder(scene, xform)
     else:
-        hang(builder, scene, builder.check_index("body", options.parent_body, "parent_body"), xform, "the USD scene")
+        hang(builder, scene, options.parent_body, xform, "the USD scene")
     reader.log_notes()
     return _result(reader, imported, *starts), scene
 
