@@ -403,9 +403,7 @@ def test_a_recording_runs_again_as_its_scene_did(tmp_path):
     (tmp_path / "0.usda").write_text(usda(HEAD + nested + hinge))
     ends = []
     for run in range(2):
-        stage = Stage()
-        population.open_usd(stage, tmp_path / f"{run}.usda")
-        stage.advance_write_floor(1)
+        stage = populated(tmp_path / f"{run}.usda")
         binding = kinestage.attach_ovstage(stage)
         solver, state = kinestage.solvers.SolverMuJoCo(binding.model), binding.model.state()
         with Recorder(stage, tmp_path / f"{run + 1}.usda", fps=50) as recorder:
