@@ -19,6 +19,12 @@ Parts: TypeAlias = tuple[Any, ...]
 FEW_ROWS = 12
 """Up to this many rows, a formula is quicker on Python's floats than on arrays."""
 
+WXYZ, XYZW = [3, 0, 1, 2], [1, 2, 3, 0]
+"""Indices that reorder a quaternion into MuJoCo's order, which starts with w, and back into ours."""
+
+POSE_TO_MUJOCO, POSE_FROM_MUJOCO = [0, 1, 2, 6, 3, 4, 5], [0, 1, 2, 4, 5, 6, 3]
+"""The same for a pose."""
+
 
 class Transform(tuple[float, ...]):
     """A pose as seven floats: position [m], then an xyzw quaternion. `a * b` composes two."""

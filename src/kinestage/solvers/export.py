@@ -21,6 +21,7 @@ from kinestage.solvers.compile.worlds import partition
 from kinestage.solvers.group import Engine, Group
 from kinestage.solvers.reset import start_of
 from kinestage.solvers.xml_text import unnest
+from kinestage.spatial import POSE_TO_MUJOCO
 from kinestage.stage.output import check_output, replacing
 
 INITIAL_KEY = "initial"
@@ -92,8 +93,8 @@ def _add_keyframes(spec: Any, model: Model, group: Group) -> None:
         values = {field: each[0] for field, each in start.items()}
         values["ctrl"] = np.concatenate([values.get("ctrl", worlds["mujoco:ctrl"][0, : group.user_inputs]), drives])
         if "mocap" in values:
-            poses = values.pop("mocap")
-            values.update(mpos=poses[:, :3].ravel(), mquat=poses[:, [6, 3, 4, 5]].ravel())
+            poses = values.pop("mocap")[:, POSE_TO_MUJOCO]
+            values.update(mpos=poses[:, :3].ravel(), mquat=poses[:, 3:].ravel())
         spec.add_key(name=name, **values)
 
     ball_rates = worlds["joint_target_qd"][0, group.drives.balls[:, None] + np.arange(3)]

@@ -16,10 +16,10 @@ from kinestage.solvers.compile.layout import Layout
 from kinestage.solvers.compile.lower import drive_gain
 from kinestage.solvers.compile.worlds import Span, Worlds
 from kinestage.solvers.mujoco.frames import EQ
-from kinestage.spatial import Arr
+from kinestage.spatial import POSE_TO_MUJOCO, Arr
 
 _COMPILED_POSES_FROM, _COMPILED_POSES_BODIES = 16, 200  # worlds at least, bodies at most
-_MOCAP_PARTS = {"mocap_pos": (0, 1, 2), "mocap_quat": (6, 3, 4, 5)}  # entries of a pose; MuJoCo starts with w
+_MOCAP_PARTS = {"mocap_pos": POSE_TO_MUJOCO[:3], "mocap_quat": POSE_TO_MUJOCO[3:]}  # entries of a pose
 
 
 def make_backend(name: str, compiled: Compiled, bodies: Arr, poses: Poses, dtype: np.dtype[Any]) -> Backend:

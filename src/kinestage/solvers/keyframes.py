@@ -4,10 +4,10 @@ import mujoco
 import numpy as np
 
 from kinestage.model.enums import DofType
-from kinestage.solvers.compile.coordinates import POSE_FROM_MUJOCO, POSE_TO_MUJOCO, spread
+from kinestage.solvers.compile.coordinates import spread
 from kinestage.solvers.group import Group
 from kinestage.solvers.mujoco.frames import KeyKind
-from kinestage.spatial import Arr, quat_rotate, transform_multiply
+from kinestage.spatial import POSE_FROM_MUJOCO, POSE_TO_MUJOCO, Arr, quat_rotate, transform_multiply
 
 _QPOS_SIZES, _QVEL_SIZES = {DofType.FREE: 7, DofType.BALL: 4}, {DofType.FREE: 6, DofType.BALL: 3}
 

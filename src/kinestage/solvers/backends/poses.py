@@ -8,7 +8,7 @@ import numpy as np
 
 from kinestage.solvers.backends.base import Buffers
 from kinestage.solvers.compile.compiled import Compiled
-from kinestage.spatial import Arr, add, cross, join, split, sub
+from kinestage.spatial import XYZW, Arr, add, cross, join, split, sub
 
 _KINEMATIC_FIELDS = ("qpos0", "body_pos", "body_quat", "body_ipos", "jnt_pos", "jnt_axis")
 
@@ -23,7 +23,7 @@ class LoopPoses:
         model.body_sameframe[:] = 0
         self.data = data = mujoco.MjData(model)
         self.qpos, self.frames = data.qpos, (data.xpos.reshape(-1), data.xquat.reshape(-1))
-        quats = 3 * model.nbody + 4 * bodies[:, None] + (1, 2, 3, 0)
+        quats = 3 * model.nbody + 4 * bodies[:, None] + XYZW
         self.order = np.hstack([3 * bodies[:, None] + np.arange(3), quats]).ravel()
         self.update()
 

@@ -9,12 +9,12 @@ import numpy as np
 from kinestage.model.columns import solref_of_gains
 from kinestage.model.enums import GeoType
 from kinestage.solvers.compile.assets import exact_source
-from kinestage.solvers.compile.coordinates import POSE_FROM_MUJOCO, POSE_TO_MUJOCO, spread
+from kinestage.solvers.compile.coordinates import spread
 from kinestage.solvers.compile.fields import Fields
 from kinestage.solvers.compile.layout import Layout
 from kinestage.solvers.compile.structure import MESH_TYPES, needs_length_range
 from kinestage.solvers.compile.worlds import Worlds
-from kinestage.spatial import IDENTITY, Arr, split, transform_multiply
+from kinestage.spatial import IDENTITY, POSE_FROM_MUJOCO, POSE_TO_MUJOCO, Arr, split, transform_multiply
 
 _SERVO_BIASES = (mujoco.mjtBias.mjBIAS_AFFINE.value, mujoco.mjtBias.mjBIAS_SO3.value)
 _USER_SENSOR_FIELDS = ("sensor_dim", "sensor_datatype", "sensor_needstage")

@@ -32,9 +32,6 @@ from kinestage.spatial import (
 Formula = Callable[[Any, Any, Any, Any, Any], tuple[Parts, Parts]]
 """From a joint's position, rates, parent frame, child frame (None for the identity) and centre of mass."""
 
-POSE_TO_MUJOCO, POSE_FROM_MUJOCO = [0, 1, 2, 6, 3, 4, 5], [0, 1, 2, 4, 5, 6, 3]
-"""Indices that reorder a pose, since MuJoCo's quaternions start with w."""
-
 
 def _ball_to_mujoco(quat: Any, spin: Any, _parent: Any, child: Any, _com: Any) -> tuple[Parts, Parts]:
     spin = rotate(conj(quat), spin)

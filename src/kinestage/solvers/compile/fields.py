@@ -7,7 +7,7 @@ import numpy as np
 
 from kinestage.model.enums import MAXVAL, DofType, GeoType
 from kinestage.solvers.compile.checks import check_masses
-from kinestage.solvers.compile.coordinates import POSE_TO_MUJOCO, Coordinates, spread, unit_poses
+from kinestage.solvers.compile.coordinates import Coordinates, spread, unit_poses
 from kinestage.solvers.compile.inertia import principal_inertia
 from kinestage.solvers.compile.layout import Layout, kind_of
 from kinestage.solvers.compile.lower import require_same_on_all_axes
@@ -18,6 +18,8 @@ from kinestage.solvers.mujoco.enums import EqFrames, EqType
 from kinestage.solvers.mujoco.frames import EQ
 from kinestage.spatial import (
     IDENTITY,
+    POSE_TO_MUJOCO,
+    WXYZ,
     Arr,
     join,
     normalize,
@@ -30,8 +32,6 @@ from kinestage.spatial import (
 
 Fields = dict[str, Arr]
 """By field name, (worlds, *shape), or (1, *shape) where all worlds agree."""
-
-WXYZ = [3, 0, 1, 2]
 
 
 def model_fields(worlds: Worlds, layout: Layout, coordinates: Coordinates) -> Fields:

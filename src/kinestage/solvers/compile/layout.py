@@ -13,7 +13,7 @@ from kinestage.solvers.compile.lower import Lowered, lower
 from kinestage.solvers.compile.structure import MESH_TYPES
 from kinestage.solvers.compile.worlds import Worlds
 from kinestage.solvers.mujoco.options import ENABLE_SLEEP
-from kinestage.spatial import Arr
+from kinestage.spatial import POSE_TO_MUJOCO, WXYZ, Arr
 
 MAX_BODIES = 5000
 """Per world. MuJoCo's compiler needs time and memory that grow with the square of the free bodies."""
@@ -24,7 +24,7 @@ TABLES |= {"eq": "mujoco:equality_constraint", "cam": "mujoco:camera"}
 """The table behind each kind of MuJoCo element."""
 
 _WIDTHS = {DofType.FREE: (7, 6), DofType.BALL: (4, 3), DofType.LINEAR: (1, 1), DofType.ANGULAR: (1, 1)}
-_QPOS_ORDER = {7: (0, 1, 2, 6, 3, 4, 5), 4: (3, 0, 1, 2), 1: (0,)}  # MuJoCo's quaternions start with w
+_QPOS_ORDER = {7: POSE_TO_MUJOCO, 4: WXYZ, 1: [0]}
 _GEOM = 5  # in mjtObj
 
 SHAPE_SENSORS = (7, 39, 40, 41)
