@@ -54,23 +54,20 @@ class Compiled:
             editing them again compiles nothing.
     """
 
-    def __init__(
-        self, reading: Reading, threads: int, memory: int = -1, expanded: frozenset[str] = frozenset()
-    ) -> None:
+    def __init__(self, reading: Reading, threads: int) -> None:
         self.reading, self.threads = reading, threads
         self.count = len(reading.worlds.ids)
-        self._compile(memory if memory > 0 else _first_arena(len(reading.layout.rows["dof"])), expanded)
+        self._compile(_first_arena(len(reading.layout.rows["dof"])), frozenset())
 
     def grow(self) -> None:
         """Compile again with more room for contacts and constraints."""
         self._compile(4 * self.base.narena, frozenset(self.expanded))
 
     def _compile(self, memory: int, expanded: frozenset[str]) -> None:
-        reading, self.memory = self.reading, memory
+        reading = self.reading
         first = {name: values[:1] for name, values in reading.fields.items()}
         simple = reading.worlds["mujoco:body_simple"][0, reading.layout.rows["body"]] & ~_moved_frames(reading, first)
-        writer = SpecWriter(reading.worlds, reading.layout, reading.fields, simple.tolist())
-        self.spec, self.names = writer.spec, writer.names
+        self.spec = SpecWriter(reading.worlds, reading.layout, reading.fields, simple.tolist()).spec
         self.spec.memory = memory
         try:
             with warnings_as_diagnostics(f"world {reading.worlds.ids[0]}"):
