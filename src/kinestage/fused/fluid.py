@@ -8,9 +8,8 @@ from mujoco import mjtDisableBit
 
 from kinestage.fused.algebra import MINVAL, ZERO3, Frame, Mat, Vec, cross, norm, normalize, vec, zeros
 from kinestage.fused.data import Data
-from kinestage.fused.kinematics import point_velocity
+from kinestage.fused.kinematics import origin, point_velocity, wrench_at
 from kinestage.fused.model import Model
-from kinestage.fused.motion import origin, wrench_at
 from kinestage.fused.primitives import CAPSULE, CYLINDER, SPHERE
 from kinestage.jit import Real, divide, is_zero, maximum, minimum, sqrt, total, where
 

@@ -96,7 +96,7 @@ def com_pos(m: Model, d: Data) -> None:
 
 def _body_inertia(m: Model, d: Data, body: int) -> Vec:
     mass, (first, second, third) = m.body_mass[body], m.body_inertia[body]
-    offset = d.xipos[body] - d.subtree_com[m.body_rootid[body]]
+    offset = d.xipos[body] - origin(m, d, body)
     moment = offset * mass
     # The axes are orthonormal, so the third moment can be spread over all of them, and its axis is not needed.
     u, v = d.ximat[body].column(0), d.ximat[body].column(1)
@@ -138,20 +138,23 @@ def com_vel(m: Model, d: Data) -> None:
         d.cvel.append(velocity)
 
 
+def origin(m: Model, d: Data, body: int) -> Vec:
+    """Return the point about which the spatial quantities of a body are expressed."""
+    return d.subtree_com[int(m.body_rootid[body])]
+
+
+def wrench_at(m: Model, d: Data, body: int, point: Vec, force: Vec, torque: Vec = ZERO3) -> Vec:
+    """Return the spatial force on a body due to a world force at `point` and a torque."""
+    return vec(*(torque + cross(point - origin(m, d, body), force)), *force)
+
+
 def point_velocity(m: Model, d: Data, body: int, point: Vec) -> Vec:
     """Return the world velocity [m/s] of the point of `body` that is at `point`."""
-    return linear_at(d.cvel[body], point - d.subtree_com[m.body_rootid[body]])
-
-
-def jacobian(m: Model, d: Data, body: int, point: Vec) -> tuple[dict[int, Vec], dict[int, Vec]]:
-    """Return the linear and the angular Jacobian of a point on a body, in world axes, as a column per DOF."""
-    offset = point - d.subtree_com[m.body_rootid[body]]
-    chain = m.body_chain(body)
-    return {dof: linear_at(d.cdof[dof], offset) for dof in chain}, {dof: d.cdof[dof][:3] for dof in chain}
+    return linear_at(d.cvel[body], point - origin(m, d, body))
 
 
 def project_force(m: Model, d: Data, body: int, point: Vec, force: Vec, torque: Vec = ZERO3) -> Row:
     """Return the joint forces due to a world force at `point` and a torque: also a row of the point's Jacobian."""
-    wrench = vec(*(torque + cross(point - d.subtree_com[m.body_rootid[body]], force)), *force)
+    wrench = wrench_at(m, d, body, point, force, torque)
     row = {dof: d.cdof[dof] @ wrench for dof in m.body_chain(body)}
     return {dof: entry for dof, entry in row.items() if not is_zero(entry)}

@@ -7,8 +7,8 @@ from mujoco import mjtDisableBit, mjtEq
 from kinestage.fused.algebra import ZERO3, Vec, cross_force, inertia_mul, row_dot, vec, zeros
 from kinestage.fused.data import Data
 from kinestage.fused.equality import anchors, coupling, weld_torques
+from kinestage.fused.kinematics import wrench_at
 from kinestage.fused.model import Model
-from kinestage.fused.motion import wrench_at
 from kinestage.fused.passive import tendon_force
 from kinestage.fused.tendon import ON_TENDON, actuators_on, armature, gear, is_spatial, length_bias, spans
 from kinestage.jit import Array, Real, is_zero, total, where

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from operator import add
 from typing import TypeVar
 
-from kinestage.fused.algebra import ZERO3, Mat, Row, Vec, combine, cross, cross_motion, linear_at, quat_mul, vec, zeros
+from kinestage.fused.algebra import ZERO3, Mat, Row, Vec, combine, cross, cross_motion, linear_at, quat_mul, zeros
 from kinestage.fused.data import Data
-from kinestage.fused.kinematics import BALL, point_velocity, project_force
+from kinestage.fused.kinematics import BALL, origin, point_velocity, project_force
 from kinestage.fused.model import Model
 from kinestage.jit import Real
 
@@ -16,16 +16,6 @@ T = TypeVar("T", Vec, Mat)
 def site_quat(m: Model, d: Data, site: int) -> Vec:
     """Return the world orientation of a site."""
     return quat_mul(d.xquat[m.site_bodyid[site]], m.site_quat[site])
-
-
-def origin(m: Model, d: Data, body: int) -> Vec:
-    """Return the point about which the spatial quantities of a body are expressed."""
-    return d.subtree_com[int(m.body_rootid[body])]
-
-
-def wrench_at(m: Model, d: Data, body: int, point: Vec, force: Vec, torque: Vec = ZERO3) -> Vec:
-    """Return the spatial force on a body due to a world force at `point` and a torque."""
-    return vec(*(torque + cross(point - origin(m, d, body), force)), *force)
 
 
 def bias_acceleration(m: Model, d: Data, body: int) -> Vec:

@@ -11,9 +11,9 @@ from mujoco import mjtDisableBit, mjtTrn
 from kinestage.fused.algebra import MINVAL, ZERO3, Vec, combine, norm, normalize, quat_sub, vec
 from kinestage.fused.data import Data
 from kinestage.fused.fluid import fluid_wrenches
-from kinestage.fused.kinematics import BALL, FREE
+from kinestage.fused.kinematics import BALL, FREE, wrench_at
 from kinestage.fused.model import Model
-from kinestage.fused.motion import joint_forces, wrench_at
+from kinestage.fused.motion import joint_forces
 from kinestage.fused.tendon import ON_JOINT, ON_TENDON, actuators_on, gear, is_spatial
 from kinestage.jit import Real, clip, equal, if_any, is_zero, maximum, sqrt, total, where
 

@@ -20,10 +20,10 @@ from kinestage.fused.algebra import (
     quat_to_mat,
 )
 from kinestage.fused.data import Data, Limit
-from kinestage.fused.kinematics import point_velocity
+from kinestage.fused.kinematics import origin, point_velocity
 from kinestage.fused.loads import proper_acceleration, subtree, support_wrench
 from kinestage.fused.model import Model
-from kinestage.fused.motion import origin, point_acceleration, site_quat
+from kinestage.fused.motion import point_acceleration, site_quat
 from kinestage.fused.passive import spring_energy
 from kinestage.fused.tendon import ON_TENDON, actuators_on
 from kinestage.fused.touch import touch

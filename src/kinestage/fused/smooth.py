@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 
 from mujoco import mjtDisableBit
 
-from kinestage.fused.algebra import ZERO3, Vec, cross, cross_force, inertia_mul, vec, zeros
+from kinestage.fused.algebra import ZERO3, Vec, cross_force, inertia_mul, vec, zeros
 from kinestage.fused.data import Data
+from kinestage.fused.kinematics import wrench_at
 from kinestage.fused.linalg import System
 from kinestage.fused.model import Model
 from kinestage.fused.tiling import Tiling
@@ -104,8 +105,7 @@ def applied_force(m: Model, d: Data) -> list[Real]:
     wrenches = []
     for body in range(m.nbody):
         applied = d.xfrc_applied[body]
-        force, arm = applied[:3], d.xipos[body] - d.subtree_com[m.body_rootid[body]]
-        wrenches.append(vec(*(applied[3:] + cross(arm, force)), *force))
+        wrenches.append(wrench_at(m, d, body, d.xipos[body], applied[:3], applied[3:]))
     return _project(m, d, wrenches)
 
 

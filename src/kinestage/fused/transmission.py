@@ -21,9 +21,9 @@ from kinestage.fused.algebra import (
     zeros,
 )
 from kinestage.fused.data import Data
-from kinestage.fused.kinematics import BALL, FREE, project_force
+from kinestage.fused.kinematics import BALL, FREE, origin, project_force
 from kinestage.fused.model import Model
-from kinestage.fused.motion import origin, relative_force, site_quat
+from kinestage.fused.motion import relative_force, site_quat
 from kinestage.jit import Array, Real, Var, divide, equal, maximum, sqrt, where
 
 Output: TypeAlias = tuple[Real, Row]  # length and moment
