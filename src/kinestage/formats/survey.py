@@ -130,6 +130,11 @@ class _Model:
                 raise _refusal(source, tag, f"{problem}; for many copies, use ModelBuilder.replicate")
 
 
+def file_name(tag: Tag) -> str:
+    """Return the path in a tag's `file` attribute, as MuJoCo reads it."""
+    return _text(tag.attributes().get(b"file", b"")).replace("\\", "/")
+
+
 def _text(value: bytes) -> str:
     return html.unescape(os.fsdecode(value))
 
@@ -159,7 +164,7 @@ def _check_finite(source: Source, tag: Tag) -> None:
 
 
 def _find(source: Source, tag: Tag, folders: tuple[Path, ...], trail: tuple[Path, ...]) -> Path:
-    name = _text(tag.attributes().get(b"file", b"")).replace("\\", "/")
+    name = file_name(tag)
     path = next((folder / name for folder in folders if os.path.isfile(folder / name)), None)
     if path is None:
         raise FileNotFoundError(f"{source.name}: {_where(tag)}: there is no file {name!r} in {folders[0]}")

@@ -1,7 +1,6 @@
 """One way to open a scene of any format."""
 
 import errno
-import html
 import os
 import sys
 from dataclasses import dataclass
@@ -13,11 +12,12 @@ import kinestage
 from kinestage.builder import ModelBuilder
 from kinestage.errors import InvalidPhysicsError
 from kinestage.formats.source import require_utf8
+from kinestage.formats.survey import file_name
 from kinestage.model.model import Model
 from kinestage.solvers.xml_text import tags
 from kinestage.stage import Stage, population
+from kinestage.stage.records import SUFFIXES as USD_SUFFIXES
 
-USD_SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
 MJCF_SUFFIXES = (".xml", ".mjcf")
 SUFFIXES = (*USD_SUFFIXES, *MJCF_SUFFIXES, ".urdf")
 
@@ -72,8 +72,7 @@ class Scene:
         for file in files if self.path.suffix.lower() in MJCF_SUFFIXES else ():
             for tag in tags(file.read_bytes()):
                 if tag.name in (b"include", b"model"):
-                    name = html.unescape(os.fsdecode(tag.attributes().get(b"file", b""))).replace("\\", "/")
-                    found = {(folder / name).resolve() for folder in (self.path.parent, file.parent)}
+                    found = {(folder / file_name(tag)).resolve() for folder in (self.path.parent, file.parent)}
                     files.extend(each for each in found if each.is_file() and each not in files)
         return files
 
