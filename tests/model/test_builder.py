@@ -68,6 +68,23 @@ def test_add_body_is_a_link_with_a_free_joint_in_an_articulation(label):
         assert short.tables.read(key).tolist() == long.tables.read(key).tolist(), key
 
 
+def test_newtons_small_conveniences():
+    builder, site = ks.ModelBuilder(), ks.ShapeConfig()
+    site.mark_as_site()
+    link = builder.add_link()
+    builder.add_shape_convex_hull(link, mesh=cube_mesh(0.2))
+    builder.add_shape_box(link, cfg=site)
+    builder.add_joint_d6(-1, link, linear_axes=[ks.JointDofConfig.create_unlimited("y")])
+    assert builder.body_mass == [pytest.approx(8.0)]
+    assert builder.shape_flags[1] & ks.ShapeFlags.SITE
+    assert (builder.joint_axis, builder.joint_limit_upper) == ([[0, 1, 0]], [ks.MAXVAL])
+    assert [builder.has_custom_attribute(key) for key in ("mujoco:condim", "mujoco:none")] == [True, False]
+    state = builder.finalize().state()
+    state.body_f.fill_(1.0)
+    state.clear_forces()
+    assert not state.body_f.any()
+
+
 def test_locked_inertia_and_sites_add_no_mass():
     builder = ks.ModelBuilder()
     builder.add_shape_box(builder.add_body(mass=2.0, lock_inertia=True))
