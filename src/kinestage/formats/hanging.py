@@ -9,10 +9,8 @@ from kinestage.errors import UnsupportedPhysicsError
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import BodyFlags, GeoType
 from kinestage.model.settings import up_axis_turn
-from kinestage.solvers.mujoco.enums import EqType
+from kinestage.solvers.mujoco.enums import NO_PARENT_FILTER, EqType
 from kinestage.solvers.mujoco.frames import EQ
-
-_NO_PARENT_FILTER = 1 << 10  # in mjtDisableBit
 
 
 def hang(builder: CoreBuilder, scene: CoreBuilder, parent: int, xform: Any, name: str) -> None:
@@ -50,5 +48,5 @@ def hang(builder: CoreBuilder, scene: CoreBuilder, parent: int, xform: Any, name
 
 def filter_parents(scene: CoreBuilder, chosen: Any) -> None:
     """Set which joints keep their two bodies from colliding, unless the scene has switched that filter off."""
-    if not scene.get_field("mujoco:disableflags") & _NO_PARENT_FILTER:
+    if not scene.get_field("mujoco:disableflags") & NO_PARENT_FILTER:
         scene.set_field("joint_collision_filter_parent", chosen)

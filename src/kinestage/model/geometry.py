@@ -143,6 +143,12 @@ class Heightfield(Asset):
     def _content(self) -> tuple[Any, ...]:
         return self.data, self.nrow, self.hx, self.hy, self.base, self.min_z, self.max_z
 
+    @property
+    def vertices(self) -> Arr:
+        """The grid's points [m] in the shape's frame, row by row, (nrow * ncol, 3)."""
+        x, y = np.meshgrid(np.linspace(-self.hx, self.hx, self.ncol), np.linspace(-self.hy, self.hy, self.nrow))
+        return np.stack([x, y, self.min_z + self.data * (self.max_z - self.min_z)], axis=-1).reshape(-1, 3)
+
 
 def cone_mesh(radius: float, half_height: float, segments: int = 32) -> Mesh:
     """Return a cone [m] along Z, with its apex at +`half_height`."""

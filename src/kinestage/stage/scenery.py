@@ -136,8 +136,6 @@ _FLAT = Heightfield(np.zeros(4), 2, 2, 0.5, 0.5)
 
 def _surface(field: Heightfield) -> tuple[Arr, Arr]:
     """Return the points [m], (n, 3), and the flat triangle corners of a height field's top."""
-    x, y = np.meshgrid(np.linspace(-field.hx, field.hx, field.ncol), np.linspace(-field.hy, field.hy, field.nrow))
-    z = field.min_z + field.data * (field.max_z - field.min_z)
     first = np.arange(field.data.size).reshape(field.data.shape)[:-1, :-1].reshape(-1, 1)
     corners = first + np.array([0, 1, field.ncol + 1, 0, field.ncol + 1, field.ncol])
-    return np.stack([x, y, z], axis=-1).reshape(-1, 3), corners.ravel()
+    return field.vertices, corners.ravel()

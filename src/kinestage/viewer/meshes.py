@@ -82,6 +82,5 @@ def _cube() -> Triangles:
 
 
 def _terrain(field: Heightfield, factors: tuple[float, ...]) -> Triangles:
-    x, y = np.meshgrid(np.linspace(-field.hx, field.hx, field.ncol), np.linspace(-field.hy, field.hy, field.nrow))
-    vertices = np.stack([x, y, field.min_z + field.data * (field.max_z - field.min_z)], -1).reshape(-1, 3)
-    return Triangles(vertices * factors, _quads(np.arange(x.size).reshape(x.shape)), smooth=True)
+    grid = np.arange(field.data.size).reshape(field.data.shape)
+    return Triangles(field.vertices * factors, _quads(grid), smooth=True)

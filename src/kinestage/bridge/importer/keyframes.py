@@ -9,6 +9,7 @@ from kinestage.model.base import BuilderBase
 from kinestage.model.enums import DofType, JointType
 from kinestage.model.topology import motion_starts
 from kinestage.solvers.mujoco.frames import KeyKind
+from kinestage.spatial import POSE_TO_MUJOCO
 
 
 def add_keyframes(reader: Reader, scene: BuilderBase, bodies: Bodies, joints: Joints) -> None:
@@ -43,7 +44,7 @@ def add_keyframes(reader: Reader, scene: BuilderBase, bodies: Bodies, joints: Jo
             if len(values) and _fits(reader, row, name, len(values), sum(sizes)):
                 parts = np.split(values, np.cumsum(sizes)[:-1])
                 entries += [(kind, target, part * units) for (target, units), part in zip(layout, parts)]
-        poses, moved = bodies.pose[mocap][:, [0, 1, 2, 6, 3, 4, 5]], False
+        poses, moved = bodies.pose[mocap][:, POSE_TO_MUJOCO], False
         for name, part, unit in (("mpos", poses[:, :3], length), ("mquat", poses[:, 3:], 1.0)):
             values = reader.array(row, f"mjc:{name}")
             if len(values) and _fits(reader, row, name, len(values), part.size):

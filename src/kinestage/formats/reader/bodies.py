@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 
 from kinestage import spatial
-from kinestage.formats.reader.context import XYZW, Context, poses, starts
+from kinestage.formats.reader.context import Context, poses, starts
 from kinestage.model.enums import MAXVAL, BodyFlags, DofType, JointType
 
 _JOINT_TYPES = {
@@ -21,14 +21,14 @@ def read_bodies(context: Context) -> None:
     for body, parent in enumerate(mj.body_parentid.tolist()):
         if parent:
             in_world[body] = spatial.compose(in_world[parent], in_world[body])
-    axes = spatial.quat_to_matrix(mj.body_iquat[1:, XYZW])
+    axes = spatial.quat_to_matrix(mj.body_iquat[1:, spatial.XYZW])
     of_id = {body.id: body for body in context.spec.bodies}
     elements = [of_id[index] for index in range(1, mj.nbody)]
     columns = context.copied("body", slice(1, None)) | {
         "body_label": [name or f"body_{row}" for row, name in enumerate(context.names("body")[1:])],
         "body_q": np.reshape(in_world[1:], (-1, 7)),
         "body_inertia": (axes * mj.body_inertia[1:, None]) @ axes.mT,
-        "body_principal_axes": mj.body_iquat[1:, XYZW],
+        "body_principal_axes": mj.body_iquat[1:, spatial.XYZW],
         "body_principal_inertia": mj.body_inertia[1:],
         "body_flags": np.where(mj.body_mocapid[1:] >= 0, BodyFlags.KINEMATIC, BodyFlags.DYNAMIC),
         "mujoco:sleep_policy": [int(body.sleep) for body in elements],
@@ -93,7 +93,7 @@ def read_coordinates(context: Context) -> None:
     order, offset = np.arange(mj.nq), np.zeros(mj.nq)
     scalar = mj.jnt_type >= DofType.LINEAR
     quaternions = (mj.jnt_qposadr + 3 * (mj.jnt_type == DofType.FREE))[~scalar, None]
-    order[quaternions + np.arange(4)] = quaternions + XYZW
+    order[quaternions + np.arange(4)] = quaternions + spatial.XYZW
     offset[mj.jnt_qposadr[scalar]] = mj.qpos0[mj.jnt_qposadr[scalar]]
     start, rest = mj.qpos0[order] - offset, mj.qpos_spring[order] - offset
     context.add("joint_coord", mj.nq, {"joint_q": start, "joint_target_q": start, "joint_rest_q": rest})

@@ -10,10 +10,9 @@ from kinestage.model.enums import MAXVAL
 from kinestage.model.geometry import Mesh
 from kinestage.solvers.compile.layout import kind_of
 from kinestage.solvers.mujoco.columns import FIELDS
-from kinestage.spatial import Arr
+from kinestage.spatial import XYZW, Arr
 
 Columns = dict[str, Any]
-XYZW = [1, 2, 3, 0]
 
 # MuJoCo compiles these with any sign, and then simulates nonsense.
 _NEVER_NEGATIVE = ("body_mass", "joint_armature", "joint_friction", "shape_material_mu")

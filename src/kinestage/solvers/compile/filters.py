@@ -9,10 +9,10 @@ from kinestage.errors import UnsupportedPhysicsError
 from kinestage.model.enums import ShapeFlags
 from kinestage.solvers.compile.lower import Lowered
 from kinestage.solvers.compile.worlds import Worlds
+from kinestage.solvers.mujoco.enums import NO_PARENT_FILTER
 from kinestage.spatial import Arr
 
 Pair = tuple[int, int]
-_FILTER_PARENT = 1 << 10
 _MASK_BITS = 31
 
 
@@ -78,7 +78,7 @@ def _jointed_pairs(worlds: Worlds, lowered: Lowered, welds: dict[int, int], shap
 
     That filter is all or nothing, so where a joint or shape opts out, it is switched off and spelled out.
     """
-    if worlds["mujoco:disableflags"].item() & _FILTER_PARENT:
+    if worlds["mujoco:disableflags"].item() & NO_PARENT_FILTER:
         return set()
     joints = list(
         zip(*(worlds.first(f"joint_{name}") for name in ("parent", "child", "collision_filter_parent", "enabled")))
@@ -92,7 +92,7 @@ def _jointed_pairs(worlds: Worlds, lowered: Lowered, welds: dict[int, int], shap
     }
     if all(joints[joint][2] for joint in automatic) and worlds["shape_collision_filter_parent"][0, shapes].all():
         return pairs
-    worlds["mujoco:disableflags"] = worlds["mujoco:disableflags"] | _FILTER_PARENT
+    worlds["mujoco:disableflags"] = worlds["mujoco:disableflags"] | NO_PARENT_FILTER
     members = defaultdict(list)
     for body, root in welds.items():
         members[root].append(body)

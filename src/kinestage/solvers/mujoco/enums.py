@@ -2,6 +2,9 @@
 
 from enum import IntEnum
 
+NO_PARENT_FILTER = 1 << 10
+"""The bit of `mujoco:disableflags` that lets jointed bodies collide."""
+
 
 class TrnType(IntEnum):
     """What an actuator pushes on. For a joint, `actuator_trnid[0]` is a DOF; for sites, both entries are shapes."""
