@@ -5,14 +5,14 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from kinestage.mjmodel.columns import declare_mujoco
+from kinestage.mjmodel.options import option_values
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.columns import declare_core
 from kinestage.model.enums import Axis
 from kinestage.model.schema import Schema
-from kinestage.solvers.mujoco.columns import declare_mujoco
-from kinestage.solvers.mujoco.options import option_values
 
-Source = str | os.PathLike[str]
+PathOrText = str | os.PathLike[str]
 
 
 class ModelBuilder(CoreBuilder):
@@ -41,13 +41,13 @@ class ModelBuilder(CoreBuilder):
         for key, value in option_values(options, self.tables.schema, self.get_field).items():
             self.settings.choose(key, value)
 
-    def add_mjcf(self, source: Source, **options: Any) -> None:
-        """Add an MJCF model from a path or XML text. See `kinestage.formats.mjcf.add_mjcf` for the options."""
-        importlib.import_module("kinestage.formats.mjcf").add_mjcf(self, source, **options)
+    def add_mjcf(self, source: PathOrText, **options: Any) -> None:
+        """Add an MJCF model from a path or XML text. See `kinestage.formats.mjcf.importer.add_mjcf` for the options."""
+        importlib.import_module("kinestage.formats.mjcf.importer").add_mjcf(self, source, **options)
 
-    def add_urdf(self, source: Source, **options: Any) -> None:
-        """Add a URDF robot from a path or XML text. See `kinestage.formats.urdf.add_urdf` for the options."""
-        importlib.import_module("kinestage.formats.urdf").add_urdf(self, source, **options)
+    def add_urdf(self, source: PathOrText, **options: Any) -> None:
+        """Add a URDF robot from a path or XML text. See `kinestage.formats.urdf.importer.add_urdf` for the options."""
+        importlib.import_module("kinestage.formats.urdf.importer").add_urdf(self, source, **options)
 
     def add_usd(self, source: Any, **options: Any) -> dict[str, Any]:
         """Add a USD scene, and return maps from prim paths to rows. See `kinestage.bridge.usd.add_usd`."""

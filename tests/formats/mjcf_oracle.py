@@ -5,7 +5,7 @@ import numpy as np
 
 import kinestage as ks
 from kinestage import spatial
-from kinestage.solvers.compile.messages import warnings_as_diagnostics
+from kinestage.mjmodel.compile.messages import warnings_as_diagnostics
 
 POSE = spatial.transform((0.4, -1.3, 0.7), spatial.quat_from_axis_angle((1, -2, 0.5), 1.1))
 

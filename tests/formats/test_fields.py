@@ -9,7 +9,7 @@ from formats.mjcf_oracle import build, load
 from formats.mjcf_scenes import scene
 
 import kinestage as ks
-from kinestage.solvers.mujoco.columns import FIELDS
+from kinestage.mjmodel.columns import FIELDS
 
 # Beyond the plain copies in FIELDS: what the reader converts, and what MuJoCo works out again from that.
 REBUILT = """

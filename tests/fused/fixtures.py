@@ -3,10 +3,10 @@
 import mujoco
 import numpy as np
 
-from kinestage.fused.algebra import Vec
-from kinestage.fused.data import Data
-from kinestage.fused.kinematics import com_pos, com_vel, kinematics
-from kinestage.fused.model import Model
+from kinestage.fused.physics.algebra import Vec
+from kinestage.fused.physics.data import Data
+from kinestage.fused.physics.model import TracedModel
+from kinestage.fused.physics.smooth.kinematics import com_pos, com_vel, kinematics
 
 
 def load(model):
@@ -36,7 +36,7 @@ def pair(model, seed=0, spread=0.4):
         name: [Vec(row) for row in getattr(mj_data, name).tolist()]
         for name in ("mocap_pos", "mocap_quat", "xfrc_applied")
     }
-    m, d = Model(mj_model), Data(**vectors, **lists)
+    m, d = TracedModel(mj_model), Data(**vectors, **lists)
     kinematics(m, d)
     com_pos(m, d)
     com_vel(m, d)

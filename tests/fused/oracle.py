@@ -4,14 +4,14 @@ import mujoco
 import numpy as np
 from fused.random_models import random_state
 
-from kinestage.fused.actuation import actuation
-from kinestage.fused.algebra import Mat, Vec
-from kinestage.fused.data import Contact, Data, Limit
-from kinestage.fused.kinematics import com_pos, com_vel, kinematics
-from kinestage.fused.model import Model
-from kinestage.fused.passive import passive
-from kinestage.fused.tendon import tendon
-from kinestage.fused.transmission import transmission
+from kinestage.fused.physics.actuation.forces import actuation
+from kinestage.fused.physics.actuation.transmission import transmission
+from kinestage.fused.physics.algebra import Mat, Vec
+from kinestage.fused.physics.data import Contact, Data, Limit
+from kinestage.fused.physics.model import TracedModel
+from kinestage.fused.physics.smooth.kinematics import com_pos, com_vel, kinematics
+from kinestage.fused.physics.smooth.passive import passive
+from kinestage.fused.physics.smooth.tendon import tendon
 
 Row = mujoco.mjtConstraint
 
@@ -44,7 +44,7 @@ def smooth_stages(mj_model, state=0):
     lists = {
         name: list(map(Vec, getattr(mj_data, name).tolist())) for name in ("mocap_pos", "mocap_quat", "xfrc_applied")
     }
-    m, d = Model(mj_model), Data(**vectors, **lists, time=mj_data.time)
+    m, d = TracedModel(mj_model), Data(**vectors, **lists, time=mj_data.time)
     d.contacts = [_contact(mj_model, mj_data, index) for index in range(mj_data.ncon)]
     d.contact_bodies = {(contact.body1, contact.body2) for contact in d.contacts}
     for stage in (kinematics, com_pos, com_vel, tendon, passive, transmission, actuation):

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from kinestage.fused import Simulator, unsupported
-from kinestage.jit import machine
+from kinestage.jit.targets import machine
 
 STATE = ("time", "qpos", "qvel", "act", "qacc_warmstart")
 INPUTS = ("eq_active", "mocap_pos", "mocap_quat", "ctrl", "qfrc_applied", "xfrc_applied")

@@ -4,7 +4,7 @@ import pytest
 from fused.oracle import close, constraint_jacobian, dense, rows_of, smooth_stages
 from fused.random_models import random_model
 
-from kinestage.fused.equality import equalities
+from kinestage.fused.physics.constraint.equality import equalities
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -8,9 +8,9 @@ import pytest
 from fused.oracle import close, dense, dense_matrix, mass_matrix, smooth_stages, sparse_to_dense
 from fused.random_models import random_model, random_state
 
-from kinestage.fused.actuation import next_activation
-from kinestage.fused.derivative import bias_derivative, smooth_derivative
-from kinestage.fused.tendon import added_inertia, tendon_bias
+from kinestage.fused.physics.actuation.forces import next_activation
+from kinestage.fused.physics.derivative import bias_derivative, smooth_derivative
+from kinestage.fused.physics.smooth.tendon import added_inertia, tendon_bias
 
 SEEDS = range(40)
 Disable = mujoco.mjtDisableBit

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from fused.oracle import close
 
-from kinestage.fused.algebra import Mat, Vec
-from kinestage.fused.primitives import Geom
-from kinestage.fused.primitives_solid import SOLID_COLLIDERS
+from kinestage.fused.physics.algebra import Mat, Vec
+from kinestage.fused.physics.collision.primitives import Geom
+from kinestage.fused.physics.collision.primitives_solid import SOLID_COLLIDERS
 
 MARGIN = 0.02
 

@@ -16,9 +16,10 @@ from fused.rollouts import STATE, check_steps, varying_fields, vigorous_controls
 from fused.scenes import crawler, scattered, source_of
 
 from kinestage.fused import Kinematics, Simulator, worthwhile
-from kinestage.fused.kernels import trace_step
-from kinestage.fused.ports import Shape
-from kinestage.jit import Program, machine
+from kinestage.fused.kernels.ports import Shape
+from kinestage.fused.kernels.step import trace_step
+from kinestage.jit import Program
+from kinestage.jit.targets import machine
 
 DT, WORLDS = 0.004, 37
 MODEL = crawler()

@@ -4,7 +4,7 @@ import pytest
 from fused.oracle import close, smooth_stages, take_solution
 from fused.random_models import SHAPES, random_model
 
-from kinestage.fused.sensor import sensors
+from kinestage.fused.physics.sensors.readings import sensors
 
 
 def check_sensors(mj_model, seed):

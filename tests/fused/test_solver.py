@@ -13,11 +13,11 @@ from fused.rollouts import check_steps, simulator, vigorous_controls
 from fused.scenes import crawler, scattered, source_of
 from mujoco import mjtCone, mjtDisableBit
 
-from kinestage.fused.bounds import Hull, HullPair, hull_numbers
-from kinestage.fused.primitives import Geom
-from kinestage.fused.smooth import bias_force
-from kinestage.fused.tiling import Tiling
-from kinestage.jit import machine
+from kinestage.fused.physics.collision.bounds import Hull, HullPair, hull_numbers
+from kinestage.fused.physics.collision.primitives import Geom
+from kinestage.fused.physics.smooth.inertia import bias_force
+from kinestage.fused.physics.smooth.tiling import Tiling
+from kinestage.jit.targets import machine
 
 ELLIPTIC = mjtCone.mjCONE_ELLIPTIC
 

@@ -8,9 +8,9 @@ import pytest
 from helpers.twins import PLACEMENTS, assert_same_motion, build_rig, element, oracle
 
 import kinestage
+from kinestage.mjmodel.authoring.forces import BIASES, DYNAMICS, GAINS
 from kinestage.solvers import SolverMuJoCo, mujoco
 from kinestage.solvers.mujoco import ActuatorTarget, JointAxis, TendonWrapSite
-from kinestage.solvers.mujoco.forces import BIASES, DYNAMICS, GAINS
 
 TENDONS = """<tendon>
   <fixed name="coupling"><joint joint="hinge" coef="0.5"/><joint joint="yaw" coef="-0.3"/></fixed>

@@ -6,9 +6,9 @@ import pytest
 from helpers.twins import PLACEMENTS, assert_same_motion, build_rig, element, oracle
 
 import kinestage
+from kinestage.mjmodel.authoring.sensors import SENSOR_TYPES
 from kinestage.solvers import SolverMuJoCo, mujoco
 from kinestage.solvers.mujoco import ActuatorTarget, JointAxis, ObjectRef
-from kinestage.solvers.mujoco.sensors import SENSOR_TYPES
 
 SENSED = """<tendon><fixed name="coupling" range="0.9 1"><joint joint="hinge" coef="1.5"/></fixed></tendon>
 <actuator><motor name="motor" joint="pitch"/><position name="servo" tendon="coupling" kp="3"/></actuator>"""

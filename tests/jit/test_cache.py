@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kinestage.jit import cache
-from kinestage.jit.machine import Binary
+from kinestage.jit.targets.machine import Binary
 
 BINARY = Binary(b"machine code" * 1000, 4096)
 

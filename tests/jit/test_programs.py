@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from kinestage import jit
-from kinestage.jit import Array, Kind, Program, Table, Var, machine
-from kinestage.jit.emit import emit
+from kinestage.jit import Buffer, Kind, Lookup, Program, Var
 from kinestage.jit.foreign import broadcast, row_copier, to_double
+from kinestage.jit.targets import machine
+from kinestage.jit.targets.llvm_ir import emit
 
 DTYPES = [np.float64, np.float32]
 
@@ -14,13 +15,13 @@ DTYPES = [np.float64, np.float32]
 def trace(function, inputs, outputs, dtype, lanes, last_lane=None):
     program = Program(dtype, lanes)
     with program.entry() as (source, target):
-        rows = Array(lanes, Kind.INT)
+        rows = Buffer(lanes, Kind.INT)
         rows.write(min(lane, lanes if last_lane is None else last_lane) for lane in range(lanes))
-        x = Array(inputs)
+        x = Buffer(inputs)
         row_copier(rows, store=False)(x, source)
         y = function(*x.read())
         assert len(y) == outputs
-        row_copier(rows, store=True)(Array.of(y), target)
+        row_copier(rows, store=True)(Buffer.of(y), target)
     return program
 
 
@@ -96,11 +97,11 @@ def test_values_cross_stages_and_routines_and_index_tables():
     def program(a, b):
         with jit.stage("first"):
             product, positive = a * b, a > 0
-        scale = jit.routine("scale", lambda x, i: [x * Table([2.0, 3.0, 5.0, 7.0])[i] + product], Kind.REAL, Kind.INT)
+        scale = jit.routine("scale", lambda x, i: [x * Lookup([2.0, 3.0, 5.0, 7.0])[i] + product], Kind.REAL, Kind.INT)
         total, order = Var(0.0), Var(0.0)
         for bit in jit.each_bit(0b1101, descending=True):
             with jit.stage("second"):
-                total.add(scale(Table([a, b, a, -b])[bit], bit)[0])
+                total.add(scale(Lookup([a, b, a, -b])[bit], bit)[0])
                 order.set(order.get() * 10 + broadcast(to_double(bit)))
         return [total.get(), order.get(), *jit.if_any(positive, lambda: [jit.sqrt(a)], [-1.0])]
 
@@ -123,7 +124,7 @@ def test_rows_of_any_width_are_copied_without_touching_their_neighbours(lanes):
 
 def test_unused_work_is_not_emitted():
     def wasteful(x):
-        unread, counter = Array(3), Var(x)
+        unread, counter = Buffer(3), Var(x)
         for i in jit.loop(3):
             unread[i] = jit.exp(x)
             counter.add(jit.sqrt(x))

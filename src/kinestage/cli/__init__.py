@@ -13,7 +13,7 @@ from kinestage.scenes import DEMO
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
-class Backend(StrEnum):
+class BackendName(StrEnum):
     """The choices of `--backend`."""
 
     auto = "auto"
@@ -39,7 +39,7 @@ Variants = Annotated[
     typer.Option("--variant", metavar="[PRIM:]SET=CHOICE", help="Select a USD variant. May be repeated."),
 ]
 Worlds = Annotated[int, typer.Option(min=1, help="How many copies of the scene.")]
-BackendOption = Annotated[Backend, typer.Option(help="What steps the worlds.")]
+BackendOption = Annotated[BackendName, typer.Option(help="What steps the worlds.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=1024, help="Threads that step; by default one per core.")]
 
 
@@ -64,7 +64,7 @@ def run(
     worlds: Worlds = 1,
     controls: Annotated[str, typer.Option(metavar="zero|random|FILE.npy", help="What the inputs get.")] = "zero",
     seed: Annotated[int, typer.Option(min=0, help="Seed of the random controls.")] = 0,
-    backend: BackendOption = Backend.auto,
+    backend: BackendOption = BackendName.auto,
     dtype: Annotated[Dtype, typer.Option(help="Precision of the model and the state.")] = Dtype.float64,
     threads: Threads = None,
     out: Annotated[
@@ -124,7 +124,7 @@ def view(
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="Port to listen on; 0 takes any free one.")] = 8080,
     paused: Annotated[bool, typer.Option("--paused", help="Wait for Play.")] = False,
-    backend: BackendOption = Backend.auto,
+    backend: BackendOption = BackendName.auto,
     threads: Threads = None,
     variants: Variants = None,
 ) -> None:

@@ -11,13 +11,13 @@ import numpy as np
 from kinestage.cli.memory import check_memory
 from kinestage.cli.terminal import Terminal, explain
 from kinestage.errors import InvalidPhysicsError, SimulationError, diagnose
+from kinestage.mjmodel.enums import EqType, TrnType
 from kinestage.model.enums import MAXVAL, BodyFlags, DofType, JointType, ShapeFlags
 from kinestage.model.model import Model
 from kinestage.scenes.inputs import Inputs, dof_label
 from kinestage.scenes.loading import Scene
 from kinestage.solvers import SolverMuJoCo
 from kinestage.solvers.backends.choice import choose
-from kinestage.solvers.mujoco.enums import EqType, TrnType
 from kinestage.stage.population import Variants
 
 Entry = dict[str, Any]

@@ -7,11 +7,11 @@ import mujoco
 import numpy as np
 
 from kinestage.errors import UnsupportedPhysicsError, diagnose
-from kinestage.formats.source import Source
-from kinestage.solvers.compile.layout import SHAPE_SENSORS
-from kinestage.solvers.compile.length_ranges import compile_spec
-from kinestage.solvers.compile.messages import one_line, warnings_as_diagnostics
-from kinestage.solvers.xml_text import unnest
+from kinestage.formats.source import ModelText
+from kinestage.mjmodel.compile.layout import SHAPE_SENSORS
+from kinestage.mjmodel.compile.length_ranges import compile_spec
+from kinestage.mjmodel.compile.messages import one_line, warnings_as_diagnostics
+from kinestage.mjmodel.xml_text import unnest
 
 _FAILURES = (ValueError, mujoco.FatalError, mujoco.UnexpectedError)
 _HINTS = {
@@ -20,7 +20,7 @@ _HINTS = {
 }
 
 
-def parse(source: Source) -> Any:
+def parse(source: ModelText) -> Any:
     """Return the `MjSpec` of a model, without what only a renderer needs."""
     files: dict[str, bytes] = {}
 
@@ -39,7 +39,7 @@ def parse(source: Source) -> Any:
     return spec
 
 
-def compile_model(source: Source, spec: Any) -> Any:
+def compile_model(source: ModelText, spec: Any) -> Any:
     """Return the `MjModel` of a spec. A mesh that cannot be read is left out if it is only there to be seen."""
     while True:
         with warnings_as_diagnostics(source.name):
@@ -50,7 +50,7 @@ def compile_model(source: Source, spec: Any) -> Any:
                     raise _translated(source, error) from None
 
 
-def _translated(source: Source, error: Exception) -> Exception:
+def _translated(source: ModelText, error: Exception) -> Exception:
     problem = one_line(error)
     problem = ". ".join([problem, *(hint for cause, hint in _HINTS.items() if cause in problem)])
     if "Error opening file" in problem:
@@ -82,7 +82,7 @@ def _drop_decoration(spec: Any) -> None:
         spec.delete(element)
 
 
-def _drop_unreadable_visual(source: Source, spec: Any, error: Exception) -> bool:
+def _drop_unreadable_visual(source: ModelText, spec: Any, error: Exception) -> bool:
     """Delete the mesh that an error is about, with its geoms, unless that would change the physics or a sensor."""
     message = str(error)
     meshes = [

@@ -6,11 +6,11 @@ import numpy as np
 
 from kinestage import spatial
 from kinestage.errors import UnsupportedPhysicsError
+from kinestage.mjmodel.enums import NO_PARENT_FILTER, EqType
+from kinestage.mjmodel.frames import EQ
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import BodyFlags, GeoType
 from kinestage.model.settings import up_axis_turn
-from kinestage.solvers.mujoco.enums import NO_PARENT_FILTER, EqType
-from kinestage.solvers.mujoco.frames import EQ
 
 
 def hang(builder: CoreBuilder, scene: CoreBuilder, parent: int, xform: Any, name: str) -> None:

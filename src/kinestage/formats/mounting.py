@@ -12,7 +12,7 @@ from kinestage import spatial
 from kinestage.errors import UnsupportedPhysicsError
 from kinestage.formats.compiler import compile_model
 from kinestage.formats.hanging import hang
-from kinestage.formats.source import Source
+from kinestage.formats.source import ModelText
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import Axis, DofType, JointType, ShapeFlags
 from kinestage.model.topology import motion_starts
@@ -68,7 +68,7 @@ class Mounting:
 class Mount:
     """Applies a `Mounting` in two stages: `compile` before the model is read into a scene, and `join` after."""
 
-    def __init__(self, builder: CoreBuilder, source: Source, keywords: Mapping[str, Any]) -> None:
+    def __init__(self, builder: CoreBuilder, source: ModelText, keywords: Mapping[str, Any]) -> None:
         known = [field.name for field in fields(Mounting)]
         if unknown := keywords.keys() - known:
             raise TypeError(f"unknown keyword {min(unknown)!r}; MJCF and URDF imports take {', '.join(known)}")

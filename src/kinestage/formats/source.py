@@ -17,7 +17,7 @@ def require_utf8(path: Path) -> None:
         raise InvalidPhysicsError(f"the path {path} is not UTF-8; rename it, or use a UTF-8 locale") from None
 
 
-class Source(NamedTuple):
+class ModelText(NamedTuple):
     """A model's XML.
 
     Attributes:
@@ -30,7 +30,7 @@ class Source(NamedTuple):
     folder: Path
 
     @classmethod
-    def of(cls, source: PathOrText, kind: str) -> "Source":
+    def of(cls, source: PathOrText, kind: str) -> "ModelText":
         """Read a path, or take a string that starts with `<` as the text. `kind` is the format's name."""
         if isinstance(source, str) and source.lstrip("\ufeff \t\r\n")[:1] in ("<", ""):
             read = cls(source.encode(), f"the {kind} text", Path.cwd())

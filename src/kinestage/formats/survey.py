@@ -11,9 +11,9 @@ from collections import Counter
 from pathlib import Path
 
 from kinestage.errors import UnsupportedPhysicsError
-from kinestage.formats.source import Source
-from kinestage.solvers.compile.layout import MAX_BODIES
-from kinestage.solvers.xml_text import Tag, tags
+from kinestage.formats.source import ModelText
+from kinestage.mjmodel.compile.layout import MAX_BODIES
+from kinestage.mjmodel.xml_text import Tag, tags
 
 MAX_DEPTH = 1020
 """The most bodies in one chain; MuJoCo's compiler stops a little beyond."""
@@ -37,7 +37,7 @@ _NAMING = re.compile(
 Tally = Counter[str]
 
 
-def survey(source: Source) -> None:
+def survey(source: ModelText) -> None:
     """Check a model with the files that it includes and attaches."""
     root = next(tags(source.text), None)
     if root is None:
@@ -60,7 +60,7 @@ class _Model:
         self.plugins: list[str] = []
         self.name = b""
 
-    def walk(self, source: Source, trail: tuple[Path, ...], depth: int) -> None:
+    def walk(self, source: ModelText, trail: tuple[Path, ...], depth: int) -> None:
         """Add one file's elements to `total`."""
         opened: list[tuple[Tag, Tally | None]] = []
         for tag in tags(source.text):
@@ -75,7 +75,7 @@ class _Model:
                 if before is not None:
                     self._leave(source, start, self.total - before)
 
-    def _enter(self, source: Source, tag: Tag, trail: tuple[Path, ...], depth: int, parent: bytes) -> None:
+    def _enter(self, source: ModelText, tag: Tag, trail: tuple[Path, ...], depth: int, parent: bytes) -> None:
         if depth > MAX_DEPTH:
             raise _refusal(source, tag, f"bodies are nested more than {MAX_DEPTH} deep, which MuJoCo cannot compile")
         if tag.name in _FLEXES and parent != b"default":
@@ -92,12 +92,12 @@ class _Model:
             path = _find(source, tag, (self.folder, source.folder), trail)
             if path not in self.included:  # MuJoCo refuses the repeat
                 self.included.add(path)
-                self.walk(Source.of(path, "MJCF"), (*trail, path), depth)
+                self.walk(ModelText.of(path, "MJCF"), (*trail, path), depth)
         elif tag.name == b"model":
             path = _find(source, tag, (self.folder, source.folder), trail)
             if path not in self.known:
                 child = _Model(path.parent, self.known)
-                child.walk(Source.of(path, "MJCF"), (*trail, path), 0)
+                child.walk(ModelText.of(path, "MJCF"), (*trail, path), 0)
                 self.known[path] = child
             self.children[tag.attributes().get(b"name", self.known[path].name)] = self.known[path]
         elif tag.name == b"attach":
@@ -107,7 +107,7 @@ class _Model:
         elif _HAS_SIZES.search(tag.match[3]):
             self._add(source, tag, {"array entries": _product(tag, *_ARRAY_SIZES), "keyframes": _product(tag, b"nkey")})
 
-    def _check_plugin(self, source: Source, tag: Tag, parent: bytes) -> None:
+    def _check_plugin(self, source: ModelText, tag: Tag, parent: bytes) -> None:
         """A plugin may be declared, as long as nothing uses it."""
         name = _text(tag.attributes().get(b"plugin", b""))
         if parent != b"extension":
@@ -115,14 +115,14 @@ class _Model:
             raise _refusal(source, tag, f"the plugin {name} is not supported; use MuJoCo's own elements instead")
         self.plugins.append(name)
 
-    def _leave(self, source: Source, tag: Tag, inside: Tally) -> None:
+    def _leave(self, source: ModelText, tag: Tag, inside: Tally) -> None:
         if tag.name == b"replicate":
             more = _product(tag, b"count") - 1
             self._add(source, tag, {what: count * more for what, count in inside.items()})
         elif name := tag.attributes().get(b"name"):
             self.parts[name] = inside
 
-    def _add(self, source: Source, tag: Tag, counts: dict[str, int]) -> None:
+    def _add(self, source: ModelText, tag: Tag, counts: dict[str, int]) -> None:
         for what, count in counts.items():
             self.total[what] += count
             if self.total[what] > LIMITS[what]:
@@ -143,7 +143,7 @@ def _where(tag: Tag) -> str:
     return f"line {tag.line}, <{tag.name.decode()}>"
 
 
-def _refusal(source: Source, tag: Tag, problem: str) -> UnsupportedPhysicsError:
+def _refusal(source: ModelText, tag: Tag, problem: str) -> UnsupportedPhysicsError:
     return UnsupportedPhysicsError(f"{source.name}: {_where(tag)}: {problem}")
 
 
@@ -154,7 +154,7 @@ def _product(tag: Tag, *names: bytes) -> int:
     return math.prod(int(word[:30]) for word in words if word.removeprefix(b"+").isdigit())
 
 
-def _check_finite(source: Source, tag: Tag) -> None:
+def _check_finite(source: ModelText, tag: Tag) -> None:
     for name, value in tag.attributes().items():
         open_range = name.endswith(b"range") and b"nan" not in value.lower()
         if _NOT_FINITE.search(value) and not (open_range or _NAMING.fullmatch(name)):
@@ -163,7 +163,7 @@ def _check_finite(source: Source, tag: Tag) -> None:
             )
 
 
-def _find(source: Source, tag: Tag, folders: tuple[Path, ...], trail: tuple[Path, ...]) -> Path:
+def _find(source: ModelText, tag: Tag, folders: tuple[Path, ...], trail: tuple[Path, ...]) -> Path:
     name = file_name(tag)
     path = next((folder / name for folder in folders if os.path.isfile(folder / name)), None)
     if path is None:

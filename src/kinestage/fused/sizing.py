@@ -5,8 +5,8 @@ import numpy as np
 from mujoco import mjtEq, mjtObj
 from numpy.typing import DTypeLike
 
-from kinestage.fused.model import Model
-from kinestage.fused.pairs import dynamic_pairs, most_contacts
+from kinestage.fused.physics.collision.pairs import dynamic_pairs, most_contacts
+from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.support import Varying, per_world
 
 _MOST_DOFS = 200
@@ -22,7 +22,7 @@ def worthwhile(mj_model: mujoco.MjModel, varying: Varying | None = None, dtype: 
     geoms = np.count_nonzero(mj_model.geom_contype | mj_model.geom_conaffinity)
     if geoms > _MOST_GEOMS:
         return f"the model has {geoms} colliding geoms, and beyond {_MOST_GEOMS} MuJoCo's broad phase is quicker"
-    m, pairs = Model(mj_model), [*dynamic_pairs(mj_model), *zip(mj_model.pair_geom1, mj_model.pair_geom2)]
+    m, pairs = TracedModel(mj_model), [*dynamic_pairs(mj_model), *zip(mj_model.pair_geom1, mj_model.pair_geom2)]
     contacts = sum(most_contacts(m, *pair) for pair in pairs)
     if contacts > _MOST_CONTACTS:
         return f"{contacts} contacts could occur, and beyond {_MOST_CONTACTS} the room for them costs too much"

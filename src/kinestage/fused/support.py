@@ -13,7 +13,8 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from kinestage.fused.tiling import MAX_TILES, Tiling
+from kinestage.fused.physics.actuation.servo import controller_states
+from kinestage.fused.physics.smooth.tiling import MAX_TILES, Tiling
 
 
 def _fields(**groups: str) -> frozenset[str]:
@@ -184,18 +185,6 @@ def structure(model: mujoco.MjModel, varying: Varying | None = None) -> dict[str
         "their fluid model (geom_fluid)": fluid[..., 0] > 0,
         "a tendon's side site (wrap_prm)": wraps[:, _on_geom(model)],
         "an actuator's states (actuator_dynprm, actuator_gainprm)": np.stack(states, axis=-1),
-    }
-
-
-def controller_states(dyntype: Any, dynprm: NDArray[Any], gainprm: NDArray[Any]) -> dict[str, Any]:
-    """Which states PID servos and DC motors have, in the order of `act`. A positive parameter turns each on."""
-    motor, pid = dyntype == int(mujoco.mjtDyn.mjDYN_DCMOTOR), dyntype == int(mujoco.mjtDyn.mjDYN_PID)
-    return {
-        "slew": motor & (dynprm[..., 7] > 0) | pid & (dynprm[..., 1] > 0),
-        "integral": motor & (gainprm[..., 5] > 0) | pid & (gainprm[..., 0] > 0),
-        "temperature": motor & (dynprm[..., 2] > 0),
-        "bristle": motor & (dynprm[..., 5] > 0),
-        "current": motor & (dynprm[..., 0] > 0),
     }
 
 

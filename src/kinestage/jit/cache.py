@@ -10,7 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
-from kinestage.jit.machine import Binary
+from kinestage.jit.targets.machine import Binary
 
 LIMIT = 256 * 2**20  # bytes; the entries used longest ago go first
 
@@ -25,7 +25,7 @@ def source_digest(*packages: Path) -> str:
     """Return a digest of the Python files of this package and of the given ones."""
     digest = hashlib.sha256()
     for package in (Path(__file__).parent, *packages):
-        for path in sorted(package.glob("*.py")):
+        for path in sorted(package.rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from kinestage.jit.control import loop, routine, when
 from kinestage.jit.functions import minimum
-from kinestage.jit.memory import Array
+from kinestage.jit.memory import Buffer
 from kinestage.jit.trace import Int, Kind, Real, Value, current, pure, record
 
 # "real" is one number of the program's dtype, and "lanes" a whole vector of them.
@@ -52,17 +52,17 @@ def call(function: Int, *args: Any) -> Int:
     return record("foreign", Kind.INT, function, *args)
 
 
-def address_of(array: Array, index: Int = 0) -> Int:
+def address_of(array: Buffer, index: Int = 0) -> Int:
     """Return the address of an entry in the workspace."""
     return record("address", Kind.INT, *array.place(index))
 
 
-def get_lane(array: Array, index: Int, lane: Int) -> Value:
+def get_lane(array: Buffer, index: Int, lane: Int) -> Value:
     """Return one lane of an entry, as a double."""
     return record("load_lane", Kind.DOUBLE, *array.place(index), lane)
 
 
-def set_lane(array: Array, index: Int, lane: Int, value: Value | float) -> None:
+def set_lane(array: Buffer, index: Int, lane: Int, value: Value | float) -> None:
     """Set one lane of an entry from a double."""
     record("store_lane", Kind.VOID, *array.place(index), lane, value)
 
@@ -95,7 +95,7 @@ def _transpose(vectors: list[Real]) -> list[Real]:
     return vectors
 
 
-def row_copier(indices: Array, *, store: bool) -> Callable[[Array, Int], None]:
+def row_copier(indices: Buffer, *, store: bool) -> Callable[[Buffer, Int], None]:
     """Return `copy(array, address)`, which moves rows of a matrix of reals to or from the lanes of `array`.
 
     The matrix is at `address` and is as wide as `array` is long. `indices` holds the row of each lane.
@@ -122,7 +122,7 @@ def row_copier(indices: Array, *, store: bool) -> Callable[[Array, Int], None]:
 
     run = routine("store_rows" if store else "load_rows", copy_rows, Kind.INT, Kind.INT, Kind.INT)
 
-    def copy(array: Array, address: Int) -> None:
+    def copy(array: Buffer, address: Int) -> None:
         if array.storage.size:
             run(address_of(array), address, array.storage.size)
 

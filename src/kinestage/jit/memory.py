@@ -44,7 +44,7 @@ class Storage:
         self.untraced: dict[int, Any] = {}
 
 
-class Array:
+class Buffer:
     """An array in the workspace, indexed by constants or traced integers. It keeps its contents between runs.
 
     A workspace starts as zeros.
@@ -55,13 +55,13 @@ class Array:
         self.start: Int = 0
 
     @classmethod
-    def of(cls, values: Sequence[Real]) -> Array:
+    def of(cls, values: Sequence[Real]) -> Buffer:
         """Return a new array of reals that holds `values`."""
         array = cls(len(values))
         array.write(values)
         return array
 
-    def at(self, start: Int) -> Array:
+    def at(self, start: Int) -> Buffer:
         """Return a view that begins at index `start`."""
         view = copy.copy(self)
         view.start = self.start + start
@@ -105,7 +105,7 @@ class Array:
 class Record:
     """One record of `Records`. A field declared with a count is read as a list, any other as a single value."""
 
-    def __init__(self, fields: dict[str, tuple[Array, int | None]]) -> None:
+    def __init__(self, fields: dict[str, tuple[Buffer, int | None]]) -> None:
         self._fields = fields
 
     def __getitem__(self, name: str) -> Any:
@@ -116,7 +116,7 @@ class Record:
         array, count = self._fields[name]
         array.write([value] if count is None else value)
 
-    def array(self, name: str) -> Array:
+    def array(self, name: str) -> Buffer:
         """Return a view that begins at a field."""
         return self._fields[name][0]
 
@@ -131,7 +131,7 @@ class Records:
             for name, count in counts.items():
                 fields[name] = (stride, count)
                 stride += 1 if count is None else count
-            self._parts.append((Array(capacity * stride, kind), stride, fields))
+            self._parts.append((Buffer(capacity * stride, kind), stride, fields))
 
     def __getitem__(self, index: Int) -> Record:
         views = {}
@@ -140,13 +140,13 @@ class Records:
         return Record(views)
 
 
-class Table:
+class Lookup:
     """A read-only list to be indexed at run time. It folds away when all its entries are the same."""
 
     def __init__(self, values: Iterable[Any], kind: Kind = Kind.REAL) -> None:
         self.values, self.kind = list(values), kind
         self._uniform = len(set(self.values)) == 1
-        self._array = None if self._uniform or all(map(is_constant, self.values)) else Array.of(self.values)
+        self._array = None if self._uniform or all(map(is_constant, self.values)) else Buffer.of(self.values)
 
     def __getitem__(self, index: Int) -> Any:
         if self._uniform or is_constant(index):

@@ -13,8 +13,8 @@ from kinestage.builder import ModelBuilder
 from kinestage.errors import InvalidPhysicsError
 from kinestage.formats.source import require_utf8
 from kinestage.formats.survey import file_name
+from kinestage.mjmodel.xml_text import tags
 from kinestage.model.model import Model
-from kinestage.solvers.xml_text import tags
 from kinestage.stage import Stage, population
 from kinestage.stage.records import SUFFIXES as USD_SUFFIXES
 

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from kinestage.errors import diagnose
+from kinestage.mjmodel.compile.cohort import partition
+from kinestage.mjmodel.compile.compiled import CompiledCohort, Translation
+from kinestage.mjmodel.compile.messages import warnings_as_diagnostics
+from kinestage.mjmodel.compile.spec import SpecWriter, unique_names
+from kinestage.mjmodel.compile.structure import structure
+from kinestage.mjmodel.xml_text import unnest
 from kinestage.model.model import Model
-from kinestage.solvers.compile.compiled import Compiled, Reading
-from kinestage.solvers.compile.messages import warnings_as_diagnostics
-from kinestage.solvers.compile.spec import SpecWriter, unique_names
-from kinestage.solvers.compile.structure import structure
-from kinestage.solvers.compile.worlds import partition
 from kinestage.solvers.group import Engine, Group
 from kinestage.solvers.reset import start_of
-from kinestage.solvers.xml_text import unnest
 from kinestage.spatial import POSE_TO_MUJOCO
 from kinestage.stage.output import check_output, replacing
 
@@ -52,7 +52,7 @@ def write_mjcf(model: Model, overrides: Mapping[str, Any], path: str | os.PathLi
     check_output(path)
     model.settle()
     worlds = next(each for each in partition(model, overrides, structure) if world in each.ids)
-    compiled = Compiled(Reading(worlds.subset(np.flatnonzero(worlds.ids == world)), visuals=True), threads=1)
+    compiled = CompiledCohort(Translation(worlds.subset(np.flatnonzero(worlds.ids == world)), visuals=True), threads=1)
     writer = _resolved_spec(compiled)
     _add_keyframes(writer.spec, model, Group(Engine(compiled, np.dtype(np.float64), compile_poses=False)))
 
@@ -70,13 +70,13 @@ def write_mjcf(model: Model, overrides: Mapping[str, Any], path: str | os.PathLi
     output.write(unnest(text, lambda part: output.add(part, ".xml")))
 
 
-def _resolved_spec(compiled: Compiled) -> SpecWriter:
-    reading, base = compiled.reading, compiled.base
-    fields = reading.fields | {name: getattr(base, name)[None] for name in _RESOLVED if name in reading.fields}
+def _resolved_spec(compiled: CompiledCohort) -> SpecWriter:
+    translation, base = compiled.translation, compiled.base
+    fields = translation.fields | {name: getattr(base, name)[None] for name in _RESOLVED if name in translation.fields}
     if base.nactuator:
         fields["actuator_lengthrange"] = base.actuator_lengthrange[None, base.actuator_outadr]
-    simple = reading.worlds["mujoco:body_simple"][0, reading.layout.rows["body"]]
-    writer = SpecWriter(reading.worlds, reading.layout, fields, simple.tolist())
+    simple = translation.cohort["mujoco:body_simple"][0, translation.layout.rows["body"]]
+    writer = SpecWriter(translation.cohort, translation.layout, fields, simple.tolist())
     writer.spec.compiler.savecompiled = False  # else numbers are cut to six digits
     if base.ngeom * _ARENA_PER_GEOM > base.narena:
         writer.spec.memory = base.ngeom * _ARENA_PER_GEOM
@@ -85,7 +85,7 @@ def _resolved_spec(compiled: Compiled) -> SpecWriter:
 
 def _add_keyframes(spec: Any, model: Model, group: Group) -> None:
     """Add the world's keyframes, then its initial state. Drives are actuators here, so their targets are inputs."""
-    worlds, state, control = group.reading.worlds, model.state(), model.control()
+    worlds, state, control = group.translation.cohort, model.state(), model.control()
     drives = group.drive_inputs(control)[0]
     names = unique_names([*worlds.first("mujoco:key_label"), INITIAL_KEY], "key")
     for row, name in enumerate(names):

@@ -6,23 +6,23 @@ from typing import Any
 import numpy as np
 
 from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
+from kinestage.mjmodel.compile.cohort import Cohort, Entries
+from kinestage.mjmodel.compile.compiled import CompiledCohort
+from kinestage.mjmodel.compile.layout import Layout
+from kinestage.mjmodel.compile.lower import drive_gain
+from kinestage.mjmodel.frames import EQ
 from kinestage.model.enums import DofType
 from kinestage.model.state import Control, State
 from kinestage.solvers.backends.base import Backend, Buffers
 from kinestage.solvers.backends.native import Native
 from kinestage.solvers.backends.poses import CompiledPoses, LoopPoses, Poses
-from kinestage.solvers.compile.compiled import Compiled
-from kinestage.solvers.compile.layout import Layout
-from kinestage.solvers.compile.lower import drive_gain
-from kinestage.solvers.compile.worlds import Span, Worlds
-from kinestage.solvers.mujoco.frames import EQ
 from kinestage.spatial import POSE_TO_MUJOCO, Arr
 
 _COMPILED_POSES_FROM, _COMPILED_POSES_BODIES = 16, 200  # worlds at least, bodies at most
 _MOCAP_PARTS = {"mocap_pos": POSE_TO_MUJOCO[:3], "mocap_quat": POSE_TO_MUJOCO[3:]}  # entries of a pose
 
 
-def make_backend(name: str, compiled: Compiled, bodies: Arr, poses: Poses, dtype: np.dtype[Any]) -> Backend:
+def make_backend(name: str, compiled: CompiledCohort, bodies: Arr, poses: Poses, dtype: np.dtype[Any]) -> Backend:
     """Return a new backend, which reports the poses of MuJoCo's `bodies`."""
     if name == "native":
         return Native(compiled, poses)
@@ -38,10 +38,10 @@ def make_backend(name: str, compiled: Compiled, bodies: Arr, poses: Poses, dtype
 class Engine:
     """A compiled model with the backends that run it. It outlives edits that change no structure."""
 
-    def __init__(self, compiled: Compiled, dtype: np.dtype[Any], compile_poses: bool | None = None) -> None:
+    def __init__(self, compiled: CompiledCohort, dtype: np.dtype[Any], compile_poses: bool | None = None) -> None:
         self.compiled, self.dtype = compiled, dtype
-        rows = compiled.reading.worlds.rows["body"]
-        self.bodies = compiled.reading.layout.ids["body"][rows.shared : rows.index.shape[1]]
+        rows = compiled.translation.cohort.rows["body"]
+        self.bodies = compiled.translation.layout.ids["body"][rows.shared : rows.index.shape[1]]
         if compile_poses is None:
             compile_poses = compiled.count >= _COMPILED_POSES_FROM and 0 < len(self.bodies) <= _COMPILED_POSES_BODIES
         self.poses: Poses = (
@@ -73,12 +73,12 @@ class Group:
     """
 
     def __init__(self, engine: Engine) -> None:
-        self.engine, self.reading = engine, engine.compiled.reading
-        worlds, layout = self.reading.worlds, self.reading.layout
-        self.ids, self.coordinates, self.drives = worlds.ids, self.reading.coordinates, layout.lowered.drives
+        self.engine, self.translation = engine, engine.compiled.translation
+        worlds, layout = self.translation.cohort, self.translation.layout
+        self.ids, self.coordinates, self.drives = worlds.ids, self.translation.coordinates, layout.lowered.drives
         tables = ("joint_coord", "joint_dof", "body", "mujoco:control", "mujoco:equality_constraint")
-        self.spans = {table: Span.of(worlds.rows[table].index[:, worlds.rows[table].shared :]) for table in tables}
-        self.spans["time"] = Span.of(self.ids)
+        self.spans = {table: Entries.of(worlds.rows[table].index[:, worlds.rows[table].shared :]) for table in tables}
+        self.spans["time"] = Entries.of(self.ids)
 
         self._buffers: Buffers = {}
         base = engine.compiled.base
@@ -93,7 +93,7 @@ class Group:
         self._find_forces(worlds, layout)
         self.plain = self.ctrl is None and self.eq_active is None and not self.mocap.size
 
-    def _find_kinematic(self, worlds: Worlds, layout: Layout, base: Any) -> None:
+    def _find_kinematic(self, worlds: Cohort, layout: Layout, base: Any) -> None:
         """Locate the mocap bodies in `body_q`, and the kinematic joints in `qpos` and `qvel`."""
         self.mocap_rows = layout.rows["body"][base.body_mocapid >= 0]
         self.mocap = worlds.rows["body"].index[:, self.mocap_rows]
@@ -104,14 +104,14 @@ class Group:
         self.held_qpos = np.flatnonzero(held.repeat(np.diff(layout.qpos_adr, append=base.nq)))
         self.held_qvel = np.flatnonzero(held[base.dof_jntid])
 
-    def _find_drives(self, worlds: Worlds) -> None:
+    def _find_drives(self, worlds: Cohort) -> None:
         """Work out how much of a scalar drive's input each of its two targets makes."""
         drives, gain = self.drives, drive_gain(self.drives)
         self.drive_coords = worlds["joint_dof_coord"][0, drives.scalars]
         self.drive_reference = worlds["mujoco:dof_ref"][:, drives.scalars]
         self.position_share, self.rate_share = drives.ke[:, drives.scalars] / gain, drives.kd[:, drives.scalars] / gain
 
-    def _find_forces(self, worlds: Worlds, layout: Layout) -> None:
+    def _find_forces(self, worlds: Cohort, layout: Layout) -> None:
         """Locate the DOFs whose `joint_f` is not MuJoCo's `qfrc_applied` as it stands."""
         kinds, owners, first = worlds["joint_dof_type"][0], worlds["joint_dof_joint"][0], layout.rows["jnt"]
         self.free = first[(kinds[first] == DofType.FREE) & (first == worlds["joint_qd_start"][0, owners[first]])]
@@ -138,7 +138,7 @@ class Group:
         self.add_mocap(source, state)
         if self.mocap.size and not math.isfinite(source["mocap_pos"].sum() + source["mocap_quat"].sum()):
             body = self.mocap.flat[np.isfinite(state.body_q[self.mocap]).all(-1).argmin()]
-            raise InvalidPhysicsError(f"{self.reading.worlds.model.describe('body', body)}: body_q is not finite")
+            raise InvalidPhysicsError(f"{self.translation.cohort.model.describe('body', body)}: body_q is not finite")
 
     def add_mocap(self, source: Buffers, state: State) -> None:
         """Add the mocap bodies' poses, which are those in `body_q`."""
@@ -157,7 +157,7 @@ class Group:
             )
         if not len(self.drives.balls):
             return np.asarray(inputs)
-        layout = self.reading.layout
+        layout = self.translation.layout
         qpos = self.coordinates.to_mujoco(targets, np.zeros(self.spans["joint_dof"].rows.shape))[0]
         quats = layout.qpos_adr[layout.ids["jnt"][self.drives.balls], None] + np.arange(4)
         return np.hstack([inputs, qpos[:, quats.ravel()]])
@@ -166,10 +166,10 @@ class Group:
         """Add `forces`, (worlds, DOFs), except those on free joints: return them, as they are wrenches on bodies."""
         if len(self.closing) and forces[:, self.closing].any():
             world, place = np.argwhere(forces[:, self.closing])[0].tolist()
-            joint = self.reading.worlds["joint_dof_joint"][0, self.closing[place]]
+            joint = self.translation.cohort["joint_dof_joint"][0, self.closing[place]]
             raise UnsupportedPhysicsError(
-                f"joint_f is not zero on {self.reading.worlds.describe('joint', joint, world)}, which closes a loop "
-                "as an equality. Leave it zero, or add it as a joint with actuator_mode=EFFORT, which has coordinates."
+                f"joint_f is not zero on {self.translation.cohort.describe('joint', joint, world)}, which closes a "
+                "loop as an equality. Leave it zero, or add the joint with actuator_mode=EFFORT, which has coordinates."
             )
         rows = self.free[:, None] + np.arange(6)
         on_free = forces[:, rows]

@@ -3,10 +3,10 @@
 import mujoco
 import numpy as np
 
+from kinestage.mjmodel.compile.coordinates import spread
+from kinestage.mjmodel.frames import KeyKind
 from kinestage.model.enums import DofType
-from kinestage.solvers.compile.coordinates import spread
 from kinestage.solvers.group import Group
-from kinestage.solvers.mujoco.frames import KeyKind
 from kinestage.spatial import POSE_FROM_MUJOCO, POSE_TO_MUJOCO, Arr, quat_rotate, transform_multiply
 
 _QPOS_SIZES, _QVEL_SIZES = {DofType.FREE: 7, DofType.BALL: 4}, {DofType.FREE: 6, DofType.BALL: 3}
@@ -16,7 +16,7 @@ def find_keys(group: Group, keyframe: int | str | None) -> list[int] | None:
     """A label selects that keyframe of every scene in the world; an index counts the world's keyframes."""
     if keyframe is None:
         return None
-    labels = group.reading.worlds.first("mujoco:key_label")
+    labels = group.translation.cohort.first("mujoco:key_label")
     if isinstance(keyframe, str):
         rows = [row for row, label in enumerate(labels) if keyframe in (label, label.rpartition("/")[2])]
     else:
@@ -29,7 +29,7 @@ def find_keys(group: Group, keyframe: int | str | None) -> list[int] | None:
 
 def apply_keys(group: Group, keys: list[int], start: dict[str, Arr]) -> None:
     """Overwrite a group's initial state with the values of some keyframes."""
-    worlds, base = group.reading.worlds, group.engine.compiled.base
+    worlds, base = group.translation.cohort, group.engine.compiled.base
     values, placements = worlds["mujoco:key_values"], worlds["mujoco:key_placement"]
     ctrl = worlds["mujoco:ctrl"][:, : group.user_inputs]
     count = max(len(each) for each in (values, placements, ctrl, *start.values()))
@@ -83,5 +83,5 @@ def _entries(group: Group, kind: int, target: int) -> tuple[str, int, int]:
 
 def _joint(group: Group, dof: int) -> tuple[int, DofType | None]:
     """Return MuJoCo's joint for a DOF and its type, or -1 and None where an equality stands in for it."""
-    joint = int(group.reading.layout.ids["jnt"][dof])
-    return joint, DofType(group.reading.layout.jnt_type[joint]) if joint >= 0 else None
+    joint = int(group.translation.layout.ids["jnt"][dof])
+    return joint, DofType(group.translation.layout.jnt_type[joint]) if joint >= 0 else None

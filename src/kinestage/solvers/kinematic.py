@@ -16,7 +16,7 @@ class KinematicRoots:
     """
 
     def __init__(self, group: Group) -> None:
-        worlds, lowered = group.reading.worlds, group.reading.layout.lowered
+        worlds, lowered = group.translation.cohort, group.translation.layout.lowered
         joints = lowered.carrier[lowered.kinematic]
         joints = joints[(worlds["joint_type"][0, joints] == JointType.FREE) & (worlds["joint_parent"][0, joints] < 0)]
         self.bodies = worlds.rows["body"].index[:, worlds["joint_child"][0, joints]]

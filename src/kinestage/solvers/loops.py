@@ -14,7 +14,7 @@ class LoopCoordinates:
     """Reads hinge, ball and free coordinates off the two bodies. A hinge's angle is within half a turn of zero."""
 
     def __init__(self, group: Group) -> None:
-        self.worlds = worlds = group.reading.worlds
+        self.worlds = worlds = group.translation.cohort
         dofs = np.setdiff1d(motion_starts(worlds["joint_dof_coord"][0]), group.coordinates.dofs)
         joints = worlds["joint_dof_joint"][0, dofs]
         single = (np.bincount(joints)[joints] == 1) & (worlds["joint_dof_type"][0, dofs] != DofType.LINEAR)

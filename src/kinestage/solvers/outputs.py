@@ -59,7 +59,7 @@ def evaluate(
 
 def _users_entries(group: Group, field: str, values: Arr) -> Arr:
     """Leave out the elements that lowering added, and put DOFs in the model's order."""
-    rows, base = group.reading.worlds.rows, group.engine.compiled.base
+    rows, base = group.translation.cohort.rows, group.engine.compiled.base
     if field == "actuator_force":
         return values[:, : base.actuator_outnum[: rows["mujoco:actuator"].index.shape[1]].sum()]
     if field.startswith("ten_"):
@@ -72,8 +72,8 @@ def _users_entries(group: Group, field: str, values: Arr) -> Arr:
 
 
 def _contacts(group: Group, found: dict[str, Arr]) -> dict[str, Arr]:
-    worlds, local = group.reading.worlds, found["world"][:, None]
-    shapes = group.reading.layout.rows["geom"][found["geom"]]
+    worlds, local = group.translation.cohort, found["world"][:, None]
+    shapes = group.translation.layout.rows["geom"][found["geom"]]
     bodies = np.append(worlds.rows["body"].index, np.full((len(group.ids), 1), -1), axis=1)
     frame, wrench = found["frame"].reshape(-1, 3, 3), found["force"]
     return {

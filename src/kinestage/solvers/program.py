@@ -10,18 +10,18 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from kinestage.mjmodel.compile.cohort import Entries, partition
+from kinestage.mjmodel.compile.compiled import CompiledCohort, Translation
+from kinestage.mjmodel.compile.layout import TABLES
+from kinestage.mjmodel.compile.structure import structure
+from kinestage.mjmodel.frames import EQ
 from kinestage.model.array import Array
 from kinestage.model.model import Model
 from kinestage.model.state import Control, State
 from kinestage.solvers.backends.base import CARRIED, Buffers
-from kinestage.solvers.compile.compiled import Compiled, Reading
-from kinestage.solvers.compile.layout import TABLES
-from kinestage.solvers.compile.structure import structure
-from kinestage.solvers.compile.worlds import Span, partition
 from kinestage.solvers.group import Engine, Group
 from kinestage.solvers.kinematic import KinematicRoots
 from kinestage.solvers.loops import LoopCoordinates
-from kinestage.solvers.mujoco.frames import EQ
 from kinestage.spatial import Arr
 
 _SIZES = {"qpos": "nq", "qvel": "nv", "act": "na", "history": "nhistory", "plastic": "nplastic"}
@@ -52,7 +52,7 @@ class Program:
     def __init__(self, model: Model, engines: Sequence[Engine]) -> None:
         self.model, self.groups = model, [Group(engine) for engine in engines]
         self._places = {group: place for place, group in enumerate(self.groups)}
-        self.timestep = float(self.groups[0].reading.worlds["mujoco:timestep"].item())
+        self.timestep = float(self.groups[0].translation.cohort["mujoco:timestep"].item())
         self.totals = {name: self._allot(name, size) for name, size in _SIZES.items()}
         self.direct = all(span.whole is not None for group in self.groups for span in group.spans.values())
         self.enabled = model.tables.read(EQ + "enabled").copy()
@@ -70,14 +70,14 @@ class Program:
             sizes[group.ids] = getattr(group.engine.compiled.base, size)
         starts = np.cumsum(sizes) - sizes
         for group in self.groups:
-            group.spans[name] = Span.of(starts[group.ids, None] + np.arange(sizes[group.ids[0]]))
+            group.spans[name] = Entries.of(starts[group.ids, None] + np.arange(sizes[group.ids[0]]))
         return int(sizes.sum())
 
     @classmethod
     def of(cls, model: Model) -> "Program":
         """Return the program of the model's latest solver, or compile one."""
         if "program" not in model.solver_cache:
-            engines = [Engine(Compiled(reading, 1), model.dtype) for reading in read(model, {})]
+            engines = [Engine(CompiledCohort(translation, 1), model.dtype) for translation in read(model, {})]
             model.solver_cache["program"] = cls(model, engines)
         return model.solver_cache["program"]  # type: ignore[no-any-return]
 
@@ -86,7 +86,7 @@ class Program:
         table, flat = ("mujoco:actuator", "act") if name.startswith("actuator") else ("mujoco:sensor", "sensordata")
         out = np.zeros(self.model.tables.count(table), int)
         for group in self.groups:
-            rows = group.reading.worlds.rows[table].index
+            rows = group.translation.cohort.rows[table].index
             values = getattr(group.engine.compiled.base, name.replace("size", "dim"))[: rows.shape[1]]
             starts = group.spans[flat].rows[:, :1] if name.endswith("adr") and group.spans[flat].rows.size else 0
             out[rows] = np.where(values < 0, -1, values + starts)
@@ -94,9 +94,11 @@ class Program:
 
     def model_rows(self, kind: str) -> Arr:
         """Return the model's row behind each MuJoCo element of a kind, or -1, (worlds, elements)."""
-        out = np.full((self.model.world_count, max(len(each.reading.layout.rows[kind]) for each in self.groups)), -1)
+        out = np.full(
+            (self.model.world_count, max(len(each.translation.layout.rows[kind]) for each in self.groups)), -1
+        )
         for group in self.groups:
-            index, local = group.reading.worlds.rows[TABLES[kind]].index, group.reading.layout.rows[kind]
+            index, local = group.translation.cohort.rows[TABLES[kind]].index, group.translation.layout.rows[kind]
             own = np.flatnonzero(local < index.shape[1])  # the world body, and what lowering added, have no row
             out[group.ids[:, None], own] = index[:, local[own]]
         return out
@@ -326,7 +328,7 @@ def _same(a: Arr, b: Arr) -> bool:
     return a.tobytes() == b.tobytes() if a.size < 1000 else bool(np.array_equal(a, b))
 
 
-def read(model: Model, overrides: Mapping[str, Any]) -> list[Reading]:
+def read(model: Model, overrides: Mapping[str, Any]) -> list[Translation]:
     """Read the model as it is now, one reading per group of worlds."""
     model.settle()
-    return [Reading(worlds) for worlds in partition(model, overrides, structure)]
+    return [Translation(worlds) for worlds in partition(model, overrides, structure)]

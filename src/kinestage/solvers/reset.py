@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from kinestage.mjmodel.compile.coordinates import spread
 from kinestage.model.enums import StateFlags
 from kinestage.model.state import Control, State
-from kinestage.solvers.compile.coordinates import spread
 from kinestage.solvers.group import Group
 from kinestage.solvers.keyframes import apply_keys, find_keys
 from kinestage.solvers.program import Program
@@ -62,7 +62,7 @@ def start_of(group: Group, state: State, keys: list[int] | None, flags: int = St
 
 def _initial(group: Group, state: State, flags: int) -> dict[str, Arr]:
     """Return the start of all worlds of a group. The model's `joint_q` is read as it is now."""
-    worlds = group.reading.worlds.reread()
+    worlds = group.translation.cohort.reread()
     parts = (("joint_q", "joint_coord", StateFlags.JOINT_Q), ("joint_qd", "joint_dof", StateFlags.JOINT_QD))
     q, qd = (
         worlds[key] if flags & flag else group.spans[table].take(state.get_field(key)) for key, table, flag in parts
@@ -71,8 +71,8 @@ def _initial(group: Group, state: State, flags: int) -> dict[str, Arr]:
     qpos, qvel = group.coordinates.to_mujoco(spread(q, count), spread(qd, count))
     start = {"qpos": qpos, "qvel": qvel}
     if group.mocap.size:
-        worlds = group.reading.worlds
-        joints = group.reading.layout.lowered.carrier[group.mocap_rows]
+        worlds = group.translation.cohort
+        joints = group.translation.layout.lowered.carrier[group.mocap_rows]
         start["mocap"] = transform_multiply(
             worlds["joint_X_p"][:, joints], transform_inverse(worlds["joint_X_c"][:, joints])
         )

@@ -13,18 +13,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kinestage.errors import SimulationError, UnsupportedPhysicsError, diagnose
+from kinestage.mjmodel import enums
+from kinestage.mjmodel.columns import declare_mujoco
+from kinestage.mjmodel.compile.cohort import Cohort
+from kinestage.mjmodel.compile.compiled import CompiledCohort, Translation
+from kinestage.mjmodel.options import option_values
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import MAXVAL, ModelFlags, StateFlags
 from kinestage.model.model import Model
 from kinestage.model.state import Control, State
 from kinestage.model.view import checked_mask
 from kinestage.solvers.backends.choice import BACKENDS, choose
-from kinestage.solvers.compile.compiled import Compiled, Reading
-from kinestage.solvers.compile.worlds import Worlds
 from kinestage.solvers.group import Engine
-from kinestage.solvers.mujoco import enums
-from kinestage.solvers.mujoco.columns import declare_mujoco
-from kinestage.solvers.mujoco.options import option_values
 from kinestage.solvers.outputs import OUTPUTS, Outputs, evaluate
 from kinestage.solvers.program import Program, read
 from kinestage.solvers.reset import reset_worlds
@@ -114,9 +114,9 @@ class SolverMuJoCo:
         tables = self.model.tables
         overrides = option_values(self.options, tables.schema, lambda key: tables.read(key)[0])
         readings = read(self.model, overrides)
-        known = {int(engine.compiled.reading.worlds.ids[0]): engine for engine in self._engines}
-        engines = [self._engine(reading, known.get(int(reading.worlds.ids[0]))) for reading in readings]
-        before = [(engine, engine.compiled.reading) for engine in self._engines]
+        known = {int(engine.compiled.translation.cohort.ids[0]): engine for engine in self._engines}
+        engines = [self._engine(translation, known.get(int(translation.cohort.ids[0]))) for translation in readings]
+        before = [(engine, engine.compiled.translation) for engine in self._engines]
         try:
             backends = self._take_up(list(zip(engines, readings)))
         except UnsupportedPhysicsError:  # a named backend refuses the edit, and goes on as it was
@@ -127,12 +127,12 @@ class SolverMuJoCo:
         self.program = self.model.solver_cache["program"] = Program(self.model, engines)
         self._stepper = Stepper(self.program, backends)
         self._no_control: Control | None = None
-        for reading in readings:
-            self._report(reading)
+        for translation in readings:
+            self._report(translation)
 
-    def _take_up(self, readings: list[tuple[Engine, Reading]]) -> list[Any]:
+    def _take_up(self, readings: list[tuple[Engine, Translation]]) -> list[Any]:
         """Give each engine its reading, choose the backend, and return that of each engine, up to date."""
-        edited = [engine for engine, reading in readings if engine.compiled.update(reading)]
+        edited = [engine for engine, translation in readings if engine.compiled.update(translation)]
         self.backend, self.backend_reason = choose(self.requested_backend, [each.compiled for each, _ in readings])
         try:
             for engine in edited:
@@ -152,13 +152,13 @@ class SolverMuJoCo:
     def _backend_of(self, engine: Engine) -> Any:
         return engine.backend(self.backend)
 
-    def _engine(self, reading: Reading, known: Engine | None) -> Engine:
-        if known is not None and known.compiled.accepts(reading):
+    def _engine(self, translation: Translation, known: Engine | None) -> Engine:
+        if known is not None and known.compiled.accepts(translation):
             return known
-        return Engine(Compiled(reading, self.threads), self.model.dtype)
+        return Engine(CompiledCohort(translation, self.threads), self.model.dtype)
 
-    def _report(self, reading: Reading) -> None:
-        worlds = reading.worlds
+    def _report(self, translation: Translation) -> None:
+        worlds = translation.cohort
         for key, consequence in _NOT_SIMULATED.items():
             column, given = self.model.tables.schema.columns[key], _asks_for(worlds, key)
             if given.any() and key not in self._reported:
@@ -353,7 +353,7 @@ class SolverMuJoCo:
         importlib.import_module("kinestage.solvers.export").write_mjcf(self.model, self.overrides, path, world)
 
 
-def _asks_for(worlds: Worlds, key: str) -> Arr:
+def _asks_for(worlds: Cohort, key: str) -> Arr:
     """Return the rows in which a parameter that is not simulated would have made a difference, (worlds, rows)."""
     values, default = worlds[key], worlds.model.tables.schema.columns[key].default
     if key == "joint_velocity_limit":

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from kinestage.mjmodel.compile.cohort import Entries
 from kinestage.model.state import Control, State
 from kinestage.solvers.backends.base import CARRIED, Backend, Buffers
-from kinestage.solvers.compile.worlds import Span
 from kinestage.solvers.group import Group
 from kinestage.solvers.program import Program
 from kinestage.spatial import Arr
@@ -129,7 +129,7 @@ class Stepper:
         rows = np.zeros((count, *shapes.pop()), int)
         for group in groups:
             rows[group.ids] = group.spans[span].rows
-        return _entries(values, Span.of(rows))
+        return _entries(values, Entries.of(rows))
 
     def blank(self, name: str, steps: int) -> Arr:
         """Return an empty record, (steps, entries of all worlds, ...)."""
@@ -186,7 +186,7 @@ def _held(group: Group, source: Buffers) -> tuple[Arr, Arr] | None:
     return (source["qpos"][:, group.held_qpos], source["qvel"][:, group.held_qvel]) if len(group.held_qvel) else None
 
 
-def _entries(steps: Arr, span: Span) -> Arr:
+def _entries(steps: Arr, span: Entries) -> Arr:
     rows, whole = span
     return steps[:, rows] if whole is None else steps[:, whole].reshape(len(steps), *rows.shape, *steps.shape[2:])
 

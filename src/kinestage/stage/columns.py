@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from pxr import Sdf, Vt
 
-from kinestage.spatial import quat_from_matrix
-from kinestage.stage.records import Array, Column, Prims
-from kinestage.stage.traversal import Kind, Record, Targets
+from kinestage.spatial import Arr, quat_from_matrix
+from kinestage.stage.records import AttributeColumn, Prims
+from kinestage.stage.traversal import PrimEntry, PrimKind, Targets
 
 
-def tabulate(records: list[Record]) -> tuple[Prims, dict[str, Column]]:
+def tabulate(records: list[PrimEntry]) -> tuple[Prims, dict[str, AttributeColumn]]:
     """Return the structure and the columns of the records, with their world poses."""
     prims = Prims(
         tuple(record.path for record in records),
@@ -20,7 +20,7 @@ def tabulate(records: list[Record]) -> tuple[Prims, dict[str, Column]]:
         np.array([record.parent for record in records], np.intp),
     )
     prims.parents.flags.writeable = False
-    rows_of_kind: dict[Kind, list[int]] = defaultdict(list)
+    rows_of_kind: dict[PrimKind, list[int]] = defaultdict(list)
     authored: dict[tuple[str, type], tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
     for row, record in enumerate(records):
         rows_of_kind[record.kind].append(row)
@@ -30,7 +30,7 @@ def tabulate(records: list[Record]) -> tuple[Prims, dict[str, Column]]:
             values.append(value)
 
     # Fallbacks go first, so that authored values overwrite them.
-    parts: dict[str, list[tuple[Array, Array, bool]]] = defaultdict(list)
+    parts: dict[str, list[tuple[Arr, Arr, bool]]] = defaultdict(list)
     for kind, rows in rows_of_kind.items():
         index = np.array(rows)
         for name, value in kind.fallbacks.items():
@@ -40,7 +40,7 @@ def tabulate(records: list[Record]) -> tuple[Prims, dict[str, Column]]:
     columns = {name: _column(len(records), pieces) for name, pieces in parts.items()}
 
     matrices = np.array(Vt.Matrix4dArray([record.matrix for record in records])).reshape(-1, 4, 4).swapaxes(1, 2)
-    mirror = columns.pop("source:mirror", None) or Column.empty(len(records), (3,), float)
+    mirror = columns.pop("source:mirror", None) or AttributeColumn.empty(len(records), (3,), float)
     orientation, scale = rotation_and_scale(matrices[:, :3, :3], mirror.values[prims.nearest(mirror.present)])
     pose = {"world:position": matrices[:, :3, 3], "world:orientation": orientation, "world:scale": scale}
     for name, array in (pose | {"source:matrix": matrices}).items():
@@ -48,7 +48,7 @@ def tabulate(records: list[Record]) -> tuple[Prims, dict[str, Column]]:
     return prims, columns
 
 
-def _array(values: list[Any]) -> Array:
+def _array(values: list[Any]) -> Arr:
     """Values of one type as rows: numbers, vectors and quaternions (xyzw) stacked, all else as objects."""
     kind = type(values[0])
     if kind in (bool, int, float):
@@ -78,11 +78,11 @@ def _object(value: Any) -> Any:
     return str(value)
 
 
-def _column(count: int, parts: list[tuple[Array, Array, bool]]) -> Column:
+def _column(count: int, parts: list[tuple[Arr, Arr, bool]]) -> AttributeColumn:
     arrays = [values for _, values, _ in parts]
     uniform = len({values.shape[1:] for values in arrays}) == 1
     dtype = np.result_type(*{values.dtype for values in arrays}) if uniform else np.dtype(object)
-    column = Column.empty(count, arrays[0].shape[1:], dtype)
+    column = AttributeColumn.empty(count, arrays[0].shape[1:], dtype)
     for rows, values, authored in parts:
         if values.ndim > 1 and dtype.kind == "O":
             values.flags.writeable = False
@@ -91,7 +91,7 @@ def _column(count: int, parts: list[tuple[Array, Array, bool]]) -> Column:
     return column
 
 
-def rotation_and_scale(linear: Array, mirror: Array) -> tuple[Array, Array]:
+def rotation_and_scale(linear: Arr, mirror: Arr) -> tuple[Arr, Arr]:
     """Split (N, 3, 3) matrices into the nearest rotation and a signed scale.
 
     A mirrored matrix takes the signs of the scale that mirrored it, given in `mirror`, or else three minus signs.

@@ -124,7 +124,7 @@ class Recorder(_Recording):
             if stage.info.source is None:
                 raise StageError("the stage is empty: populate it, and seal that ordinal, before recording")
             self._stage, self._prims = stage, stage.query()
-            self._scene = rigging.Scene(stage)
+            self._scene = rigging.RiggedScene(stage)
             enabled = stage.sample(self._prims, "physics:rigidBodyEnabled")
         self._recorded = self._scene.prims.with_schema("PhysicsRigidBodyAPI") & ~(
             enabled.present & (enabled.values == 0)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from kinestage.spatial import Arr
 
 SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
 
@@ -78,7 +78,7 @@ class StageInfo:
 
 
 @dataclass
-class Column:
+class AttributeColumn:
     """One attribute of all N prims.
 
     Attributes:
@@ -88,13 +88,13 @@ class Column:
         ordinal: (N,) the ordinal at which the value was written.
     """
 
-    values: Array
+    values: Arr
     present: NDArray[np.bool_]
     authored: NDArray[np.bool_]
     ordinal: NDArray[np.int64]
 
     @classmethod
-    def empty(cls, count: int, shape: tuple[int, ...], dtype: Any, ordinal: int = 0) -> "Column":
+    def empty(cls, count: int, shape: tuple[int, ...], dtype: Any, ordinal: int = 0) -> "AttributeColumn":
         """Return a column in which no prim has a value."""
         values = np.full(count, None) if np.dtype(dtype) == object else np.zeros((count, *shape), dtype)
         return cls(values, np.zeros(count, bool), np.zeros(count, bool), np.full(count, ordinal, np.int64))

@@ -16,7 +16,7 @@ from kinestage.stage.store import Sample, Stage
 _ROUNDING = 1e-12
 
 
-class Scene:
+class RiggedScene:
     """The USD scene behind a stage, and what the stage knew of it at population.
 
     Attributes:

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kinestage.errors import StageError
-from kinestage.stage.records import Array, Column, Prims, StageInfo
+from kinestage.spatial import Arr
+from kinestage.stage.records import AttributeColumn, Prims, StageInfo
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class Sample(NamedTuple):
         ordinal: (n,) the ordinal at which it was written.
     """
 
-    values: Array
+    values: Arr
     present: NDArray[np.bool_]
     authored: NDArray[np.bool_]
     ordinal: NDArray[np.int64]
@@ -65,13 +66,13 @@ class _Write(NamedTuple):
     ordinal: int
     attribute: str
     rows: slice | NDArray[np.intp]
-    values: Array
+    values: Arr
 
 
 class _Population(NamedTuple):
     ordinal: int
     prims: Prims
-    columns: dict[str, Column]
+    columns: dict[str, AttributeColumn]
     info: StageInfo
 
 
@@ -177,7 +178,7 @@ class Stage:
                     raise TypeError(f"attribute must be a name, got {attribute!r}")
                 rows = _as_rows(values, len(prims), attribute, columns.get(attribute))
                 if attribute not in columns:
-                    columns[attribute] = Column.empty(len(self.prims.paths), rows.shape[1:], rows.dtype)
+                    columns[attribute] = AttributeColumn.empty(len(self.prims.paths), rows.shape[1:], rows.dtype)
                 checked.append(_Write(ordinal, attribute, prims._index, rows))
             self._sealed.columns.update(columns.maps[0])
             self._pending += checked
@@ -201,7 +202,7 @@ class Stage:
             self._floor = ordinal
         return Operation()
 
-    def read(self, prims: Query, attribute: str, ordinal: int | None = None) -> Array:
+    def read(self, prims: Query, attribute: str, ordinal: int | None = None) -> Arr:
         """Return a copy of `attribute`, one row per prim, as of `ordinal` (None: the sealed floor).
 
         Raises:
@@ -222,8 +223,8 @@ class Stage:
             self._check_current(prims)
             column, index = self._sealed.columns.get(attribute), prims._index
             if column is None:
-                column, index = Column.empty(len(prims), (), float), slice(None)
-            parts: tuple[Array, ...] = (column.values, column.present, column.authored, column.ordinal)
+                column, index = AttributeColumn.empty(len(prims), (), float), slice(None)
+            parts: tuple[Arr, ...] = (column.values, column.present, column.authored, column.ordinal)
             sample = Sample(*(p[index].copy() if isinstance(index, slice) else p.take(index, axis=0) for p in parts))
             if ordinal < self._floor and (newer := sample.ordinal > ordinal).any():
                 row = int(np.argmax(newer))
@@ -247,7 +248,9 @@ class Stage:
                 raise StageError(f"cannot read at ordinal {ordinal}: the stage was populated at {self._sealed.ordinal}")
             yield ordinal
 
-    def replace_contents(self, prims: Prims, columns: dict[str, Column], info: StageInfo, ordinal: int) -> None:
+    def replace_contents(
+        self, prims: Prims, columns: dict[str, AttributeColumn], info: StageInfo, ordinal: int
+    ) -> None:
         """Replace all prims and values when the floor reaches `ordinal`. This is how `population` writes."""
         with self._lock:
             ordinal = self._above_floor(ordinal)
@@ -307,7 +310,7 @@ def as_slice(rows: NDArray[np.intp]) -> slice | NDArray[np.intp]:
     return rows
 
 
-def _as_rows(values: Any, count: int, attribute: str, column: Column | None) -> Array:
+def _as_rows(values: Any, count: int, attribute: str, column: AttributeColumn | None) -> Arr:
     """Copy `values` into the form of `column`, refusing what would not fit."""
     if isinstance(values, str) or not hasattr(values, "__len__") or len(values) != count:
         raise ValueError(f"{attribute!r} needs one row for each of the {count} prims, got {values!r:.80}")
@@ -329,7 +332,7 @@ def _as_rows(values: Any, count: int, attribute: str, column: Column | None) -> 
     return np.fromiter((_frozen(value) for value in values), object, count)
 
 
-def _numbers(values: Any) -> Array | None:
+def _numbers(values: Any) -> Arr | None:
     try:
         array = np.array(values)
     except ValueError:  # rows of different lengths
@@ -348,7 +351,7 @@ def _frozen(value: Any) -> Any:
     return array
 
 
-def _stacked(values: Array, present: NDArray[np.bool_]) -> Array:
+def _stacked(values: Arr, present: NDArray[np.bool_]) -> Arr:
     """Plain numbers where the prims asked for hold scalars, although others hold something else under that name."""
     if values.dtype != object or not present.any() or not all(isinstance(v, int | float) for v in values[present]):
         return values

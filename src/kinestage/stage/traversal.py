@@ -42,7 +42,7 @@ class Targets(tuple[str, ...]):
 
 
 @dataclass(frozen=True, eq=False)
-class Kind:
+class PrimKind:
     """What all prims of one type and set of applied schemas share."""
 
     type_name: str
@@ -53,17 +53,17 @@ class Kind:
 
 
 @dataclass(slots=True)
-class Record:
+class PrimEntry:
     """One prim: `parent` is an index into the same list, `matrix` its world transform, `values` what is authored."""
 
     path: str
-    kind: Kind
+    kind: PrimKind
     parent: int
     matrix: Any
     values: dict[str, Any]
 
 
-def read_prims(usd_stage: Any, desc: Desc, time: float) -> list[Record]:
+def read_prims(usd_stage: Any, desc: Desc, time: float) -> list[PrimEntry]:
     """Return a record for each active, defined prim, with native instances and PointInstancers expanded."""
     if usd_stage.GetPrototypes():
         check_count(_expanded_count(usd_stage.GetPseudoRoot(), {}), "the stage's instances")
@@ -92,15 +92,15 @@ class _Walk:
         self.xforms, self.first_xforms = UsdGeom.XformCache(self.time), UsdGeom.XformCache(self.first)
         self.animated = any(layer.ListAllTimeSamples() for layer in usd_stage.GetUsedLayers())
         self.keeps = functools.cache(desc.keeps)
-        self.kinds: dict[tuple[str, ...], Kind] = {}
+        self.kinds: dict[tuple[str, ...], PrimKind] = {}
         self.prototype_values: dict[Any, dict[str, Any]] = {}
         self.looks: dict[Any, dict[str, Any]] = {}
         self.groups: dict[str, Any] = {}
         self.open_instancers: list[str] = []
 
-    def records(self, prim_range: Any) -> list[Record]:
+    def records(self, prim_range: Any) -> list[PrimEntry]:
         """Read a range of prims. Its top prims count as roots, so a prototype comes out in its parent's frame."""
-        records: list[Record] = []
+        records: list[PrimEntry] = []
         rows: dict[str, int] = {}
         prims, identity = [], Gf.Matrix4d(1)
         iterator = iter(prim_range)
@@ -119,13 +119,13 @@ class _Walk:
             if kind.type_name == "PointInstancer":
                 iterator.PruneChildren()
             rows[path] = len(records)
-            records.append(Record(path, kind, parent, matrix, values))
+            records.append(PrimEntry(path, kind, parent, matrix, values))
             prims.append(prim)
         self.resolve_materials(prims, records)
         self.resolve_groups(records)
         return self.with_point_instances(prims, records)
 
-    def kind(self, prim: Any) -> Kind:
+    def kind(self, prim: Any) -> PrimKind:
         info = prim.GetPrimTypeInfo()
         key = (info.GetTypeName(), *info.GetAppliedAPISchemas())
         if key not in self.kinds:
@@ -135,7 +135,7 @@ class _Walk:
             definition = prim.GetPrimDefinition()
             names = filter(self.keeps, definition.GetPropertyNames())
             fallbacks = {name: definition.GetAttributeFallbackValue(name) for name in names}
-            self.kinds[key] = Kind(
+            self.kinds[key] = PrimKind(
                 key[0],
                 tuple(schemas),
                 {name: value for name, value in fallbacks.items() if value is not None},
@@ -185,7 +185,7 @@ class _Walk:
             values["source:mirror"] = Gf.Vec3d(*(math.copysign(1, factor) for factor in scale))
         return local, resets
 
-    def resolve_materials(self, prims: list[Any], records: list[Record]) -> None:
+    def resolve_materials(self, prims: list[Any], records: list[PrimEntry]) -> None:
         rows = [row for row, record in enumerate(records) if record.kind.takes_material]
         if not rows or not (self.open_instancers or any(r.kind.type_name == "Material" for r in records)):
             return
@@ -210,7 +210,7 @@ class _Walk:
                         look["resolved:" + column] = value
         return self.looks[path]
 
-    def resolve_groups(self, records: list[Record]) -> None:
+    def resolve_groups(self, records: list[PrimEntry]) -> None:
         if not self.open_instancers:
             paths = [record.path for record in records if record.kind.type_name == "PhysicsCollisionGroup"]
             groups = [UsdPhysics.CollisionGroup.Get(self.usd_stage, path) for path in paths]
@@ -221,11 +221,11 @@ class _Walk:
                 member_of = [group for group, query in self.groups.items() if query.IsPathIncluded(path)]
                 record.values["resolved:collisionGroups"] = Targets(member_of)
 
-    def with_point_instances(self, prims: list[Any], records: list[Record]) -> list[Record]:
+    def with_point_instances(self, prims: list[Any], records: list[PrimEntry]) -> list[PrimEntry]:
         """Put a copy of the prototype under each PointInstancer for each of its instances."""
         if all(record.kind.type_name != "PointInstancer" for record in records):
             return records
-        expanded: list[Record] = []
+        expanded: list[PrimEntry] = []
         rows = {-1: -1}
         for row, (prim, record) in enumerate(zip(prims, records)):
             rows[row], record.parent = len(expanded), rows[record.parent]
@@ -234,7 +234,7 @@ class _Walk:
                 self.add_instances(UsdGeom.PointInstancer(prim), expanded)
         return expanded
 
-    def add_instances(self, instancer: Any, records: list[Record]) -> None:
+    def add_instances(self, instancer: Any, records: list[PrimEntry]) -> None:
         owner, owner_row = records[-1], len(records) - 1
         indices = list(instancer.GetProtoIndicesAttr().Get(self.first) or ())
         prototypes = self.prototypes(instancer, owner.path) if indices else []
@@ -268,7 +268,7 @@ class _Walk:
                 values = {name: _retargeted(value, old, new) for name, value in record.values.items()}
                 parent = owner_row if record.parent < 0 else start + record.parent
                 records.append(
-                    Record(new + record.path[len(old) :], record.kind, parent, record.matrix * placement, values)
+                    PrimEntry(new + record.path[len(old) :], record.kind, parent, record.matrix * placement, values)
                 )
             top = records[start]
             top.values |= {"source:instancer": Targets([owner.path]), "source:instance": number}
@@ -279,7 +279,7 @@ class _Walk:
                     to_body = (prototype[0].matrix * matrix).RemoveScaleShear().GetTranspose()
                     top.values[name] = to_body.TransformDir(given[number])
 
-    def prototypes(self, instancer: Any, path: str) -> list[list[Record]]:
+    def prototypes(self, instancer: Any, path: str) -> list[list[PrimEntry]]:
         if path in self.open_instancers:
             raise InvalidPhysicsError(f"{path}: the PointInstancer is part of its own prototype")
         self.open_instancers.append(path)

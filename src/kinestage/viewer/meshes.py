@@ -12,7 +12,7 @@ _AROUND = 32
 _ONE = (1.0, 1.0, 1.0)
 
 
-class Triangles(NamedTuple):
+class DrawnMesh(NamedTuple):
     """Vertices [m], (n, 3), and faces, (m, 3), counter-clockwise from outside."""
 
     vertices: Arr
@@ -27,13 +27,13 @@ class Form(NamedTuple):
     sizes: tuple[float, ...] = _ONE
     source: Any = None
 
-    def triangles(self) -> Triangles:
+    def triangles(self) -> DrawnMesh:
         """Return the triangles in the shape's frame."""
         if self.kind == GeoType.HFIELD:
             return _terrain(self.source, self.sizes)
         if self.source is not None:
             faces = self.source.triangles[:, :: -1 if np.prod(self.sizes) < 0 else 1]
-            return Triangles(self.source.vertices * self.sizes, faces, smooth=False)
+            return DrawnMesh(self.source.vertices * self.sizes, faces, smooth=False)
         if self.kind == GeoType.BOX:
             return _cube()
         if self.kind == GeoType.CYLINDER:  # a repeated point makes a crease
@@ -63,24 +63,24 @@ def _quads(index: Arr) -> Arr:
     return np.stack([a, b, c, a, c, d], -1).reshape(-1, 3)
 
 
-def _revolve(profile: Any) -> Triangles:
+def _revolve(profile: Any) -> DrawnMesh:
     """Turn a line of (radius, height) points, bottom first, about Z."""
     radius, height = np.asarray(profile, float).T[..., None]
     angles = np.linspace(0, 2 * np.pi, _AROUND, endpoint=False)
     vertices = np.stack(np.broadcast_arrays(radius * np.cos(angles), radius * np.sin(angles), height), -1)
     index = np.arange(len(radius) * _AROUND).reshape(-1, _AROUND)
-    return Triangles(vertices.reshape(-1, 3), _quads(np.hstack([index, index[:, :1]])), smooth=True)
+    return DrawnMesh(vertices.reshape(-1, 3), _quads(np.hstack([index, index[:, :1]])), smooth=True)
 
 
-def _cube() -> Triangles:
+def _cube() -> DrawnMesh:
     corners = np.indices((2, 2, 2)).reshape(3, -1).T * 2.0 - 1
     index = np.arange(8).reshape(2, 2, 2)
     turns = [np.transpose(index, np.roll((0, 1, 2), shift)) for shift in range(3)]
-    return Triangles(
+    return DrawnMesh(
         corners, np.vstack([_quads(side) for each in turns for side in (each[0], each[1].T)]), smooth=False
     )
 
 
-def _terrain(field: Heightfield, factors: tuple[float, ...]) -> Triangles:
+def _terrain(field: Heightfield, factors: tuple[float, ...]) -> DrawnMesh:
     grid = np.arange(field.data.size).reshape(field.data.shape)
-    return Triangles(field.vertices * factors, _quads(grid), smooth=True)
+    return DrawnMesh(field.vertices * factors, _quads(grid), smooth=True)

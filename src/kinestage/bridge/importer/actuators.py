@@ -11,9 +11,9 @@ from kinestage.bridge.importer.joints import Joints
 from kinestage.bridge.importer.materials import INTEGER
 from kinestage.bridge.importer.reader import NON_NEGATIVE, Reader, Rule
 from kinestage.bridge.importer.shapes import ShapeIndex
+from kinestage.mjmodel.enums import Limited, TrnType
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import DofType
-from kinestage.solvers.mujoco.enums import Limited, TrnType
 from kinestage.spatial import Arr
 
 _DYNAMICS = ("none", "integrator", "filter", "filterexact", "muscle")

@@ -17,10 +17,10 @@ from kinestage.bridge.importer.reader import (
     filled,
     given,
 )
+from kinestage.mjmodel.enums import Limited
 from kinestage.model.configs import JointDofConfig
 from kinestage.model.enums import MAXVAL, DofType
 from kinestage.model.schema import Schema
-from kinestage.solvers.mujoco.enums import Limited
 from kinestage.spatial import Arr
 
 _NO_SPEED_LIMIT = 1e6

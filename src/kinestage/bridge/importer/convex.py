@@ -4,7 +4,7 @@ import numpy as np
 
 from kinestage.bridge.importer import meshes
 from kinestage.bridge.importer.meshes import Triangles
-from kinestage.stage.records import Array
+from kinestage.spatial import Arr
 
 MAX_TRIANGLES = 50_000
 """Triangles in one concave static mesh, each of which may become a collider."""
@@ -12,7 +12,7 @@ MAX_TRIANGLES = 50_000
 MAX_CUTTING_PLANES = 200
 
 
-def exact_pieces(mesh: Triangles, up: Array, hollow: bool = False) -> tuple[list[Triangles], float]:
+def exact_pieces(mesh: Triangles, up: Arr, hollow: bool = False) -> tuple[list[Triangles], float]:
     """Return convex pieces with the surface of a joined-up mesh, and the thickness given to its sheets, if any.
 
     A solid is cut along its own faces. A sheet, or a solid with very many faces, gets a slab behind each flat patch.
@@ -60,7 +60,7 @@ def approximate_pieces(mesh: Triangles) -> list[Triangles]:
     return [Triangles(points, faces) for points, faces in parts if not meshes.is_flat(points)]
 
 
-def thickened_hull(mesh: Triangles, up: Array | None) -> tuple[Triangles, float]:
+def thickened_hull(mesh: Triangles, up: Arr | None) -> tuple[Triangles, float]:
     """Return the hull of a flat mesh with some thickness: below it if `up` is given, else a little on both sides."""
     normal = np.linalg.svd(mesh.points - mesh.points.mean(axis=0), full_matrices=False)[2][2]
     if up is None:
@@ -73,12 +73,12 @@ def thickened_hull(mesh: Triangles, up: Array | None) -> tuple[Triangles, float]
     return meshes.hull(np.concatenate([mesh.points + offset for offset in offsets])), thickness
 
 
-def _normal(polygon: Array) -> Array:
+def _normal(polygon: Arr) -> Arr:
     area = np.cross(polygon[1:-1] - polygon[0], polygon[2:] - polygon[0]).sum(axis=0)
     return np.asarray(area / np.linalg.norm(area))
 
 
-def _patches(mesh: Triangles) -> list[Array]:
+def _patches(mesh: Triangles) -> list[Arr]:
     """Merge coplanar neighbours into convex polygons, which leaves fewer seams for contacts to catch on."""
     areas, across = mesh.areas(), meshes.neighbours(mesh)
     sizes = np.linalg.norm(areas, axis=1)
@@ -99,7 +99,7 @@ def _patches(mesh: Triangles) -> list[Array]:
     return patches
 
 
-def _convex_patches(mesh: Triangles, region: Array, normal: Array, sizes: Array) -> list[Array]:
+def _convex_patches(mesh: Triangles, region: Arr, normal: Arr, sizes: Arr) -> list[Arr]:
     """Cover coplanar faces with convex polygons, halving the set until each part fills its own outline."""
     corners = mesh.points[mesh.faces[region]]
     if len(region) == 1:
@@ -113,7 +113,7 @@ def _convex_patches(mesh: Triangles, region: Array, normal: Array, sizes: Array)
     return [patch for half in np.array_split(region[order], 2) for patch in _convex_patches(mesh, half, normal, sizes)]
 
 
-def _outline(points: Array, normal: Array) -> Array:
+def _outline(points: Arr, normal: Arr) -> Arr:
     """The convex hull of coplanar points, anticlockwise about `normal`, by the monotone chain."""
     u = np.cross(normal, np.eye(3)[np.abs(normal).argmin()])
     plane = (points - points[0]) @ np.stack([u, np.cross(normal, u)], axis=1)
@@ -133,7 +133,7 @@ def _outline(points: Array, normal: Array) -> Array:
     return points[ring]
 
 
-def _slab(polygon: Array, thickness: float) -> Triangles:
+def _slab(polygon: Arr, thickness: float) -> Triangles:
     count, cap = len(polygon), meshes.fan(len(polygon))
     top, following = np.arange(count), np.roll(np.arange(count), -1)
     sides = np.stack([top, top + count, following + count, following], axis=1)[:, meshes.fan(4)].reshape(-1, 3)
@@ -141,7 +141,7 @@ def _slab(polygon: Array, thickness: float) -> Triangles:
     return Triangles(points, np.concatenate([cap, cap[:, ::-1] + count, sides]))
 
 
-def _cells(mesh: Triangles, patches: list[Array]) -> list[Triangles]:
+def _cells(mesh: Triangles, patches: list[Arr]) -> list[Triangles]:
     """Partition the bounding box by the planes of a solid's faces, and return the cells inside it."""
     tolerance = 1e-6 * mesh.diameter()
     low, high = mesh.points.min(axis=0), mesh.points.max(axis=0)
@@ -167,7 +167,7 @@ def _cells(mesh: Triangles, patches: list[Array]) -> list[Triangles]:
     return cells
 
 
-def _clipped(polygon: Array, normal: Array, offset: float, tolerance: float) -> Array | None:
+def _clipped(polygon: Arr, normal: Arr, offset: float, tolerance: float) -> Arr | None:
     """The part of a convex polygon behind a plane; None if it has none, or lies in the plane."""
     height = polygon @ normal - offset
     if height.min() > -tolerance:
@@ -183,7 +183,7 @@ def _clipped(polygon: Array, normal: Array, offset: float, tolerance: float) -> 
     return np.array(corners)
 
 
-def _clipped_cell(walls: list[Array], normal: Array, offset: float, tolerance: float) -> list[Array]:
+def _clipped_cell(walls: list[Arr], normal: Arr, offset: float, tolerance: float) -> list[Arr]:
     kept = [part for wall in walls if (part := _clipped(wall, normal, offset, tolerance)) is not None]
     if not kept:
         return []

@@ -5,11 +5,11 @@ import numpy as np
 from kinestage.bridge.importer.axes import acceleration_drives
 from kinestage.bridge.importer.joints import Joints
 from kinestage.bridge.importer.reader import Reader
+from kinestage.mjmodel.options import CHOICES
 from kinestage.model import kinematics
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import MAXVAL, DofType
 from kinestage.model.model import Model
-from kinestage.solvers.mujoco.options import CHOICES
 from kinestage.spatial import IDENTITY, Arr, quat_rotate, quat_to_matrix, transform_multiply, transform_point
 
 _INTEGRATOR = "mujoco:integrator"

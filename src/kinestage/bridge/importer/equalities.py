@@ -9,10 +9,10 @@ from kinestage.bridge.importer.joints import Joints
 from kinestage.bridge.importer.links import Links
 from kinestage.bridge.importer.reader import NON_NEGATIVE, Reader
 from kinestage.bridge.importer.shapes import ShapeIndex
+from kinestage.mjmodel.enums import EqFrames, EqType
+from kinestage.mjmodel.frames import EQ
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import DofType, JointType
-from kinestage.solvers.mujoco.enums import EqFrames, EqType
-from kinestage.solvers.mujoco.frames import EQ
 from kinestage.spatial import IDENTITY, Arr
 
 _SCALAR = (JointType.REVOLUTE, JointType.PRISMATIC)

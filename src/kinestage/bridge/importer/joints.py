@@ -11,7 +11,7 @@ from kinestage import spatial
 from kinestage.bridge.importer.bodies import Bodies
 from kinestage.bridge.importer.links import TURNS, Links
 from kinestage.bridge.importer.reader import ANY, DEGREE, FINITE, UNSET, Reader, Rule
-from kinestage.bridge.importer.trees import Forest, Joint
+from kinestage.bridge.importer.trees import Forest, TreeJoint
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import DofType, JointType
 from kinestage.model.kinematics import with_world
@@ -155,7 +155,7 @@ def lay_out(reader: Reader, bodies: Bodies, links: Links, forest: Forest) -> Joi
     return joints
 
 
-def _placed(reader: Reader, links: Links, number: int, joint: Joint, link: int, leader: int) -> list[_Placed]:
+def _placed(reader: Reader, links: Links, number: int, joint: TreeJoint, link: int, leader: int) -> list[_Placed]:
     """Reversing a hinge or slide negates its axis, so its coordinate, limits and drive keep their meaning."""
     side, leader_side = (int(links.bodies[each, 1] == joint.child) for each in (link, leader))
     offset: tuple[float, ...] = IDENTITY

@@ -5,10 +5,10 @@ import numpy as np
 from kinestage.bridge.importer.bodies import Bodies
 from kinestage.bridge.importer.joints import Joints
 from kinestage.bridge.importer.reader import Reader
+from kinestage.mjmodel.frames import KeyKind
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import DofType, JointType
 from kinestage.model.topology import motion_starts
-from kinestage.solvers.mujoco.frames import KeyKind
 from kinestage.spatial import POSE_TO_MUJOCO
 
 

@@ -25,7 +25,7 @@ _QUATERNION = Rule("a finite quaternion")
 _NO_LIMIT = 1e9  # exporters write the largest float32 for infinity
 
 
-class Motion(NamedTuple):
+class PrimMotion(NamedTuple):
     """One slide, hinge or ball of a joint prim. `axis` indexes the joint frame; limits are in m or rad."""
 
     kind: DofType
@@ -59,7 +59,7 @@ class Links:
     frames: Arr
     mirrored: Arr
     equality: Arr
-    motions: list[list[Motion]]
+    motions: list[list[PrimMotion]]
     swing: Arr
     axis: Arr
 
@@ -91,7 +91,7 @@ def read_links(reader: Reader, bodies: Bodies) -> Links:
         equality |= applied & (kind == wanted)
 
     axis = reader.choice(rows, "physics:axis", "X", "XYZ")
-    motions: list[list[Motion]] = [[] for _ in rows]
+    motions: list[list[PrimMotion]] = [[] for _ in rows]
     swing = np.full(len(rows), -1.0)
     for index, found in zip(*_scalar_motions(reader, rows, kind, axis)):
         motions[index] = [found]
@@ -100,10 +100,10 @@ def read_links(reader: Reader, bodies: Bodies) -> Links:
     for index in np.flatnonzero(kind == JointType.D6):
         motions[index] = _d6_motions(reader, rows[[index]])
     for index in np.flatnonzero(kind == JointType.DISTANCE):
-        motions[index] = [Motion(DofType.FREE, "")]
+        motions[index] = [PrimMotion(DofType.FREE, "")]
     for index in np.flatnonzero(equality):
         if kind[index] == JointType.BALL or reader.numbers(rows[[index]], "mjc:torqueScale")[0] == 0:
-            motions[index], swing[index] = [Motion(DofType.BALL, "")], -1.0
+            motions[index], swing[index] = [PrimMotion(DofType.BALL, "")], -1.0
     flipped = np.where(owners[:, 1] >= 0, mirrored[1], mirrored[0])
     return Links(rows, kind, ends, owners, np.stack(frames, axis=1), flipped, equality, motions, swing, axis)
 
@@ -132,7 +132,7 @@ def _limits(reader: Reader, rows: Arr, low: str, high: str, unit: Arr | float) -
     return np.where(lower < -_NO_LIMIT, -np.inf, lower), np.where(upper > _NO_LIMIT, np.inf, upper)
 
 
-def _scalar_motions(reader: Reader, rows: Arr, kind: Arr, axis: Arr) -> tuple[Arr, list[Motion]]:
+def _scalar_motions(reader: Reader, rows: Arr, kind: Arr, axis: Arr) -> tuple[Arr, list[PrimMotion]]:
     indices = np.flatnonzero((kind == JointType.REVOLUTE) | (kind == JointType.PRISMATIC))
     angular = kind[indices] == JointType.REVOLUTE
     unit = np.where(angular, DEGREE, reader.length)
@@ -140,33 +140,33 @@ def _scalar_motions(reader: Reader, rows: Arr, kind: Arr, axis: Arr) -> tuple[Ar
     crossed = (lower > upper) | (lower > _NO_LIMIT) | (upper < -_NO_LIMIT)
     reader.invalid(rows[indices[crossed]], "physics:lowerLimit is above physics:upperLimit, or leaves no finite range")
     names = [(DofType.ANGULAR, "angular") if turns else (DofType.LINEAR, "linear") for turns in angular]
-    return indices, [Motion(*name, *rest) for name, *rest in zip(names, axis[indices], lower, upper)]
+    return indices, [PrimMotion(*name, *rest) for name, *rest in zip(names, axis[indices], lower, upper)]
 
 
-def _ball_motions(reader: Reader, row: Arr, axis: int) -> tuple[list[Motion], float]:
+def _ball_motions(reader: Reader, row: Arr, axis: int) -> tuple[list[PrimMotion], float]:
     """Return a spherical joint's motions, and its round cone if it has one."""
     angles = [reader.numbers(row, f"physics:coneAngle{side}Limit", -1.0, ANY)[0] * DEGREE for side in "01"]
     first, second = (angle if 0 <= angle < np.pi else np.inf for angle in angles)
     if first == second and (first == np.inf or reader.prims.with_schema("MjcJointAPI")[row[0]]):
-        return [Motion(DofType.BALL, "", upper=first)], -1.0  # MuJoCo's limit is on the whole rotation
+        return [PrimMotion(DofType.BALL, "", upper=first)], -1.0  # MuJoCo's limit is on the whole rotation
     if first == second > 0:
-        return [Motion(DofType.BALL, "")], first
+        return [PrimMotion(DofType.BALL, "")], first
     reader.note("cone-limit-approximated", row, "the elliptical cone became a limit on each of two swing axes")
     # Tilting towards the next axis is turning about the one after it. The narrower swing goes in the middle,
     # which keeps the three hinges furthest from gimbal lock.
     swings = sorted([(first, (axis + 2) % 3), (second, (axis + 1) % 3)], reverse=True)
-    hinges = [Motion(DofType.ANGULAR, TURNS[about], about, -angle, angle) for angle, about in swings if angle > 0]
-    return [*hinges, Motion(DofType.ANGULAR, TURNS[axis], axis)], -1.0
+    hinges = [PrimMotion(DofType.ANGULAR, TURNS[about], about, -angle, angle) for angle, about in swings if angle > 0]
+    return [*hinges, PrimMotion(DofType.ANGULAR, TURNS[axis], axis)], -1.0
 
 
-def _d6_motions(reader: Reader, row: Arr) -> list[Motion]:
+def _d6_motions(reader: Reader, row: Arr) -> list[PrimMotion]:
     """An axis is free unless a limit locks it, with its low end above its high end or both at zero."""
     motions = []
     for kind, names, unit in ((DofType.LINEAR, SLIDES, reader.length), (DofType.ANGULAR, TURNS, DEGREE)):
         for axis, name in enumerate(names):
             (lower,), (upper,) = _limits(reader, row, f"limit:{name}:physics:low", f"limit:{name}:physics:high", unit)
             if lower < upper or (lower == upper != 0 and abs(lower) < _NO_LIMIT):
-                motions.append(Motion(kind, name, axis, lower, upper))
+                motions.append(PrimMotion(kind, name, axis, lower, upper))
     distances = _limits(reader, row, "limit:distance:physics:low", "limit:distance:physics:high", 1.0)
     if np.isfinite(np.array(distances)).any():
         reader.unsupported(row, "a D6 joint's distance limit cannot be simulated; add a PhysicsDistanceJoint instead")
@@ -174,5 +174,5 @@ def _d6_motions(reader: Reader, row: Arr) -> list[Motion]:
     per_axis = any(schema.endswith(TURNS) and "Limit" not in schema for schema in reader.prims.api_schemas[row[0]])
     per_axis |= any(reader.sample(name).authored[row[0]] for name in reader.attributes if name.startswith("drive:rot"))
     if len(turns) == 3 and not per_axis and not np.isfinite([(each.lower, each.upper) for each in turns]).any():
-        return [*motions[:-3], Motion(DofType.BALL, "")]  # the same freedom, without gimbal lock
+        return [*motions[:-3], PrimMotion(DofType.BALL, "")]  # the same freedom, without gimbal lock
     return motions

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from kinestage.stage.records import Array
+from kinestage.spatial import Arr
 
 _SEGMENTS = 48
 
@@ -13,10 +13,10 @@ _SEGMENTS = 48
 class Triangles(NamedTuple):
     """(V, 3) points and (F, 3) indices into them, anticlockwise from outside."""
 
-    points: Array
-    faces: Array
+    points: Arr
+    faces: Arr
 
-    def transformed(self, linear: Array) -> "Triangles":
+    def transformed(self, linear: Arr) -> "Triangles":
         """Return the mesh under a (3, 3) map, still facing outwards if the map mirrors."""
         return Triangles(self.points @ linear.T, self.faces[:, ::-1] if np.linalg.det(linear) < 0 else self.faces)
 
@@ -24,7 +24,7 @@ class Triangles(NamedTuple):
         """Return the mesh facing the other way."""
         return Triangles(self.points, self.faces[:, ::-1])
 
-    def areas(self) -> Array:
+    def areas(self) -> Arr:
         """Return each face's (F, 3) normal, scaled by its area."""
         a, b, c = self.points[self.faces].swapaxes(0, 1)
         return np.cross(b - a, c - a) / 2
@@ -42,7 +42,7 @@ class Triangles(NamedTuple):
         return float(np.linalg.norm(np.ptp(self.points, axis=0)))
 
 
-def triangulate(points: Array, counts: Array, indices: Array) -> Array:
+def triangulate(points: Arr, counts: Arr, indices: Arr) -> Arr:
     """Return the (F, 3) triangles of polygons with `counts` corners each."""
     starts = np.cumsum(counts) - counts
     faces = [np.zeros((0, 3), int)]
@@ -59,13 +59,13 @@ def triangulate(points: Array, counts: Array, indices: Array) -> Array:
     return np.concatenate(faces)
 
 
-def fan(count: int) -> Array:
+def fan(count: int) -> Arr:
     """Return the triangles of a convex polygon whose corners are numbered from 0."""
     second = np.arange(1, count - 1)
     return np.stack([0 * second, second, second + 1], axis=1)
 
 
-def _clip_ears(points: Array, polygon: Array, normal: Array) -> Array:
+def _clip_ears(points: Arr, polygon: Arr, normal: Arr) -> Arr:
     ring, faces, at, misses = list(polygon), [], 0, 0
     while len(ring) > 3 and misses < len(ring):
         at %= len(ring)
@@ -119,7 +119,7 @@ def surface(mesh: Triangles) -> Triangles:
     return Triangles(mesh.points, np.where(flip[:, None], mesh.faces[:, ::-1], mesh.faces))
 
 
-def winding_number(mesh: Triangles, point: Array) -> float:
+def winding_number(mesh: Triangles, point: Arr) -> float:
     """Return 1 for a point inside a closed mesh, -1 if the mesh faces inwards, and 0 outside."""
     corners = mesh.points[mesh.faces] - point
     a, b, c = (corners / np.maximum(np.linalg.norm(corners, axis=2, keepdims=True), 1e-300)).swapaxes(0, 1)
@@ -143,7 +143,7 @@ def components(mesh: Triangles) -> list[Triangles]:
     return parts
 
 
-def neighbours(mesh: Triangles) -> Array:
+def neighbours(mesh: Triangles) -> Arr:
     """Return the (F, 3) face across each edge, the one from corner k to corner k + 1, or -1."""
     start, end = mesh.faces.ravel().astype(np.int64), np.roll(mesh.faces, -1, axis=1).ravel().astype(np.int64)
     keys, twins = start * len(mesh.points) + end, end * len(mesh.points) + start
@@ -157,7 +157,7 @@ def is_closed(mesh: Triangles) -> bool:
     return bool((neighbours(mesh) >= 0).all()) and abs(mesh.volume()) > 1e-9 * mesh.diameter() ** 3
 
 
-def is_flat(points: Array) -> bool:
+def is_flat(points: Arr) -> bool:
     """Return whether the points lie in one plane."""
     spread = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)
     return len(points) < 4 or bool(spread[2] <= 1e-5 * spread[0])
@@ -173,7 +173,7 @@ def is_convex(mesh: Triangles) -> bool:
     return bool(np.allclose([mesh.area(), cones], [shell.area(), shell.volume()], rtol=1e-4, atol=0))
 
 
-def hull(points: Array) -> Triangles:
+def hull(points: Arr) -> Triangles:
     """Return the convex hull of points that are not flat, computed by MuJoCo."""
     spec = mujoco.MjSpec()
     # MuJoCo works in single precision, and the hull's faces are the same for any affine image of the points.
@@ -184,11 +184,11 @@ def hull(points: Array) -> Triangles:
     return mesh if mesh.volume() > 0 else mesh.flipped()
 
 
-def _whitened(points: Array) -> Array:
+def _whitened(points: Arr) -> Arr:
     return np.asarray(np.linalg.svd(points - points.mean(axis=0), full_matrices=False)[0] * np.sqrt(len(points)))
 
 
-def box(half: Array) -> Triangles:
+def box(half: Arr) -> Triangles:
     """Return a box with the given half extents."""
     corners = np.array([(x, y, z) for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)], float)
     quads = np.array([(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)])

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError, diagnose
+from kinestage.mjmodel.columns import SOLIMP
+from kinestage.mjmodel.enums import Limited
 from kinestage.model.columns import SOLREF
-from kinestage.solvers.mujoco.columns import SOLIMP
-from kinestage.solvers.mujoco.enums import Limited
+from kinestage.spatial import Arr
 from kinestage.stage import Sample, Stage
-from kinestage.stage.records import Array
 
 DEGREE = np.pi / 180
 UNSET = np.nan
@@ -49,12 +49,12 @@ NON_NEGATIVE_OR_INFINITE = Rule("zero or more", 0, np.inf, unset=-np.inf)
 POSITIVE_OR_ZERO_FOR_UNSET = Rule("zero or more, and finite", 0, unset=0)
 
 
-def given(values: Array) -> Array:
+def given(values: Arr) -> Arr:
     """Return which rows of an array read with the default `UNSET` hold a value."""
     return np.asarray(~np.isnan(values).any(axis=tuple(range(1, values.ndim))))
 
 
-def filled(values: Array, default: Any) -> Array:
+def filled(values: Arr, default: Any) -> Arr:
     """Return `values` with `default` where they are `UNSET`."""
     return np.where(np.isnan(values), default, values)
 
@@ -69,7 +69,7 @@ class Reader:
         length, mass, energy: The stage's units in metres, kilograms and joules.
     """
 
-    def __init__(self, stage: Stage, ordinal: int, hidden: Array | None = None) -> None:
+    def __init__(self, stage: Stage, ordinal: int, hidden: Arr | None = None) -> None:
         """`hidden` is a mask of prims to treat as having no type, no schemas and no values."""
         self.stage, self.ordinal = stage, ordinal
         self.prims, self.paths, self.info = stage.prims, stage.prims.paths, stage.info
@@ -85,7 +85,7 @@ class Reader:
         self.attributes = frozenset(stage.attributes)
         self._all = stage.query()
         self._samples: dict[str, Sample] = {}
-        self._unread: dict[str, Array] = {}
+        self._unread: dict[str, Arr] = {}
         self._problems: dict[tuple[type[Exception], str], list[int]] = {}
         self._notes: dict[tuple[str, str, int], int] = {}
 
@@ -106,19 +106,19 @@ class Reader:
                 )
         return self._samples[name]
 
-    def authored(self, rows: Any, name: str) -> Array:
+    def authored(self, rows: Any, name: str) -> Arr:
         """Return which of the prims author the attribute, and count it as read on them."""
         if name in self.attributes:
             self.unread(name)[rows] = False
         return np.asarray(self.sample(name).authored[rows])
 
-    def unread(self, name: str) -> Array:
+    def unread(self, name: str) -> Arr:
         """Return the mask of prims whose authored value no pass has looked at."""
         if name not in self._unread:
             self._unread[name] = self.sample(name).authored.copy()
         return self._unread[name]
 
-    def numbers(self, rows: Array, name: str, default: Any = UNSET, rule: Rule = FINITE, width: int = 0) -> Array:
+    def numbers(self, rows: Arr, name: str, default: Any = UNSET, rule: Rule = FINITE, width: int = 0) -> Arr:
         """Return (n,) numbers or, given a `width`, (n, width) vectors."""
         shape = (width,) if width else ()
         result = np.array(np.broadcast_to(default, (len(rows), *shape)), float)
@@ -137,11 +137,11 @@ class Reader:
         result[where[is_set & valid]] = values[is_set & valid]
         return result
 
-    def flags(self, rows: Array, name: str, default: Any = False) -> Array:
+    def flags(self, rows: Arr, name: str, default: Any = False) -> Arr:
         """Return (n,) booleans."""
         return np.asarray(self.numbers(rows, name, default) != 0)
 
-    def padded(self, rows: Array, name: str, default: Sequence[float]) -> Array:
+    def padded(self, rows: Arr, name: str, default: Sequence[float]) -> Arr:
         """Return (n, len(default)) parameters; a shorter array is completed from `default`, as in MJCF."""
         result = np.tile(np.array(default, float), (len(rows), 1))
         for index in np.flatnonzero(self.authored(rows, name)):
@@ -152,7 +152,7 @@ class Reader:
                 result[index, : len(values)] = values
         return result
 
-    def array(self, row: int, name: str, dtype: type = float, width: int = 0) -> Array:
+    def array(self, row: int, name: str, dtype: type = float, width: int = 0) -> Arr:
         """Return one prim's array of finite numbers, (k,) or (k, width); empty if it has none."""
         shape = (width,) if width else ()
         if self.authored(row, name) and np.size(value := self.sample(name).values[row]):
@@ -163,7 +163,7 @@ class Reader:
             self._bad_values([row], name, f"an array of finite {kind}")
         return np.zeros((0, *shape), dtype)
 
-    def tokens(self, rows: Array, name: str, default: Any, choices: Sequence[str] | None = None) -> Array:
+    def tokens(self, rows: Arr, name: str, default: Any, choices: Sequence[str] | None = None) -> Arr:
         """Return (n,) strings, each one of `choices` if those are given."""
         result = np.array(np.broadcast_to(np.array(default, object), len(rows)))
         values = self.sample(name).values
@@ -175,28 +175,28 @@ class Reader:
                 self._bad_values(rows[[index]], name, f"one of {', '.join(choices)}" if choices else "text")
         return result
 
-    def choice(self, rows: Array, name: str, default: str, choices: Sequence[str]) -> Array:
+    def choice(self, rows: Arr, name: str, default: str, choices: Sequence[str]) -> Arr:
         """Return the (n,) position in `choices` of each prim's token."""
         tokens = self.tokens(rows, name, default, tuple(choices))
         return np.asarray(np.argmax(tokens[:, None] == np.array(tuple(choices), object), axis=1))
 
-    def solver_pair(self, rows: Array, name: str, default: Any = SOLREF) -> Array:
+    def solver_pair(self, rows: Arr, name: str, default: Any = SOLREF) -> Arr:
         """Return (n, 2) values of MuJoCo's solref."""
         values = np.where(self.authored(rows, name)[:, None], self.padded(rows, name, SOLREF), default)
         self._bad_values(rows[values.prod(axis=1) < 0], name, "two positive numbers, or two that are not")
         return values
 
-    def impedance(self, rows: Array, name: str, length: Any) -> Array:
+    def impedance(self, rows: Arr, name: str, length: Any) -> Arr:
         """Return (n, 5) values of MuJoCo's solimp. An authored width is in units of `length`."""
         values = self.padded(rows, name, (*SOLIMP[:2], UNSET, *SOLIMP[3:]))
         values[:, 2] = filled(values[:, 2] * length, SOLIMP[2])
         return values
 
-    def limited(self, rows: Array, switch: str) -> Array:
+    def limited(self, rows: Arr, switch: str) -> Arr:
         """Return the (n,) `Limited` that the token `switch` gives."""
         return self.choice(rows, switch, "auto", ("false", "true", "auto"))
 
-    def span(self, rows: Array, name: str, switch: str, unit: Any = 1.0) -> tuple[Array, Array]:
+    def span(self, rows: Arr, name: str, switch: str, unit: Any = 1.0) -> tuple[Arr, Arr]:
         """Return the (n, 2) range `name:min` to `name:max`, and the `Limited` that the token `switch` gives it."""
         ends = np.stack([self.numbers(rows, f"{name}:{end}", 0.0) * unit for end in ("min", "max")], axis=1)
         limited = self.limited(rows, switch)
@@ -224,7 +224,7 @@ class Reader:
                     self.note("dangling-target-ignored", [row], message)
         return [self.prims.rows[path] for path in paths if path in self.prims.rows]
 
-    def target(self, rows: Array, name: str) -> Array:
+    def target(self, rows: Arr, name: str) -> Arr:
         """Return the (n,) prim that each relationship points at, or -1."""
         result = np.full(len(rows), -1)
         for index in np.flatnonzero(self.authored(rows, name)):
@@ -234,7 +234,7 @@ class Reader:
             result[index] = targets[0] if targets else -1
         return result
 
-    def referred_to(self, *names: str) -> Array:
+    def referred_to(self, *names: str) -> Arr:
         """Return the mask of prims that one of these relationships points at, from any prim."""
         found = np.zeros(len(self.paths) + 1, bool)
         for sample in map(self.sample, names):
@@ -243,7 +243,7 @@ class Reader:
                     found[[self.prims.rows.get(path, -1) for path in paths]] = True
         return found[:-1]
 
-    def first(self, rows: Array, spellings: dict[str, Array], default: Any = UNSET) -> Array:
+    def first(self, rows: Arr, spellings: dict[str, Arr], default: Any = UNSET) -> Arr:
         """Settle one quantity that several attributes state: the first that is authored wins.
 
         `spellings` maps each attribute's name to its values, in the same units and `UNSET` where not authored.
@@ -274,7 +274,7 @@ class Reader:
             self._notes[code, message, int(row)] = level
 
     @contextmanager
-    def forgiving(self, rows: Array, code: str) -> Iterator[list[int]]:
+    def forgiving(self, rows: Arr, code: str) -> Iterator[list[int]]:
         """Turn the problems that arise inside with the prims `rows` into diagnostics; the list gets those prims."""
         lenient, forgiven, before = set(rows.tolist()), list[int](), self._problems
         self._problems = {}

@@ -7,10 +7,10 @@ import numpy as np
 
 from kinestage.bridge.importer.reader import FINITE, NON_NEGATIVE, POSITIVE, Reader, Rule, given
 from kinestage.errors import InvalidPhysicsError
+from kinestage.mjmodel.options import CHOICES
 from kinestage.model.enums import Axis
 from kinestage.model.schema import Schema
 from kinestage.model.settings import GRAVITY, Settings
-from kinestage.solvers.mujoco.options import CHOICES
 from kinestage.spatial import Arr
 
 _EARTH = 9.81

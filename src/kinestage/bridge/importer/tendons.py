@@ -10,9 +10,9 @@ from kinestage.bridge.importer.joints import Joints
 from kinestage.bridge.importer.links import Links
 from kinestage.bridge.importer.reader import NON_NEGATIVE, Reader
 from kinestage.bridge.importer.shapes import ShapeIndex
+from kinestage.mjmodel.enums import Limited, WrapType
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import DofType, GeoType, ShapeFlags
-from kinestage.solvers.mujoco.enums import Limited, WrapType
 from kinestage.spatial import IDENTITY
 
 Row = dict[str, Any]

@@ -16,7 +16,7 @@ from kinestage.spatial import Arr
 _STACKABLE = (JointType.REVOLUTE, JointType.PRISMATIC, JointType.BALL)
 
 
-class Joint(NamedTuple):
+class TreeJoint(NamedTuple):
     """A joint of the model, made of no link (a free or welded root), one, or a stack. Loops have articulation -1."""
 
     parent: int
@@ -35,7 +35,7 @@ class Forest:
         welded: The roots with no link that are fixed to the world rather than free.
     """
 
-    joints: list[Joint]
+    joints: list[TreeJoint]
     roots: list[int]
     welded: frozenset[int]
 
@@ -106,13 +106,13 @@ def grow_forest(reader: Reader, bodies: Bodies, links: Links, floating: bool | N
         key = root if root >= 0 and tree[0][2] else -1 - number
         articulations[key] += tree
         roots[key] = root
-    joints = [Joint(*step, number) for number, steps in enumerate(articulations.values()) for step in steps]
+    joints = [TreeJoint(*step, number) for number, steps in enumerate(articulations.values()) for step in steps]
     moves = np.append(~bodies.kinematic, False)[links.bodies].sum(axis=1)
     idle = [link for link in loops if not moves[link]]
     reader.note("joint-without-motion", links.rows[idle], "neither end is a dynamic body, so the joint does nothing")
     for link in sorted(set(loops) - set(idle)):
         a, b = ends[link]
-        joints.append(Joint(*((a, b) if b >= 0 else (b, a)), (link,), -1))
+        joints.append(TreeJoint(*((a, b) if b >= 0 else (b, a)), (link,), -1))
     # In MuJoCo, a kinematic body is a mocap body, which has no degrees of freedom.
     welded = starts if floating is False else np.flatnonzero(bodies.kinematic & mujoco_scene).tolist()
     return Forest(joints, list(roots.values()), frozenset(welded))

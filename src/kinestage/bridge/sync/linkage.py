@@ -19,7 +19,7 @@ _OUT_OF_REACH = 1e-3  # m or rad
 _FILE_ROUNDING = 1e-5  # poses in files are single precision, and often printed shorter
 
 
-class Motion(NamedTuple):
+class LinkageState(NamedTuple):
     """A linkage's `body_q` (b, 7), `body_qd` (b, 6), `joint_q` and `joint_qd`."""
 
     body_q: Arr
@@ -65,7 +65,7 @@ class Linkage:
         np.maximum.at(most, self._owner, per_dof)
         return most
 
-    def resolve(self, staged: Motion, written: Ordinals, current: Motion) -> tuple[Motion, Arr]:
+    def resolve(self, staged: LinkageState, written: Ordinals, current: LinkageState) -> tuple[LinkageState, Arr]:
         """Return the one consistent motion that `staged` amounts to, and which bodies' written poses it misses.
 
         Where the motion is `current` but for rounding, so are its quaternions' signs and its loop joints.
@@ -98,7 +98,7 @@ class Linkage:
         if displaced.any():
             body_q, body_qd = self._forward(staged, q, qd, self._below(displaced))
             missed = apart(body_q, staged.body_q, _OUT_OF_REACH) & ~rides & (written.pose > written.population)
-        return self._with_loops(Motion(body_q, body_qd, q, qd), current), missed
+        return self._with_loops(LinkageState(body_q, body_qd, q, qd), current), missed
 
     def _body_wins(self, body_at: Arr, joint_at: Arr, disturbed_at: Arr, population: int) -> Arr:
         """Return which tree joints take their value from their bodies.
@@ -111,7 +111,7 @@ class Linkage:
         tie = (child_at == joint_at) & (disturbed_at[self._parent] <= child_at) & ~(stated & (child_at == population))
         return np.asarray(self._tree & (self._free | (child_at > joint_at) | tie))
 
-    def _copy_roots(self, staged: Motion, q: Arr, qd: Arr, pose_gap: Arr, twist_gap: Arr) -> None:
+    def _copy_roots(self, staged: LinkageState, q: Arr, qd: Arr, pose_gap: Arr, twist_gap: Arr) -> None:
         """Close the gaps of floating roots, whose coordinates are their bodies' values and need no solving."""
         roots = self._floating & (pose_gap + twist_gap > 0)
         q[roots[self._coord_owner]] = staged.body_q[self._child[roots]].ravel()
@@ -126,11 +126,13 @@ class Linkage:
             below[child] = (joints[level] | below[self._parent[level]]) & ~self._mocap[child]
         return below[:-1]
 
-    def _forward(self, staged: Motion, q: Arr, qd: Arr, moved: Arr) -> tuple[Arr, Arr]:
+    def _forward(self, staged: LinkageState, q: Arr, qd: Arr, moved: Arr) -> tuple[Arr, Arr]:
         self._state.body_q[:], self._state.body_qd[:] = staged[:2]
         return forward(self._model, q, qd, ~moved, self._state)
 
-    def _reach_from_riders(self, staged: Motion, q: Arr, riding: Arr, posed: Arr, pose_at: Arr, joint_at: Arr) -> Arr:
+    def _reach_from_riders(
+        self, staged: LinkageState, q: Arr, riding: Arr, posed: Arr, pose_at: Arr, joint_at: Arr
+    ) -> Arr:
         """Solve again for each body that was placed after a joint moved its parent. Returns the bodies that ride."""
         moved_at = np.zeros_like(pose_at)  # when each body left the stage's pose; 0 if it has not
         for level in self._model.topology.levels if riding.any() else ():
@@ -146,7 +148,7 @@ class Linkage:
                 solve_joints(self._model, poses, staged.body_qd, q, staged.joint_qd.copy(), chosen)
         return moved_at[:-1] > 0
 
-    def _with_loops(self, new: Motion, current: Motion) -> Motion:
+    def _with_loops(self, new: LinkageState, current: LinkageState) -> LinkageState:
         """Keep what only rounding changed, and read the loop joints off their bodies if anything else did change."""
         body_q, tolerance = new.body_q.copy(), rounding(self._dtype, 64)
         body_q[:, 3:] = settle_quats(body_q[:, 3:], current.body_q[:, 3:], tolerance)

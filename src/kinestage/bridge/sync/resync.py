@@ -6,7 +6,7 @@ from kinestage.bridge.sync import axes
 from kinestage.bridge.sync.axes import AxisChannel
 from kinestage.bridge.sync.bodies import BodyChannel, Stamped, settle_twists
 from kinestage.bridge.sync.excerpt import GEOMETRY, floating_roots
-from kinestage.bridge.sync.linkage import Linkage, Motion, Ordinals
+from kinestage.bridge.sync.linkage import Linkage, LinkageState, Ordinals
 from kinestage.bridge.sync.matching import Match
 from kinestage.bridge.sync.values import Edit, rounding, settled, size
 from kinestage.errors import diagnose
@@ -65,7 +65,7 @@ class Resync:
         if self._is_stale():
             self._plan()
         bodies, dtype = self._bodies, self._model.dtype
-        live = Motion(state.body_q.numpy(), state.body_qd.numpy(), state.joint_q.numpy(), state.joint_qd.numpy())
+        live = LinkageState(state.body_q.numpy(), state.body_qd.numpy(), state.joint_q.numpy(), state.joint_qd.numpy())
         old_pose, old_twist = bodies.take(live.body_q), bodies.take(live.body_qd)
         poses = bodies.poses(at)
         twists = bodies.twists(at, poses.values, old_twist)
@@ -94,10 +94,10 @@ class Resync:
             kept.append(Edit(array, index[mask], values[mask]))
         return kept
 
-    def _solve(self, linkage: Linkage, live: Motion, poses: Stamped, twists: Stamped, at: int) -> list[Edit]:
+    def _solve(self, linkage: Linkage, live: LinkageState, poses: Stamped, twists: Stamped, at: int) -> list[Edit]:
         """Return the edits of the linkage's joints, and put its bodies' motion into `poses` and `twists`."""
         bodies, coords, dofs = (linkage.rows[table] for table in ("body", "joint_coord", "joint_dof"))
-        current = Motion(*(array[rows].astype(float) for array, rows in zip(live, self._linked)))
+        current = LinkageState(*(array[rows].astype(float) for array, rows in zip(live, self._linked)))
         # A parent that the binding does not serve stays where the state has it.
         bound, index, own = self._bound, self._index, self._own
         body_q, body_qd = current.body_q.copy(), current.body_qd.copy()
@@ -114,7 +114,7 @@ class Resync:
         position_at[own], rate_at[own] = positions.ordinal, rates.ordinal
 
         written = Ordinals(pose_at, twist_at, position_at, rate_at, self._population)
-        new, missed = linkage.resolve(Motion(body_q, body_qd, q, qd), written, current)
+        new, missed = linkage.resolve(LinkageState(body_q, body_qd, q, qd), written, current)
         for body in sorted(set(np.arange(len(self._match.bodies))[index][missed[bound]].tolist()) - self._reported):
             self._reported.add(body)
             text = "its joints do not allow the pose that was written, so it is as near as they let it be"

@@ -7,10 +7,10 @@ import numpy as np
 
 from kinestage.formats.reader import bodies, couplings, keyframes, shapes
 from kinestage.formats.reader.context import Context
-from kinestage.formats.source import Source
+from kinestage.formats.source import ModelText
+from kinestage.mjmodel.columns import FIELDS
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.settings import Settings
-from kinestage.solvers.mujoco.columns import FIELDS
 
 _STAGES = (
     bodies.read_bodies,
@@ -28,14 +28,14 @@ _STAGES = (
 _BIT_MASKS = ("disableflags", "enableflags", "disableactuator")
 
 
-def read_model(scene: CoreBuilder, source: Source, spec: Any, mj: Any) -> None:
+def read_model(scene: CoreBuilder, source: ModelText, spec: Any, mj: Any) -> None:
     """Fill `scene` from a spec and the model compiled from it."""
     context = Context(scene, source, spec, mj)
     for stage in _STAGES:
         stage(context)
 
 
-def read_settings(source: Source, spec: Any, *, defaults: bool) -> Settings:
+def read_settings(source: ModelText, spec: Any, *, defaults: bool) -> Settings:
     """Return the options that a file states, and with `defaults`, MuJoCo's own for the rest."""
     settings = Settings()
     for bit, name in enumerate(mujoco.MjOption._all_fields):  # the order of the bits in `authored.option`

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from kinestage.formats.source import Source
+from kinestage.formats.source import ModelText
+from kinestage.mjmodel.columns import FIELDS
+from kinestage.mjmodel.compile.layout import kind_of
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import MAXVAL
 from kinestage.model.geometry import Mesh
-from kinestage.solvers.compile.layout import kind_of
-from kinestage.solvers.mujoco.columns import FIELDS
 from kinestage.spatial import XYZW, Arr
 
 Columns = dict[str, Any]
@@ -31,7 +31,7 @@ class Context:
         stretched: Whether a frame scales unevenly, which may shear a mesh in a way that its source cannot say.
     """
 
-    def __init__(self, scene: CoreBuilder, source: Source, spec: Any, mj: Any) -> None:
+    def __init__(self, scene: CoreBuilder, source: ModelText, spec: Any, mj: Any) -> None:
         self.scene, self.source, self.spec, self.mj = scene, source, spec, mj
         self.site_rows = np.append(mj.ngeom + np.arange(mj.nsite), [-1])
         self.meshes: dict[int, Mesh] = {}

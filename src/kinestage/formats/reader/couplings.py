@@ -7,10 +7,10 @@ from mujoco import mjtCtrlChart, mjtGain, mjtObj, mjtWrap
 
 from kinestage.formats.reader.context import Context, poses, prefixed, starts
 from kinestage.formats.reader.shapes import read_mesh
-from kinestage.solvers.compile.spec import TRANSMISSIONS
-from kinestage.solvers.mujoco.columns import OBJECT_TABLES
-from kinestage.solvers.mujoco.enums import EqFrames, EqType, TrnType, WrapType
-from kinestage.solvers.mujoco.frames import EQ
+from kinestage.mjmodel.columns import OBJECT_TABLES
+from kinestage.mjmodel.compile.spec import TRANSMISSIONS
+from kinestage.mjmodel.enums import EqFrames, EqType, TrnType, WrapType
+from kinestage.mjmodel.frames import EQ
 from kinestage.spatial import Arr
 
 _WRAP_TYPES = {

@@ -7,7 +7,7 @@ import numpy as np
 from kinestage.errors import UnsupportedPhysicsError
 from kinestage.formats.reader.context import Context, prefixed
 from kinestage.formats.reader.couplings import initial_ctrl
-from kinestage.solvers.mujoco.frames import KeyKind
+from kinestage.mjmodel.frames import KeyKind
 from kinestage.spatial import Arr
 
 _WIDTH = 7

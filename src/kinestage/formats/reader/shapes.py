@@ -8,10 +8,10 @@ import mujoco
 import numpy as np
 
 from kinestage.formats.reader.context import Columns, Context, poses
+from kinestage.mjmodel.compile.assets import add_source
+from kinestage.mjmodel.compile.spec import GEOM_TYPES
 from kinestage.model.enums import GeoType, ShapeFlags
 from kinestage.model.geometry import Heightfield, Mesh, MeshSource
-from kinestage.solvers.compile.assets import add_source
-from kinestage.solvers.compile.spec import GEOM_TYPES
 from kinestage.spatial import Arr
 
 _SHAPE_TYPES = {number: kind for kind, number in GEOM_TYPES.items()}  # of several kinds, the last wins

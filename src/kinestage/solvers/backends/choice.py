@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kinestage.errors import UnsupportedPhysicsError
-from kinestage.solvers.compile.compiled import Compiled
+from kinestage.mjmodel.compile.compiled import CompiledCohort
 
 BACKENDS = ("auto", "native", "fused", "warp")
 MIN_FUSED_WORLDS = 32
@@ -17,7 +17,7 @@ class Choice(NamedTuple):
     reason: str
 
 
-def choose(requested: str, models: Sequence[Compiled]) -> Choice:
+def choose(requested: str, models: Sequence[CompiledCohort]) -> Choice:
     """Return the backend for all groups of a model, or raise if the one that was named cannot run them."""
     if requested in ("native", "warp"):
         return Choice(requested, "asked for")
@@ -38,7 +38,7 @@ def choose(requested: str, models: Sequence[Compiled]) -> Choice:
         if feature:
             return Choice("native", f"the fused backend cannot run this model: {feature}")
         if requested == "auto" and (
-            why := worthwhile(compiled.base, compiled.varying, compiled.reading.worlds.model.dtype)
+            why := worthwhile(compiled.base, compiled.varying, compiled.translation.cohort.model.dtype)
         ):
             return Choice("native", why)
     if requested == "fused":

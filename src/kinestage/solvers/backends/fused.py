@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from kinestage.fused import Simulator
+from kinestage.mjmodel.compile.compiled import CompiledCohort
 from kinestage.solvers.backends.base import Buffers
-from kinestage.solvers.compile.compiled import Compiled
 from kinestage.spatial import Arr
 
 
 class Fused:
     """The model's own SIMD kernel."""
 
-    def __init__(self, compiled: Compiled, bodies: Arr, dtype: np.dtype[Any]) -> None:
+    def __init__(self, compiled: CompiledCohort, bodies: Arr, dtype: np.dtype[Any]) -> None:
         self.compiled = compiled
         self.simulator = Simulator(
             compiled.base,

@@ -8,9 +8,9 @@ import numpy as np
 from mujoco import batch as mjbatch
 
 from kinestage.errors import UnsupportedPhysicsError
+from kinestage.mjmodel.compile.compiled import CompiledCohort
 from kinestage.solvers.backends.base import CARRIED, INPUTS, Buffers
 from kinestage.solvers.backends.poses import Poses
-from kinestage.solvers.compile.compiled import Compiled
 from kinestage.spatial import Arr
 
 _FULL, _DIVERGED = slice(1, 3), slice(3, 7)  # in mjtWarning
@@ -23,7 +23,7 @@ _POSES = ("body_pose", "body_twist")
 class Native:
     """Every feature, and the oracle for the other backends. The batch keeps no state between calls."""
 
-    def __init__(self, compiled: Compiled, poses: Poses) -> None:
+    def __init__(self, compiled: CompiledCohort, poses: Poses) -> None:
         self.compiled, self.poses = compiled, poses
         self._bind()
 

@@ -6,8 +6,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from kinestage.mjmodel.compile.compiled import CompiledCohort
 from kinestage.solvers.backends.base import Buffers
-from kinestage.solvers.compile.compiled import Compiled
 from kinestage.spatial import XYZW, Arr, add, cross, join, split, sub
 
 _KINEMATIC_FIELDS = ("qpos0", "body_pos", "body_quat", "body_ipos", "jnt_pos", "jnt_axis")
@@ -16,7 +16,7 @@ _KINEMATIC_FIELDS = ("qpos0", "body_pos", "body_quat", "body_ipos", "jnt_pos", "
 class LoopPoses:
     """MuJoCo's kinematics, one world after another: quickest for a few, and cheap beside a large model's step."""
 
-    def __init__(self, compiled: Compiled, bodies: Arr) -> None:
+    def __init__(self, compiled: CompiledCohort, bodies: Arr) -> None:
         self.compiled, self.bodies = compiled, bodies
         self.model = model = copy.copy(compiled.base)
         model.opt.enableflags = 0  # with sleep enabled, MuJoCo would skip static bodies
@@ -58,7 +58,7 @@ class LoopPoses:
 class CompiledPoses:
     """The fused backend's kinematics, for many worlds. It compiles on first use."""
 
-    def __init__(self, compiled: Compiled, bodies: Arr, dtype: np.dtype[Any]) -> None:
+    def __init__(self, compiled: CompiledCohort, bodies: Arr, dtype: np.dtype[Any]) -> None:
         self.compiled, self.bodies, self.dtype = compiled, bodies, dtype
         self.kernel: Any = None
         self.stale = False

@@ -8,9 +8,9 @@ import mujoco
 import numpy as np
 
 from kinestage.errors import KinestageError
+from kinestage.mjmodel.compile.compiled import CompiledCohort
 from kinestage.solvers.backends.base import Buffers
 from kinestage.solvers.backends.poses import CompiledPoses, LoopPoses
-from kinestage.solvers.compile.compiled import Compiled
 from kinestage.solvers.group import make_backend
 from kinestage.spatial import Arr
 
@@ -54,7 +54,7 @@ class ArenaFullError(KinestageError):
     """A world needs more room for contacts, which takes a compile that only the caller can do."""
 
 
-class _Received(Compiled):
+class _Received(CompiledCohort):
     """A model that was compiled elsewhere."""
 
     def __init__(self, recipe: Recipe, count: int) -> None:

@@ -14,9 +14,9 @@ import mujoco
 import numpy as np
 
 from kinestage.errors import MissingExtraError, UnsupportedPhysicsError
+from kinestage.mjmodel.compile.compiled import CompiledCohort
 from kinestage.solvers.backends.base import CARRIED, INPUTS, Buffers
 from kinestage.solvers.backends.poses import Poses
-from kinestage.solvers.compile.compiled import Compiled
 from kinestage.spatial import Arr
 
 try:
@@ -75,7 +75,7 @@ class Warp:
         room: The capacity per world for "contacts", constraint "rows", and the "matches" of a contact sensor.
     """
 
-    def __init__(self, compiled: Compiled, poses: Poses, dtype: np.dtype[Any]) -> None:
+    def __init__(self, compiled: CompiledCohort, poses: Poses, dtype: np.dtype[Any]) -> None:
         if dtype != np.float32:
             raise ValueError(f"the warp backend takes a float32 model, not {dtype}; use finalize(dtype=np.float32)")
         self.compiled, self.poses = compiled, poses

@@ -6,7 +6,7 @@ Every helper takes a `label`, which must be new among that world's elements of t
 values of other declared columns of its table.
 """
 
-from kinestage.solvers.mujoco.actuators import (
+from kinestage.mjmodel.authoring.actuators import (
     add_actuator_adhesion,
     add_actuator_general,
     add_actuator_motor,
@@ -14,24 +14,24 @@ from kinestage.solvers.mujoco.actuators import (
     add_actuator_position,
     add_actuator_velocity,
 )
-from kinestage.solvers.mujoco.dcmotor import add_actuator_dcmotor
-from kinestage.solvers.mujoco.equalities import (
+from kinestage.mjmodel.authoring.dcmotor import add_actuator_dcmotor
+from kinestage.mjmodel.authoring.equalities import (
     add_equality_connect,
     add_equality_joint,
     add_equality_tendon,
     add_equality_weld,
 )
-from kinestage.solvers.mujoco.pairs import add_contact_pair
-from kinestage.solvers.mujoco.references import JointAxis, ObjectRef
-from kinestage.solvers.mujoco.sensors import add_sensor
-from kinestage.solvers.mujoco.tendons import (
+from kinestage.mjmodel.authoring.pairs import add_contact_pair
+from kinestage.mjmodel.authoring.references import JointAxis, ObjectRef
+from kinestage.mjmodel.authoring.sensors import add_sensor
+from kinestage.mjmodel.authoring.tendons import (
     TendonWrapGeom,
     TendonWrapPulley,
     TendonWrapSite,
     add_tendon_fixed,
     add_tendon_spatial,
 )
-from kinestage.solvers.mujoco.transmissions import ActuatorTarget
+from kinestage.mjmodel.authoring.transmissions import ActuatorTarget
 
 __all__ = [
     "ActuatorTarget",

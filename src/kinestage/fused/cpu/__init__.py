@@ -1,0 +1,1 @@
+"""Running kernels on this processor: threads, regrouping, and calls into MuJoCo."""

@@ -1,0 +1,1 @@
+"""Transmissions and actuator forces."""

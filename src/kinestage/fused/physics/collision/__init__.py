@@ -1,0 +1,1 @@
+"""From candidate pairs of geoms to contacts."""

@@ -1,0 +1,1 @@
+"""Constraint rows, their costs, and the solver."""

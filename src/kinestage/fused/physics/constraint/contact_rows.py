@@ -1,0 +1,108 @@
+"""Turns contact slots into constraint rows."""
+
+import math
+
+from kinestage.fused.physics.algebra import MINVAL, Mat, Vars, Vec, linear_at, vec, zeros
+from kinestage.fused.physics.collision.narrow_phase import Contacts
+from kinestage.fused.physics.collision.pairs import PairClass, most_contacts
+from kinestage.fused.physics.constraint.costs import Ellipse, Pyramid
+from kinestage.fused.physics.constraint.impedance import impedance
+from kinestage.fused.physics.constraint.rows import Rows
+from kinestage.fused.physics.data import Contact, Data
+from kinestage.fused.physics.model import FieldLookup, TracedModel
+from kinestage.fused.physics.smooth.inertia import Motions
+from kinestage.fused.physics.smooth.linalg import System
+from kinestage.fused.physics.smooth.tiling import Tiling
+from kinestage.jit import Buffer, Int, Kind, Lookup, Record, equal, maximum, sqrt, when, where
+
+
+def _tiles(m: TracedModel, tiling: Tiling, groups: list[PairClass]) -> dict[PairClass, int]:
+    """Return, for each group, the tiles of the DOFs that move one of its bodies but not the other."""
+    chains = [sum(1 << dof for dof in m.body_chain(body)) for body in range(m.nbody)]
+    members = [sum(1 << dof for dof in dofs) for dofs in tiling.dofs]
+    differences = {group: chains[group.body1] ^ chains[group.body2] for group in groups}
+    return {group: sum(1 << i for i, own in enumerate(members) if own & dofs) for group, dofs in differences.items()}
+
+
+def contact_capacity(m: TracedModel, tiling: Tiling, contacts: Contacts) -> dict[int, tuple[int, int]]:
+    """Return, for each contact dimension, the most contacts that can occur and the most tiles that one can span."""
+    tiles = _tiles(m, tiling, contacts.pairs.groups)
+    sizes: dict[int, tuple[int, int]] = {}
+    for pair in contacts.pairs.pairs:
+        count, most = sizes.get(pair.group.dim, (0, 0))
+        count += most_contacts(m, pair.geom1, pair.geom2)
+        sizes[pair.group.dim] = count, max(most, tiles[pair.group].bit_count())
+    return sizes
+
+
+class ContactRows:
+    """The tables from which the rows of any contact are built at run time."""
+
+    def __init__(
+        self, m: TracedModel, d: Data, system: System, contacts: Contacts, motions: Motions, qvel: Buffer, qacc: Buffer
+    ) -> None:
+        self.m, self.system, self.contacts, self.qvel, self.qacc = m, system, contacts, qvel, qacc
+        tiling = system.tiling
+        self.tiles = Lookup(_tiles(m, tiling, contacts.pairs.groups).values(), Kind.INT)
+        self.invweight = FieldLookup(m.body_invweight0, range(m.nbody))
+        self.origin = FieldLookup(d.subtree_com, [m.body_rootid[m.dof_bodyid[dofs[0]]] for dofs in tiling.dofs])
+        # For each body, a padded vector that is 1 at the DOFs that move it.
+        self.moves = Lookup(x for body in range(m.nbody) for x in tiling.pad(dict.fromkeys(m.body_chain(body), 1.0)))
+        self.motions = motions
+
+    def append_to(self, by_dim: dict[int, Rows], first_output: int) -> None:
+        """Append each active contact to the list for its dimension."""
+        for slot, contact in self.contacts.each_slot():
+            group = self.contacts.slots[slot]["group"]
+            with when(contact.active & (self.tiles[group] > 0)):
+                for dim in sorted({group.dim for group in self.contacts.pairs.groups}):
+                    with when(equal(contact.dim, dim)):
+                        row = by_dim[dim].append(self.tiles[group], first_output + slot)
+                        self._fill(by_dim[dim], row, contact, self.contacts.pairs.group(group))
+
+    def _fill(self, rows: Rows, row: Record, contact: Contact, group: PairClass) -> None:
+        m, pairs = self.m, self.contacts.pairs
+        surface = pairs.surface(group.surface1, group.surface2)
+        residual = where(contact.active, contact.dist - pairs.margin_and_gap(group.margin1, group.margin2)[0], 0.0)
+        soft = impedance(m, surface.solref, surface.solimp, residual)
+        invweight = self.invweight[contact.body1][0] + self.invweight[contact.body2][0]
+        friction = surface.friction[: rows.dim - 1]
+        mu = surface.friction[0] * (1 / sqrt(maximum(MINVAL, m.opt.impratio)))
+        normal_scale, friction_damping = 1.0, soft.damping
+        if isinstance(rows.cost, Pyramid):
+            weight = soft.weight(invweight * (1 + friction[0] ** 2)) / (2 * mu * mu)
+        elif isinstance(rows.cost, Ellipse):
+            normal_scale, weight = mu, soft.weight(invweight) / (mu * mu)
+            row["mu"], row["projection"] = mu, 1 / (1 + mu * mu)
+            time, ratio = surface.solreffriction
+            own = where(time > 0, ratio > 0, (ratio <= 0) & (time + ratio < 0))
+            damping = impedance(m, surface.solreffriction, surface.solimp, residual).damping
+            friction_damping = where(own, damping, soft.damping)
+        else:
+            weight = soft.weight(invweight)
+            row["low"], row["high"] = -math.inf, 0.0
+        row["scale"] = scale = vec(normal_scale, *friction)
+        velocity, acceleration = self._jacobian(rows, row, contact, scale)
+        restoring = soft.damping * velocity[0] + normal_scale * soft.stiffness * residual
+        row["x"] = acceleration + vec(restoring, *(velocity[1:] * friction_damping))
+        row["D"] = where(contact.active, weight, 0.0)
+
+    def _jacobian(self, rows: Rows, row: Record, contact: Contact, scale: Vec) -> tuple[Vec, Vec]:
+        """Store the scaled Jacobian, and return its products with the velocity and the acceleration."""
+        size, length = self.system.size, self.system.tiling.length
+        axes = [contact.frame[i % 3] * factor for i, factor in enumerate(scale)]
+        velocity, acceleration = Vars(zeros(rows.dim)), Vars(zeros(rows.dim))
+
+        def column(tile: Int, index: int, offset: Vec) -> Vec:
+            place, motion = tile * size + index, self.motions.of(tile, index)
+            sign = self.moves[contact.body2 * length + place] - self.moves[contact.body1 * length + place]
+            linear = linear_at(motion, offset)
+            return Vec(axis @ (linear if i < 3 else motion[:3]) * sign for i, axis in enumerate(axes))
+
+        for tile, place in rows.each_tile(row, row["tiles"]):
+            offset = contact.pos - self.origin[tile]
+            jacobian = Mat(column(tile, i, offset) for i in range(size)).T
+            place.write(entry for line in jacobian for entry in line)
+            velocity.add(jacobian @ self.system.read(self.qvel, tile))
+            acceleration.add(jacobian @ self.system.read(self.qacc, tile))
+        return velocity.get(), acceleration.get()

@@ -1,0 +1,247 @@
+"""Newton's method on the constrained accelerations, with MuJoCo's warm start, islands and stopping rule.
+
+It minimises (qacc - qacc_smooth)' M (qacc - qacc_smooth) / 2 plus the constraints' costs. The loop runs until the
+slowest lane has converged; a lane that has stopped is left exactly as it was, and its constraints drop out.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from mujoco import mjtDisableBit
+
+from kinestage.fused.physics.algebra import MINVAL, Vars, Vec, zeros
+from kinestage.fused.physics.constraint.islands import Islands
+from kinestage.fused.physics.constraint.linesearch import Trial, line_search
+from kinestage.fused.physics.constraint.rows import Rows
+from kinestage.fused.physics.data import Data
+from kinestage.fused.physics.model import TracedModel
+from kinestage.fused.physics.smooth.linalg import System
+from kinestage.jit import (
+    Buffer,
+    Int,
+    Kind,
+    Lookup,
+    Mask,
+    Real,
+    Var,
+    each_bit,
+    epsilon,
+    highest_bit,
+    logical_not,
+    maximum,
+    repeat_while,
+    routine,
+    sqrt,
+    stage,
+    total,
+    when,
+    where,
+)
+
+_COST_NOISE = 8.0  # times epsilon() and the cost: a change that rounding could hide
+
+
+# float32 cannot reach MuJoCo's tolerances, so it also stops at these relative sizes.
+_GRADIENT_FLOOR = 1e-5  # against the forces that were summed into it, each weighted by its DOF's inverse inertia
+_SLOPE_FLOOR = 1e-4  # against the slope at the start of the line search
+_DECREMENT_FLOOR = 1e-9  # against the inertial cost
+
+
+class _Gradient(NamedTuple):
+    """Sums over an island. The weighted ones are squared lengths, weighted by inverse inertia."""
+
+    square: Real
+    weighted: Real
+    weighted_force: Real
+    work: Real  # twice the inertial cost
+
+
+class Newton:
+    """The solver for one evaluation.
+
+    Attributes:
+        qacc: A padded vector, which comes in as `qacc_smooth` and leaves as the solution.
+        qfrc: A padded vector, the constraint force.
+        failed: Where the search direction was not finite.
+        iterations: How many steps each lane took, over all its islands.
+    """
+
+    def __init__(self, m: TracedModel, d: Data, system: System, blocks: list[Rows], qacc: Buffer) -> None:
+        self.m, self.d, self.system, self.blocks, self.qacc = m, d, system, blocks, qacc
+        length = system.tiling.length
+        self.qfrc, self.failed = Buffer.of(zeros(length)), Var(False)
+        self.iterations = Var(0.0)
+        self._inertial = Buffer.of(zeros(length))  # M (qacc - qacc_smooth)
+        self._qacc_smooth, self._new_qfrc = Buffer.of(qacc.read()), Buffer(length)
+        self._trace = Lookup(total(d.M[dof, dof] for dof in dofs) for dofs in system.tiling.dofs)
+        self._single = epsilon() > 1e-10
+        self._mobility = Buffer.of(system.tiling.pad([1 / d.M[dof, dof] for dof in range(m.nv)]))
+        self._project = routine("project_search", self._project_search)
+        self._evaluate = routine("evaluate_line", self._constraints_along, Kind.REAL)
+
+    def solve(self) -> None:
+        """Run the solver."""
+        if self._single:
+            with stage("soften"):
+                for rows in self.blocks:
+                    rows.soften(self._mobility)
+        with stage("islands"):
+            self._islands = Islands(self.m, self.system.tiling, self.blocks)
+        if self.m.disabled(mjtDisableBit.mjDSBL_WARMSTART):
+            self.system.multiply_and_restore(self.system.all_tiles)
+        else:
+            with stage("warm_start"):
+                self._warm_start()
+        with stage("newton"):
+            for island, lanes, tiles in self._islands:
+                self._solve_island(island, lanes, tiles)
+
+    def _warm_start(self) -> None:
+        """Move to `qacc_warmstart` where it costs no more than `qacc_smooth`, judged over all islands together."""
+        system, tiles = self.system, self.system.all_tiles
+        system.solution.write(Vec(system.tiling.pad(self.d.qacc_warmstart)) - self.qacc.read())
+        system.multiply_and_restore(tiles)
+        for rows in self.blocks:
+            rows.choose_all()
+        self._project()
+        rise = Var(self._evaluate(1.0)[0] - self._evaluate(0.0)[0])
+        for tile in each_bit(tiles):
+            rise.add(0.5 * (system.read(system.solution, tile) @ system.read(system.product, tile)))
+        better = rise.get() <= 0
+        for tile in each_bit(tiles):
+            self._move(tile, better & self._islands.constrained(tile), 1.0)
+        for rows in self.blocks:
+            for row in rows.every():
+                x = Vec(row["x"])
+                row["x"] = where(better, x + row["dx"], x)
+
+    def _solve_island(self, island: Int, lanes: Mask, tiles: Int) -> None:
+        options, trace = self.m.opt, Var(0.0)
+        for tile in each_bit(tiles):
+            trace.add(where(self._islands.contains(island, tile), self._trace[tile], 0.0))
+        tolerance = options.tolerance * maximum(MINVAL, trace.get())
+        live, iteration, alpha, stalled, previous = Var(lanes), Var(0), Var(0.0), Var(False), Var(0.0)
+        for rows in self.blocks:
+            rows.choose_all()
+            if self._islands.count > 1:
+                rows.choose(lambda row: lanes & self._islands.contains(island, highest_bit(row["tiles"])))
+
+        for _ in repeat_while(live.get):
+            started, capped = iteration.get() > 0, iteration.get() >= options.iterations
+            with stage("gradient"):
+                cost = self._move_rows(tiles, alpha.get())
+                sums = _Gradient(*self._move_dofs(island, tiles, live.get(), alpha.get(), capped))
+            level = sums.square < tolerance * tolerance
+            level |= self._single and sums.weighted < _GRADIENT_FLOOR**2 * (sums.weighted_force + previous.get())
+            previous.set(sums.weighted)
+            live.set(live.get() & logical_not(capped | (started & (level | stalled.get()))))
+            with when(live.get()):
+                slope, length, line = self._direction(tiles, live.get(), cost)
+                finite = abs(slope) < math.inf
+                self.failed.set(self.failed.get() | (live.get() & logical_not(finite)))
+                slight = maximum(0.0, -0.5 * slope) < maximum(tolerance, self._single * _DECREMENT_FLOOR * sums.work)
+                live.set(live.get() & finite & logical_not(slight & (started | level)) & (length >= MINVAL))
+                with when(live.get()), stage("line_search"):
+                    flat = maximum(tolerance * options.ls_tolerance * length, self._single * -_SLOPE_FLOOR * slope)
+                    noise = _COST_NOISE * epsilon() * cost
+                    self._project()
+                    step, change = line_search(line.point, live.get(), slope, flat, noise, options.ls_iterations)
+                    live.set(live.get() & (step > 0))
+                    self.iterations.add(where(live.get(), 1.0, 0.0))
+                    alpha.set(where(live.get(), step, 0.0))
+                    stalled.set((-change > noise) & (-change < tolerance))
+            iteration.add(1)
+
+    def _move(self, tile: Int, lanes: Mask, alpha: Real) -> Vec:
+        """Step one tile along the search direction, and return its inertial force."""
+        system = self.system
+        for vector, direction in ((self.qacc, system.solution), (self._inertial, system.product)):
+            old = system.read(vector, tile)
+            new = where(lanes, old + system.read(direction, tile) * alpha, old)
+            system.write(vector, tile, new)
+        return Vec(new)
+
+    def _move_rows(self, tiles: Int, alpha: Real) -> Real:
+        """Step the constraints along the search direction, sum their forces, and return their cost."""
+        cost = Var(0.0)
+        for tile in each_bit(tiles):
+            self.system.write(self._new_qfrc, tile, zeros(self.system.size))
+        for rows in self.blocks:
+            for row in rows.chosen():
+                x = Vec(row["x"])
+                row["x"] = x = where(alpha > 0, x + Vec(row["dx"]) * alpha, x)
+                own_cost, force = rows.force(row, x, row["weight"])
+                cost.add(own_cost)
+                rows.add_transposed(row, force, self._new_qfrc)
+        return cost.get()
+
+    def _move_dofs(self, island: Int, tiles: Int, live: Mask, alpha: Real, capped: Mask) -> Vec:
+        """Step the DOFs, leave minus the gradient as the right-hand side, and return the sums of `_Gradient`."""
+        system, sums = self.system, Vars(zeros(4))
+        for tile in each_bit(tiles):
+            member = live & self._islands.contains(island, tile)
+            inertial = self._move(tile, member & (alpha > 0), alpha)
+            force = where(member, system.read(self._new_qfrc, tile), zeros(system.size))
+            # At convergence the two are equal, and the inertial force is free of the rounding in stiff constraints.
+            reported = where(capped | (not self._single), force, inertial)
+            system.write(self.qfrc, tile, where(member, reported, system.read(self.qfrc, tile)))
+            descent = where(member, force - inertial, zeros(system.size))
+            system.write(system.solution, tile, descent)
+            mobility = system.read(self._mobility, tile)
+            weighted = (total(w * x * x for w, x in zip(mobility, vector)) for vector in (descent, force))
+            work = inertial @ (system.read(self.qacc, tile) - system.read(self._qacc_smooth, tile))
+            sums.add((descent @ descent, *weighted, where(member, work, 0.0)))
+        return sums.get()
+
+    def _direction(self, tiles: Int, live: Mask, cost: Real) -> tuple[Real, Real, "_Line"]:
+        """Solve for the Newton direction. Return the slope along it, its length, and the cost along it."""
+        system = self.system
+        with stage("hessian"):
+            for rows in self.blocks:
+                rows.choose(lambda row: live)
+                rows.couple()
+            system.make_room(tiles)
+            for rows in reversed(self.blocks):
+                for row in rows.chosen(backwards=True):
+                    rows.add_hessian(row)
+        system.solve(tiles, True)
+        system.multiply_and_restore(tiles)
+        sums = Vars(zeros(4))
+        for tile in each_bit(tiles):
+            search, inertial = system.read(system.solution, tile), system.read(self._inertial, tile)
+            gradient = inertial - system.read(self._new_qfrc, tile)
+            sums.add([search @ other for other in (gradient, search, inertial, system.read(system.product, tile))])
+        slope, square, inertial_slope, inertial_curvature = sums.get()
+        return slope, sqrt(square), _Line(self._evaluate, cost, inertial_slope, inertial_curvature)
+
+    def _project_search(self) -> None:
+        for rows in reversed(self.blocks):
+            for row in rows.chosen(backwards=True):
+                row["dx"] = dx = rows.multiply(row, self.system.solution)
+                rows.cost.aim(row, dx)
+
+    def _constraints_along(self, alpha: Real) -> tuple[Real, Real, Real]:
+        sums = Vars(zeros(3))
+        for rows in self.blocks:
+            for row in rows.chosen():
+                sums.add(rows.cost.along(row, alpha) * row["weight"])
+        twice_cost, slope, curvature = sums.get()
+        return 0.5 * twice_cost, slope, curvature
+
+
+class _Line(NamedTuple):
+    """The cost along the search direction: the constraints' part, and the quadratic inertial part."""
+
+    constraints: Callable[[Real], list[Real]]
+    initial_cost: Real
+    slope: Real
+    curvature: Real
+
+    def point(self, alpha: Real) -> Trial:
+        cost, slope, curvature = self.constraints(alpha)
+        inertial_cost = alpha * (self.slope + 0.5 * alpha * self.curvature)
+        slope += self.slope + alpha * self.curvature
+        return Trial(
+            alpha, cost - self.initial_cost + inertial_cost, slope, maximum(MINVAL, curvature + self.curvature)
+        )

@@ -1,0 +1,173 @@
+"""Run-time lists of constraints, and the loops over them that the solver needs.
+
+The lanes share a constraint's kind and its tiles. In a lane where it is not active, its weight is zero.
+"""
+
+from collections.abc import Callable, Iterator
+
+from kinestage.fused.physics.algebra import Mat, Vars, Vec, dot, zeros
+from kinestage.fused.physics.constraint.costs import Clamped, Cost
+from kinestage.fused.physics.smooth.linalg import System
+from kinestage.jit import (
+    Buffer,
+    Int,
+    Kind,
+    Mask,
+    Real,
+    Record,
+    Records,
+    Var,
+    any_lane,
+    each_bit,
+    loop,
+    maximum,
+    when,
+    where,
+)
+
+_SUSPECT_WEIGHT = 1e9
+_HARDEST = 1e4  # D times the inverse inertia that the constraint meets
+
+
+class Rows:
+    """Constraints of one kind, each with a Jacobian over a set of tiles.
+
+    A record has these fields, and the cost's parameters:
+        D: The inverse of the constraint's softness R, or 0 where it is not active.
+        weight: D, in the lanes whose current island has this constraint and is still being solved.
+        x: J qacc - aref.
+        dx: J times the search direction.
+        scale: What each row of the Jacobian was multiplied by.
+        jacobian: For each tile, ascending, `dim` rows of one tile's width.
+        tiles: The set of tiles.
+        output: Where its force is reported.
+    """
+
+    def __init__(self, system: System, cost: Cost, capacity: int, most_tiles: int, ints: tuple[str, ...] = ()) -> None:
+        self.system, self.cost, self.dim = system, cost, cost.dim
+        self.stride = self.dim * system.size
+        reals: dict[str, int | None] = dict.fromkeys(("weight", *cost.parameters))
+        reals |= {"x": self.dim, "dx": self.dim, "D": None, "jacobian": most_tiles * self.stride, "scale": self.dim}
+        self._records, self.count = Records(capacity, reals, ["tiles", "output", *ints]), Var(0)
+        self._chosen, self._chosen_count = Buffer(capacity + 1, Kind.INT), Var(None, Kind.INT)
+
+    def append(self, tiles: Int, output: Int) -> Record:
+        """Return a new record."""
+        row = self._records[self.count.get()]
+        self.count.add(1)
+        row["tiles"], row["output"] = tiles, output
+        return row
+
+    def every(self) -> Iterator[Record]:
+        """In a `for` statement, visit all the constraints."""
+        return (self._records[index] for index in loop(self.count.get()))
+
+    def chosen(self, *, backwards: bool = False) -> Iterator[Record]:
+        """In a `for` statement, visit the constraints that `choose` kept.
+
+        They seldom fit in the first-level cache, so a pass finds more of them there if it starts where the last ended.
+        """
+        count = self._chosen_count.get()
+        return (self._records[self._chosen[count - 1 - index if backwards else index]] for index in loop(count))
+
+    def choose_all(self) -> None:
+        """Choose every constraint, at its full weight."""
+        for index in loop(self.count.get()):
+            self._chosen[index] = index
+            self._records[index]["weight"] = self._records[index]["D"]
+        self._chosen_count.set(self.count.get())
+
+    def choose(self, wanted: Callable[[Record], Mask]) -> None:
+        """Zero the weights in the lanes that are not wanted, and drop the constraints that have none left."""
+        kept = Var(0)
+        for position in loop(self._chosen_count.get()):
+            index = self._chosen[position]
+            row = self._records[index]
+            keep = wanted(row) & (row["weight"] > 0)
+            row["weight"] = where(keep, row["weight"], 0.0)
+            self._chosen[kept.get()] = index
+            kept.add(where(any_lane(keep), 1, 0))
+        self._chosen_count.set(kept.get())
+
+    def each_tile(self, row: Record, tiles: Int) -> Iterator[tuple[Int, Buffer]]:
+        """In a `for` statement, visit the first tiles of a constraint, and the place of the Jacobian for each."""
+        offset = Var(0)
+        for tile in each_bit(tiles):
+            yield tile, row.array("jacobian").at(offset.get())
+            offset.add(self.stride)
+
+    def _jacobian(self, place: Buffer) -> Mat:
+        return Mat(Vec(place.read(self.system.size, i * self.system.size)) for i in range(self.dim))
+
+    def multiply(self, row: Record, vector: Buffer) -> Vec:
+        """Return J times a padded vector."""
+        product = Vars(zeros(self.dim))
+        for tile, place in self.each_tile(row, row["tiles"]):
+            product.add(self._jacobian(place) @ self.system.read(vector, tile))
+        return product.get()
+
+    def add_transposed(self, row: Record, force: Vec, vector: Buffer) -> None:
+        """Add J' times `force` to a padded vector."""
+        for tile, place in self.each_tile(row, row["tiles"]):
+            columns, old = self._jacobian(place).T, self.system.read(vector, tile)
+            self.system.write(vector, tile, [dot((a, *column), (1.0, *force)) for a, column in zip(old, columns)])
+
+    def couple(self) -> None:
+        """Make room in the system's matrix for the chosen constraints."""
+        for row in self.chosen():
+            self.system.couple(row["tiles"])
+
+    def add_hessian(self, row: Record) -> None:
+        """Add J' C J to the system's matrix, where C is the Hessian of the constraint's cost."""
+        curved, hessian = self.cost.hessian(row, Vec(row["x"]), row["weight"])
+        with when(curved & (row["weight"] > 0)):
+            tiles = row["tiles"]
+            for i, place in self.each_tile(row, tiles):
+                columns = self._jacobian(place).T
+                weighted = Mat(hessian @ column for column in columns)
+                self.system.add_product(i, i, weighted, columns)
+                for j, other in self.each_tile(row, tiles & ((1 << i) - 1)):
+                    self.system.add_product(i, j, weighted, self._jacobian(other).T)
+
+    def soften(self, mobility: Buffer) -> None:
+        """Limit D so that J' D J does not round M away in float32. `mobility` is 1 / M's diagonal, padded.
+
+        This concerns constraints whose `invweight` is zero, such as a contact on a wheel with a fixed axle.
+        """
+        for row in self.every():
+            with when(row["D"] > _SUSPECT_WEIGHT):
+                response = Var(0.0)
+                for tile, place in self.each_tile(row, row["tiles"]):
+                    columns = self._jacobian(place).T
+                    response.add(self.system.read(mobility, tile) @ [column @ column for column in columns])
+                excess = where(row["D"] > _SUSPECT_WEIGHT, maximum(1.0, row["D"] * response.get() / _HARDEST), 1.0)
+                row["D"] = row["D"] / excess
+                for bound in ("low", "high") if isinstance(self.cost, Clamped) else ():
+                    row[bound] = row[bound] * excess
+
+    def force(self, row: Record, x: Vec, weight: Real) -> tuple[Real, Vec]:
+        """Return a constraint's cost and force."""
+        cost, gradient = self.cost.gradient(row, x)
+        return cost * weight, gradient * -weight
+
+
+class DofRows(Rows):
+    """Constraints on a single DOF, whose Jacobian is 1 at `place`. `diagonal` is where the system keeps its entry."""
+
+    def __init__(self, system: System, capacity: int) -> None:
+        super().__init__(system, Clamped(), capacity, 0, ("place", "diagonal"))
+
+    def multiply(self, row: Record, vector: Buffer) -> Vec:
+        return Vec([vector[row["place"]]])
+
+    def add_transposed(self, row: Record, force: Vec, vector: Buffer) -> None:
+        vector.add(force, row["place"])
+
+    def soften(self, mobility: Buffer) -> None:
+        """Do nothing: a DOF's invweight is never zero."""
+
+    def couple(self) -> None:
+        """Do nothing: the diagonal is always there."""
+
+    def add_hessian(self, row: Record) -> None:
+        self.system.add_entry(row["diagonal"], self.cost.hessian(row, Vec(row["x"]), row["weight"])[1][0][0])

@@ -1,0 +1,108 @@
+"""Forward dynamics: the stages of `mj_forward`, in order."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kinestage.fused.physics.actuation.forces import actuation
+from kinestage.fused.physics.actuation.transmission import transmission
+from kinestage.fused.physics.algebra import Vec, zeros
+from kinestage.fused.physics.collision.narrow_phase import Contacts, collide
+from kinestage.fused.physics.constraint.assembly import Constraints
+from kinestage.fused.physics.constraint.equality import equalities
+from kinestage.fused.physics.constraint.newton import Newton
+from kinestage.fused.physics.data import Data
+from kinestage.fused.physics.model import TracedModel
+from kinestage.fused.physics.sensors.readings import sensors
+from kinestage.fused.physics.smooth.inertia import MassEntries, Motions, applied_force, bias_force, mass_matrix
+from kinestage.fused.physics.smooth.kinematics import com_pos, com_vel, kinematics
+from kinestage.fused.physics.smooth.linalg import System
+from kinestage.fused.physics.smooth.passive import passive
+from kinestage.fused.physics.smooth.tendon import added_inertia, tendon, tendon_bias
+from kinestage.fused.physics.untraced import Untraced
+from kinestage.jit import Buffer, Mask, Real, if_any, logical_not, stage
+
+MAXVAL = 1e10  # mjMAXVAL
+
+
+class Environment(NamedTuple):
+    """What an evaluation needs beyond the state."""
+
+    system: System
+    untraced: Untraced
+    qfrc_applied: Buffer
+    has_xfrc: Mask  # a flag: whether `xfrc_applied` was given
+
+
+class Evaluation(NamedTuple):
+    """What an evaluation leaves beyond the fields of `Data`."""
+
+    contacts: Contacts
+    constraints: Constraints
+    diverged: Mask
+    iterations: Real  # of the solver
+
+
+def is_bad(*vectors: Sequence[Real]) -> Mask:
+    """Return where some entry is NaN or huge."""
+    good: Mask = True
+    for vector in vectors:
+        for entry in vector:
+            good &= abs(entry) <= MAXVAL
+    return logical_not(good)
+
+
+def forward(m: TracedModel, d: Data, env: Environment) -> Evaluation:
+    """Find `d.qacc` and `d.act_dot`."""
+    with stage("kinematics"):
+        kinematics(m, d)
+    with stage("com_pos"):
+        com_pos(m, d)
+    with stage("com_vel"):
+        com_vel(m, d)
+    with stage("tendon"):
+        tendon(m, d, env.untraced.solve_chains(m, d))
+    d.contacts = contacts = collide(m, d, env.untraced)
+    d.contact_bodies = {(group.body1, group.body2) for group in contacts.pairs.groups}
+    with stage("mass_matrix"):
+        motions, d.M = Motions(d, env.system.tiling), MassEntries(m, env.system)
+        mass_matrix(m, d, env.system, motions)
+        for (i, j), entry in added_inertia(m, d).items():
+            env.system.add_mass(i, j, entry)
+    with stage("bias_force"):
+        d.qfrc_bias = bias_force(m, d)
+        for dof, entry in tendon_bias(m, d).items():
+            d.qfrc_bias[dof] += entry
+    with stage("smooth_forces"):
+        passive(m, d)
+        transmission(m, d)
+        actuation(m, d)
+        applied = Vec(if_any(env.has_xfrc, lambda: applied_force(m, d), zeros(m.nv))) + env.qfrc_applied.read()
+        d.qfrc_smooth = list(applied + d.qfrc_passive - d.qfrc_bias + d.qfrc_actuator)
+        env.system.solution.write(env.system.tiling.pad(d.qfrc_smooth))
+    with stage("equalities"):
+        d.equalities = equalities(m, d)
+    return _accelerate(m, d, env.system, contacts, motions)
+
+
+def _accelerate(m: TracedModel, d: Data, system: System, contacts: Contacts, motions: Motions) -> Evaluation:
+    system.make_room(system.all_tiles)
+    system.solve(system.all_tiles, False)
+    qacc = Buffer.of(system.solution.read())
+    constraints = Constraints(m, d, system, contacts, motions, qacc)
+    d.qfrc_constraint, failed, iterations = list(zeros(m.nv)), False, 0.0
+    if constraints.blocks:
+        newton = Newton(m, d, system, constraints.blocks, qacc)
+        newton.solve()
+        d.qfrc_constraint, failed, iterations = system.unpad(newton.qfrc), newton.failed.get(), newton.iterations.get()
+    else:
+        system.multiply_and_restore(system.all_tiles)
+    d.qacc = system.unpad(qacc)
+    return Evaluation(contacts, constraints, failed | is_bad(d.qacc), iterations)
+
+
+def sense(m: TracedModel, d: Data, evaluation: Evaluation) -> None:
+    """Find the force of each constraint, and `d.sensordata`."""
+    with stage("constraint_forces"):
+        evaluation.constraints.report_forces()
+    with stage("sensors"):
+        sensors(m, d)

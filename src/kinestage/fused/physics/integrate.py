@@ -1,0 +1,164 @@
+"""One timestep, by each of MuJoCo's continuous-time integrators."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from mujoco import mjtDisableBit, mjtIntegrator
+
+from kinestage.fused.physics.actuation.forces import next_activation
+from kinestage.fused.physics.algebra import MINVAL, Matrix, Vec, cross, normalize, quat_integrate, zeros
+from kinestage.fused.physics.data import Data
+from kinestage.fused.physics.derivative import bias_derivative, smooth_derivative
+from kinestage.fused.physics.dynamics import is_bad
+from kinestage.fused.physics.model import TracedModel
+from kinestage.fused.physics.smooth.kinematics import BALL, FREE
+from kinestage.fused.physics.smooth.linalg import System, solve_unsymmetric
+from kinestage.fused.physics.smooth.passive import damping_derivative
+from kinestage.jit import (
+    Buffer,
+    Lookup,
+    Mask,
+    Real,
+    divide,
+    equal,
+    is_zero,
+    logical_not,
+    loop,
+    rint,
+    sincos,
+    stage,
+    when,
+    where,
+)
+
+
+class Integrated(NamedTuple):
+    """What a step changes, apart from the time."""
+
+    qpos: Buffer
+    qvel: Buffer
+    act: Buffer
+    qacc_warmstart: Buffer
+
+
+# Runs forward dynamics at the state. Its arguments: the time [s] since the step began, and whether this is the
+# step's first evaluation.
+Evaluate = Callable[[Real, Mask], Data]
+
+
+def step(m: TracedModel, state: Integrated, system: System, evaluate: Evaluate) -> Mask:
+    """Advance `state` by `m.opt.timestep`. Return where an implicit update was not finite."""
+    if m.opt.integrator == int(mjtIntegrator.mjINT_RK4):
+        _runge_kutta(m, state, evaluate)
+        return False
+    d = evaluate(0.0, True)
+    with stage("implicit_update"):
+        euler = m.opt.integrator == int(mjtIntegrator.mjINT_EULER)
+        qacc = _euler(m, d, system) if euler else _implicit(m, d, system)
+    with stage("advance"):
+        qvel = d.qvel + Vec(qacc) * m.opt.timestep
+        state.qpos.write(integrate_positions(m, d.qpos, qvel, m.opt.timestep))
+        state.qvel.write(qvel)
+        state.act.write(next_activation(m, d, d.act_dot))
+        state.qacc_warmstart.write(d.qacc)
+        return is_bad(qacc)
+
+
+def integrate_positions(m: TracedModel, qpos: Vec, qvel: Vec, dt: Real) -> list[Real]:
+    """Return `qpos` after moving at `qvel` for `dt` [s]."""
+    moved: list[Real] = []
+    for kind, q, v in zip(m.jnt_type, m.jnt_qposadr, m.jnt_dofadr):
+        linear = {FREE: 3, BALL: 0}.get(kind, 1)
+        moved += qpos[q : q + linear] + qvel[v : v + linear] * dt
+        if kind in (FREE, BALL):
+            moved += quat_integrate(qpos[q + linear : q + linear + 4], qvel[v + linear : v + linear + 3], dt)
+    return moved
+
+
+def _solve_symmetric(m: TracedModel, d: Data, system: System, derivative: Matrix) -> list[Real]:
+    """Solve (M - h derivative) qacc = the total force, reading the derivative's lower triangle."""
+    place = system.tiling.place
+    system.make_room(system.all_tiles)
+    for (i, j), entry in derivative.items():
+        if i >= j and not is_zero(entry):
+            system.add_entry(system.index(place[i], place[j]), -m.opt.timestep * entry)
+    system.solution.write(system.tiling.pad(Vec(d.qfrc_smooth) + d.qfrc_constraint))
+    system.solve(system.all_tiles, False)
+    return system.unpad(system.solution)
+
+
+def _solve_full(m: TracedModel, d: Data, derivative: Matrix, dofs: Sequence[int]) -> dict[int, Real]:
+    """Solve the same for whole trees, with both triangles and with the bias force's derivative."""
+    bias, matrix = bias_derivative(m, d, dofs), {}
+    for i in dofs:
+        for j in m.dof_chain(i):
+            for key in {(i, j), (j, i)}:
+                matrix[key] = d.M[i, j] - m.opt.timestep * (derivative.get(key, 0.0) - bias.get(key, 0.0))
+    return solve_unsymmetric(matrix, {dof: d.qfrc_smooth[dof] + d.qfrc_constraint[dof] for dof in dofs})
+
+
+def _euler(m: TracedModel, d: Data, system: System) -> Sequence[Real]:
+    damping = damping_derivative(m, d)
+    if m.disabled(mjtDisableBit.mjDSBL_EULERDAMP) or all(map(is_zero, damping)):
+        return d.qacc
+    damped: Mask = False
+    for entry in damping:
+        damped |= logical_not(equal(entry, 0.0))
+    implicit = _solve_symmetric(m, d, system, {(dof, dof): -entry for dof, entry in enumerate(damping)})
+    return Vec(where(damped, Vec(implicit), Vec(d.qacc)))
+
+
+def _implicit(m: TracedModel, d: Data, system: System) -> Sequence[Real]:
+    derivative = smooth_derivative(m, d)
+    trees = [range(first, first + count) for first, count in zip(m.tree_dofadr, m.tree_dofnum)]
+    if m.opt.integrator == int(mjtIntegrator.mjINT_IMPLICITFAST):
+        # A free body with nothing jointed to it keeps its gyroscopic terms.
+        trees = [dofs for dofs in trees if len(dofs) == 6 and m.jnt_type[m.dof_jntid[dofs[0]]] == FREE]
+    qacc = _solve_symmetric(m, d, system, derivative) if sum(map(len, trees)) < m.nv else list(zeros(m.nv))
+    for dofs in trees:
+        with stage("unsymmetric_update"):
+            for dof, value in _solve_full(m, d, derivative, dofs).items():
+                qacc[dof] = value
+    return qacc
+
+
+def _chart_rates(m: TracedModel, qvel: Vec, moved: Vec) -> Vec:
+    """Return how fast the displacement `moved` grows at `qvel`. For a rotation vector that is Bortz's equation."""
+    rates = list(qvel)
+    for kind, first in zip(m.jnt_type, m.jnt_dofadr):
+        if kind in (FREE, BALL):
+            dofs = slice(first + 3, first + 6) if kind == FREE else slice(first, first + 3)
+            axis, angle = normalize(moved[dofs])
+            half = 0.5 * (angle - math.tau * rint(angle / math.tau))
+            sine, cosine = sincos(half)
+            bend, across = where(abs(half) > MINVAL, 1 - divide(half * cosine, sine), 0.0), cross(axis, qvel[dofs])
+            rates[dofs] = qvel[dofs] + across * half + cross(axis, across) * bend
+    return Vec(rates)
+
+
+def _runge_kutta(m: TracedModel, state: Integrated, evaluate: Evaluate) -> None:
+    h = m.opt.timestep
+    qpos, qvel, act = (Vec(array.read()) for array in (state.qpos, state.qvel, state.act))
+    moved, *means = (Buffer.of(zeros(size)) for size in (m.nv, m.nv, m.nv, m.na))
+    first_length, first_velocity = Buffer(m.nout), Buffer(m.nout)
+    nodes, weights = Lookup((0.0, 0.5, 0.5, 1.0, 1.0)), Lookup((1 / 6, 1 / 3, 1 / 3, 1 / 6))
+    for i in loop(4):
+        d, last = evaluate(nodes[i] * h, equal(i, 0)), equal(i, 3)
+        with stage("runge_kutta"):
+            with when(equal(i, 0) & (m.na > 0)):
+                first_length.write(d.actuator_length)
+                first_velocity.write(d.actuator_velocity)
+            rates = []
+            for mean, rate in zip(means, map(Vec, (_chart_rates(m, d.qvel, Vec(moved.read())), d.qacc, d.act_dot))):
+                mean.add(rate * weights[i])
+                rates.append(where(last, Vec(mean.read()), rate))
+            ahead = nodes[i + 1] * h
+            moved.write(rates[0] * ahead)
+            state.qpos.write(integrate_positions(m, qpos, rates[0], ahead))
+            state.qvel.write(qvel + rates[1] * ahead)
+            state.act.write(act + rates[2] * ahead)
+            with when(last):
+                d.act, d.actuator_length, d.actuator_velocity = act, first_length.read(), first_velocity.read()
+                state.act.write(next_activation(m, d, list(rates[2])))
+                state.qacc_warmstart.write(d.qacc)

@@ -1,0 +1,171 @@
+"""The view of an `MjModel` that the physics reads: constants are folded, and fields that vary are loaded per world."""
+
+import hashlib
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+import mujoco
+import numpy as np
+from mujoco import mjtSameFrame
+
+from kinestage.fused.physics.algebra import Vec
+from kinestage.jit import Int, Lookup, Real
+
+# Generated code may not depend on these, so they stay out of the cache key. MuJoCo's narrow phase reads the assets.
+_UNREAD = re.compile(
+    r"_.*|n?(mesh|bvh|oct|hfield|tex|mat|skin|flex|light|cam|key|name|path|user).*|.*_(rgba|user|matid)|flg_.*"
+    r"|signature|nbuffer|narena|ngravcomp|body_margin|dof_length|eq_active0|opt\.timestep"
+)
+_CAMERA_FRAME = ("cam_bodyid", "cam_pos", "cam_quat")  # for frame sensors
+_SNAPPED = ("body_ipos", "body_iquat", "geom_pos", "geom_quat", "site_pos", "site_quat")
+
+
+def readable(name: str) -> bool:
+    """Return whether generated code may depend on a field."""
+    return name in _CAMERA_FRAME or not _UNREAD.fullmatch(name)
+
+
+def field_of(mj_model: mujoco.MjModel, name: str) -> Any:
+    """Return a field by a name such as "body_mass" or "opt.gravity"."""
+    return getattr(mj_model.opt, name[4:]) if name.startswith("opt.") else getattr(mj_model, name)
+
+
+def _fields(mj_model: mujoco.MjModel) -> Iterator[tuple[str, Any]]:
+    for name in (*dir(mj_model), *(f"opt.{name}" for name in dir(mj_model.opt) if not name.startswith("_"))):
+        if readable(name) and isinstance(value := field_of(mj_model, name), np.ndarray | int | float):
+            yield name, value
+
+
+def fingerprint(mj_model: mujoco.MjModel, varying: Collection[str], only: Collection[str] | None = None) -> str:
+    """Return a digest of all that a `TracedModel` can fold into code, or of the fields named in `only`."""
+    digest = hashlib.sha256()
+    fields = _fields(mj_model) if only is None else ((name, field_of(mj_model, name)) for name in only)
+    for name, value in fields:
+        digest.update(f"{name}{np.shape(value)}".encode())
+        digest.update(b"varies" if name in varying else np.asarray(value).tobytes())
+    return digest.hexdigest()
+
+
+class _Elements:
+    """A float field, indexed by element."""
+
+    def __init__(self, shape: tuple[int, ...], entry: Callable[[int], Real]) -> None:
+        self._shape, self._entry = shape, entry
+
+    def __len__(self) -> int:
+        return self._shape[0]
+
+    def __getitem__(self, index: int | slice) -> Any:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return Vec(self[i] for i in chosen)
+        if len(self._shape) == 1:
+            return self._entry(chosen)
+        return Vec(self._entry(chosen * self._shape[1] + i) for i in range(self._shape[1]))
+
+
+class _Options:
+    def __init__(self, read: Callable[[str], Any], timestep: Real) -> None:
+        self._read, self.timestep = read, timestep
+
+    def __getattr__(self, name: str) -> Any:
+        value = self._read(f"opt.{name}")
+        return value[:] if isinstance(value, _Elements) else value
+
+
+class TracedModel:
+    """An `MjModel` under its own field names.
+
+    Sizes are ints and integer fields are lists. An element of a float field is a number or a `Vec`, traced if the
+    field varies between worlds.
+
+    Args:
+        mj_model: The source of every constant.
+        varying: The names of the fields that differ between worlds.
+        load: Returns the traced entry of a varying field, given its name and flat index.
+        timestep: The step [s], if not the model's own.
+    """
+
+    def __init__(
+        self,
+        mj_model: mujoco.MjModel,
+        varying: Collection[str] = (),
+        load: Callable[[str, int], Real] | None = None,
+        timestep: Real = None,
+    ) -> None:
+        self.mj_model, self.varying, self._load = mj_model, varying, load
+        self.opt: Any = _Options(self._read, mj_model.opt.timestep if timestep is None else timestep)
+
+    def __getattr__(self, name: str) -> Any:
+        value = self.__dict__[name] = self._read(name)
+        return value
+
+    def _read(self, name: str) -> Any:
+        if not readable(name):
+            raise AttributeError(f"{name} is not part of the cache key, so generated code may not depend on it")
+        value = field_of(self.mj_model, name)
+        if name in self.varying and (load := self._load):
+            return _Elements(value.shape, lambda index: load(name, index)) if np.ndim(value) else load(name, 0)
+        if not isinstance(value, np.ndarray):
+            return value
+        if value.dtype.kind != "f":
+            return value.tolist()
+        if name in _SNAPPED:
+            value = self._snapped(name)
+        return _Elements(value.shape, value.ravel().tolist().__getitem__)
+
+    def _snapped(self, name: str) -> np.ndarray:
+        """MuJoCo puts a frame that is within 1e-6 of its body's, or of its body's inertial frame, exactly there."""
+        owner, is_position = name.partition("_")[0], name.endswith("pos")
+        value, same = np.array(field_of(self.mj_model, name)), field_of(self.mj_model, f"{owner}_sameframe")
+        on_body, on_inertia = same == int(mjtSameFrame.mjSAMEFRAME_BODY), same == int(mjtSameFrame.mjSAMEFRAME_INERTIA)
+        if not is_position:
+            on_body |= same == int(mjtSameFrame.mjSAMEFRAME_BODYROT)
+            on_inertia |= same == int(mjtSameFrame.mjSAMEFRAME_INERTIAROT)
+        value[on_body] = 0 if is_position else (1, 0, 0, 0)
+        inertial = "body_ipos" if is_position else "body_iquat"
+        if owner != "body" and inertial not in self.varying:
+            value[on_inertia] = self._snapped(inertial)[field_of(self.mj_model, f"{owner}_bodyid")[on_inertia]]
+        return value
+
+    def disabled(self, flag: mujoco.mjtDisableBit) -> bool:
+        """Return whether a disable flag is set."""
+        return bool(self.opt.disableflags & int(flag))
+
+    def body_dofs(self, body: int) -> range:
+        """Return the DOFs of a body's own joints."""
+        return range(self.body_dofadr[body], self.body_dofadr[body] + self.body_dofnum[body])
+
+    def body_joints(self, body: int) -> range:
+        """Return a body's own joints."""
+        return range(self.body_jntadr[body], self.body_jntadr[body] + self.body_jntnum[body])
+
+    def tendon_path(self, tendon: int) -> range:
+        """Return a tendon's items in the `wrap_` fields."""
+        return range(self.tendon_adr[tendon], self.tendon_adr[tendon] + self.tendon_num[tendon])
+
+    def dof_chain(self, dof: int) -> list[int]:
+        """Return `dof` and its ancestors, ascending."""
+        chain = []
+        while dof >= 0:
+            chain.append(dof)
+            dof = self.dof_parentid[dof]
+        return chain[::-1]
+
+    def body_chain(self, body: int) -> list[int]:
+        """Return all the DOFs that move a body, ascending."""
+        dofs = self.body_dofs(self.body_weldid[body])
+        return self.dof_chain(dofs[-1]) if dofs else []
+
+
+class FieldLookup:
+    """Some elements of a float field or of a list, to be indexed by position at run time."""
+
+    def __init__(self, field: Any, elements: Iterable[int]) -> None:
+        values = [field[element] for element in elements]
+        self._is_vector = any(isinstance(value, Vec) for value in values)
+        self._tables = [Lookup(column) for column in (zip(*values) if self._is_vector else [values])]
+
+    def __getitem__(self, index: Int) -> Any:
+        return Vec(table[index] for table in self._tables) if self._is_vector else self._tables[0][index]

@@ -1,0 +1,1 @@
+"""Sensors, and the loads that they measure."""

@@ -1,0 +1,1 @@
+"""Frames, inertia, tendons and passive forces: all that comes before the constraints."""

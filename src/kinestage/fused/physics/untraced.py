@@ -1,0 +1,29 @@
+"""The parts of MuJoCo that have no traced form yet. Whoever runs the physics supplies them."""
+
+from typing import NamedTuple, Protocol
+
+from kinestage.fused.physics.algebra import Row, Vec
+from kinestage.fused.physics.data import Data
+from kinestage.fused.physics.model import TracedModel
+from kinestage.jit import Int, Mask, Real, Records, Var
+
+
+class PlacedGeom(NamedTuple):
+    """A geom that is chosen at run time, with the `MjModel` and `mjData` fields in which the lanes differ."""
+
+    id: Int
+    type: Int
+    fields: dict[str, Vec]
+
+
+class Untraced(Protocol):
+    """MuJoCo's own routines, run one lane at a time."""
+
+    def collide(self, lanes: Mask, a: PlacedGeom, b: PlacedGeom, margin: Real, points: Records, count: Var) -> None:
+        """In `lanes`, append the contacts within `margin` [m] to `points`, of which `count` are in use.
+
+        `points` have the fields of an `mjPreContact`; an infinite `dist` marks an empty lane.
+        """
+
+    def solve_chains(self, m: TracedModel, d: Data) -> dict[int, tuple[Real, Row]]:
+        """Return the length and the Jacobian of each tendon that has a wrapping chain, and set `d.wraps` for it."""

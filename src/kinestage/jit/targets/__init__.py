@@ -1,0 +1,1 @@
+"""What a traced program can be turned into."""

@@ -1,0 +1,1 @@
+"""MuJoCo's columns, the helpers that author them, and the way from a `Model` to an `MjModel`."""

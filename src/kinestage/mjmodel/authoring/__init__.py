@@ -1,0 +1,1 @@
+"""The helpers behind `kinestage.solvers.mujoco`."""

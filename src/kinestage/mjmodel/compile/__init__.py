@@ -1,0 +1,1 @@
+"""From a model's tables to MuJoCo: `cohort` groups, `lower` rewrites, `layout` orders, `fields` maps, `spec` builds."""

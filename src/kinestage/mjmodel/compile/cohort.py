@@ -1,0 +1,252 @@
+"""Sorting a model's worlds into groups that one compiled MuJoCo model can serve."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
+from kinestage.model.enums import MAXVAL, BodyFlags
+from kinestage.model.model import Model
+from kinestage.model.schema import Switch
+from kinestage.spatial import Arr
+
+_NEVER_GLOBAL = ("joint_dof", "mujoco:actuator", "mujoco:tendon", "mujoco:equality_constraint", "mujoco:sensor")
+_MAY_BE_INFINITE = ("joint_limit_lower", "joint_limit_upper", "joint_velocity_limit", "mujoco:jnt_actfrcrange")
+
+
+@dataclass(frozen=True)
+class TableRows:
+    """The rows of one table in each world of a group."""
+
+    index: Arr  # (worlds, n): the global world's rows, then the world's own
+    shared: int  # how many are the global world's
+    repeated: bool  # whether all worlds are copies made by one `replicate`
+    unopened: dict[str, Arr] = field(default_factory=dict, init=False)  # as read before; nobody can have edited them
+
+
+class Cohort:
+    """The columns of some worlds that have as many rows each.
+
+    `worlds[key]` is (worlds, rows, ...), or (1, rows, ...) where they all agree. References count within the world.
+    Rows that are appended, and columns that are replaced, exist only here.
+    """
+
+    def __init__(self, model: Model, ids: Arr, rows: Mapping[str, TableRows], overrides: Mapping[str, Any]) -> None:
+        self.model, self.ids, self.rows, self.overrides = model, ids, rows, overrides
+        self.counts = {table: each.index.shape[1] for table, each in rows.items()}
+        self._columns: dict[str, Arr] = {}
+
+    def reread(self) -> "Cohort":
+        """Return a fresh reading of the same worlds."""
+        return Cohort(self.model, self.ids, self.rows, self.overrides)
+
+    def subset(self, chosen: Arr) -> "Cohort":
+        """Return a fresh reading of some of these worlds."""
+        rows = {table: replace(each, index=each.index[chosen]) for table, each in self.rows.items()}
+        return Cohort(self.model, self.ids[chosen], rows, self.overrides)
+
+    def __getitem__(self, key: str) -> Arr:
+        column = self.model.tables.schema.columns[key]
+        values = self._columns.get(key)
+        if values is None:
+            values = self._gather(key)
+        missing = self.counts[column.table] - values.shape[1]
+        if missing:
+            padding = np.full((len(values), missing, *column.shape), column.default, values.dtype)
+            values = np.concatenate([values, padding], axis=1)
+        self._columns[key] = values
+        return values
+
+    def __setitem__(self, key: str, values: Arr) -> None:
+        self._columns[key] = values
+
+    def first(self, key: str) -> Any:
+        """Return the first world's values as a list."""
+        return self[key][0].tolist()
+
+    def put(self, key: str, rows: Any, values: Any) -> None:
+        """Replace some rows. `values` has a leading axis of worlds, or is one value for all."""
+        column, given = self[key], np.asarray(values)
+        worlds = max(len(column), len(given) if given.ndim == column[:, rows].ndim else 1)
+        column = np.array(np.broadcast_to(column, (worlds, *column.shape[1:])))
+        column[:, rows] = given
+        self[key] = column
+
+    def append(self, table: str, count: int, values: Mapping[str, Any]) -> Arr:
+        """Add rows to every world, and return their indices. `values` are as in `put`."""
+        rows = np.arange(self.counts[table], self.counts[table] + count)
+        self.counts[table] += count
+        for key, given in values.items():
+            self.put(key, rows, given)
+        return rows
+
+    def describe(self, table: str, row: int, world: int = 0) -> str:
+        """Name a row for a message."""
+        if table == "once":
+            return "the model"
+        index = self.rows[table].index
+        if row < index.shape[1]:
+            return self.model.describe(table, int(index[world, row]))
+        key = self.model.tables.schema.label_keys.get(table)
+        return f"{table} {self[key][0, row] if key else row!r}"
+
+    def require(self, ok: Any, table: str, problem: str, error: type[Exception] = InvalidPhysicsError) -> None:
+        """Raise an error that names the first row for which `ok`, (worlds, rows, ...), is false."""
+        if not ok.all():
+            world, row = np.argwhere(~ok)[0, :2]
+            raise error(f"{self.describe(table, int(row), int(world))}: {problem}")
+
+    def labels(self, key: str) -> Arr:
+        """Return every world's own labels, (worlds, rows), where `worlds[key]` has only the first world's."""
+        index = self.rows[self.model.tables.schema.columns[key].table].index
+        return self.model.tables.read(key, index.ravel()).reshape(index.shape)
+
+    def _gather(self, key: str) -> Arr:
+        column = self.model.tables.schema.columns[key]
+        if key in self.overrides:
+            return column.convert([self.overrides[key]], 1)[None]
+        if key in self.model.tables[column.table].opened or isinstance(column.references, Switch):
+            return self._read(key)
+        known = self.rows[column.table].unopened
+        if key not in known:
+            known[key] = self._read(key)
+            known[key].flags.writeable = False
+        return known[key]
+
+    def _read(self, key: str) -> Arr:
+        tables = self.model.tables
+        column = tables.schema.columns[key]
+        table, rows = tables[column.table], self.rows[column.table]
+        plain = key not in table.opened and (key not in table.given or (rows.repeated and key not in table.varied))
+        if plain or column.label or len(self.ids) == 1:
+            values = tables.read(key, rows.index[0])[None]
+        elif len(self.ids) == self.model.world_count:
+            values = Entries.of(rows.index).take(tables.read(key))
+        else:
+            values = tables.read(key, rows.index.ravel()).reshape(*rows.index.shape, *column.shape)
+        if key in ("joint_q_start", "joint_qd_start"):  # a fixed joint's points past its world's rows
+            values = np.where(self["joint_dof_dim"][:1].any(-1), values, -1)
+        if column.references is not None:
+            values = self._localize(key, values)
+        if len(values) > 1 and (values[1:] == values[0]).all():
+            values = values[:1]
+        values = np.array(values, np.float64 if values.dtype.kind == "f" else None)
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            if key in _MAY_BE_INFINITE:
+                values = np.clip(values, -MAXVAL, MAXVAL)
+            self.require(np.isfinite(values), column.table, f"{key} is not finite")
+        return values
+
+    def _localize(self, key: str, values: Arr) -> Arr:
+        """Turn references to the model's rows into references within each world."""
+        column = self.model.tables.schema.columns[key]
+        local, found = np.full_like(values, -1), values >= -1
+        if found.all() and not (values >= 0).any():
+            return local
+        for table, refers in column.targets(values, lambda selector: self[selector][:, : values.shape[1]]):
+            refers = np.broadcast_to(refers[: len(values)], values.shape)
+            if refers.any():
+                index = self.rows[table].index[: len(values)]
+                local[refers] = _places(index, np.nonzero(refers)[0], values[refers])
+                found[refers] = local[refers] >= 0
+        self.require(found, column.table, f"{key} is not a row of its own world or the global one")
+        return local
+
+
+def _places(index: Arr, worlds: Arr, rows: Arr) -> Arr:
+    """Return the place of each of `rows` in its world's row of `index`, (worlds, n), or -1 where it is not there."""
+    if not index.size:
+        return np.full(len(rows), -1)
+    order = np.argsort(index, axis=None, kind="stable")
+    places = order[np.searchsorted(index.ravel()[order], rows).clip(max=index.size - 1)] % index.shape[1]
+    return np.asarray(np.where(index[worlds, places] == rows, places, -1))
+
+
+class Entries(NamedTuple):
+    """Where a group's entries lie in a flat array: (worlds, n) indices, and the slice that they fill if they do."""
+
+    rows: Arr
+    whole: slice | None
+
+    @classmethod
+    def of(cls, rows: Arr) -> "Entries":
+        start = int(rows.flat[0]) if rows.size else 0
+        contiguous = np.array_equal(rows.ravel(), np.arange(start, start + rows.size))
+        return cls(rows, slice(start, start + rows.size) if contiguous else None)
+
+    def take(self, flat: Arr) -> Arr:
+        """Return the entries as (worlds, n, ...): a view if they are contiguous, else a copy."""
+        array = np.asarray(flat)
+        return array[self.rows] if self.whole is None else array[self.whole].reshape(self.rows.shape + array.shape[1:])
+
+    def put(self, flat: Arr, values: Arr) -> None:
+        """Write the entries."""
+        if self.whole is None:
+            flat[self.rows] = values.reshape(self.rows.shape + flat.shape[1:])
+        else:
+            flat[self.whole] = values.reshape(-1, *flat.shape[1:])
+
+
+def partition(model: Model, overrides: Mapping[str, Any], structure: Callable[[Cohort], Iterable[Arr]]) -> list[Cohort]:
+    """Return the groups of worlds that agree in their row counts and in each (worlds, ...) array of `structure`."""
+    if "sizes" not in model.solver_cache:
+        model.solver_cache["sizes"] = _by_size(model)
+    groups = []
+    for ids, rows in model.solver_cache["sizes"]:
+        worlds = Cohort(model, ids, rows, overrides)
+        varying = [each for each in structure(worlds) if len(each) > 1] if len(ids) > 1 else []
+        parts = _split([_numbered(each).reshape(len(ids), -1) for each in varying], len(ids))
+        groups += [worlds] if len(parts) == 1 else [worlds.subset(part) for part in parts]
+    return sorted(groups, key=lambda worlds: worlds.ids[0])
+
+
+def _numbered(values: Arr) -> Arr:
+    if values.dtype.kind != "O":
+        return values
+    numbers: dict[Any, int] = {}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values.ravel()]).reshape(values.shape)
+
+
+def _split(traits: list[Arr], count: int) -> list[Arr]:
+    """Return the indices of each set of equal rows, given (count, n) arrays that form the rows side by side."""
+    traits = [each[:, (each != each[0]).any(0)] for each in traits]
+    if not any(each.size for each in traits):
+        return [np.arange(count)]
+    labels = np.unique(np.hstack(traits), axis=0, return_inverse=True)[1].ravel()
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+
+
+def _by_size(model: Model) -> list[tuple[Arr, dict[str, TableRows]]]:
+    count, tables = model.world_count, {}
+    settings = {"once": np.array([-1]), "world": np.arange(count)}
+    for table in model.tables.schema.world_keys:
+        worlds = settings[table] if table in settings else model.worlds_of(table)
+        sizes = np.bincount(worlds + 1, minlength=count + 1)
+        if sizes[0]:
+            _check_global(model, table, np.flatnonzero(worlds < 0))
+        tables[table] = np.argsort(worlds, kind="stable"), sizes, np.cumsum(sizes)[:-1]
+    groups = []
+    origins = {table: model.tables.freeze(table).origins() for table in tables}
+    for ids in _split([sizes[1:, None] for _, sizes, _ in tables.values()], count):
+        rows = {}
+        for table, (order, sizes, starts) in tables.items():
+            own = order[starts[ids, None] + np.arange(sizes[1 + ids[0]])]
+            index = np.hstack([np.broadcast_to(order[: sizes[0]], (len(ids), sizes[0])), own])
+            rows[table] = TableRows(index, int(sizes[0]), bool((origins[table][own] == origins[table][own[0]]).all()))
+        groups.append((ids, rows))
+    return groups
+
+
+def _check_global(model: Model, table: str, rows: Arr) -> None:
+    if table == "body":
+        rows = rows[model.tables.read("body_flags", rows) & BodyFlags.KINEMATIC != 0]
+    if len(rows) and table in (*_NEVER_GLOBAL, "body"):
+        row = int(rows[0])
+        name = model.describe("joint", model.tables.get("joint_dof_joint", row)) if table == "joint_dof" else ""
+        raise UnsupportedPhysicsError(
+            f"{name or model.describe(table, row)} is in the global world, which the {model.world_count} worlds share, "
+            "so it can hold only static bodies and shapes. Add it to a world, or to the builder that is replicated."
+        )

@@ -1,0 +1,163 @@
+"""The fields that can be finished only with a compiled model: they need its meshes' frames or its derived constants."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from kinestage.mjmodel.compile.assets import exact_source
+from kinestage.mjmodel.compile.cohort import Cohort
+from kinestage.mjmodel.compile.coordinates import spread
+from kinestage.mjmodel.compile.fields import Fields
+from kinestage.mjmodel.compile.layout import Layout
+from kinestage.mjmodel.compile.structure import MESH_TYPES, needs_length_range
+from kinestage.model.columns import solref_of_gains
+from kinestage.model.enums import GeoType
+from kinestage.spatial import IDENTITY, POSE_FROM_MUJOCO, POSE_TO_MUJOCO, Arr, split, transform_multiply
+
+_SERVO_BIASES = (mujoco.mjtBias.mjBIAS_AFFINE.value, mujoco.mjtBias.mjBIAS_SO3.value)
+_USER_SENSOR_FIELDS = ("sensor_dim", "sensor_datatype", "sensor_needstage")
+_COMPILER_DECIDES = (
+    *_USER_SENSOR_FIELDS,
+    "actuator_ctrlspec",
+    "sensor_objtype",
+    "sensor_reftype",
+    "cam_intrinsic",
+    "cam_fovy",
+)
+
+
+def fitted(fields: Fields, cohort: Cohort, layout: Layout, compiled: Any) -> Fields:
+    """Return `fields` in the form that the compiled model stores them in."""
+    out = {name: values for name, values in fields.items() if values.size and name not in _COMPILER_DECIDES}
+    for element in ("geom", "site"):
+        if len(layout.rows[element]):
+            out |= _asset_poses(element, out, cohort, layout, compiled)
+    if "wrap_prm" in out:
+        own = np.isin(compiled.wrap_type, (mujoco.mjtWrap.mjWRAP_JOINT.value, mujoco.mjtWrap.mjWRAP_PULLEY.value))
+        out["wrap_prm"] = np.where(own, out["wrap_prm"], compiled.wrap_prm)
+    if compiled.nactuator:
+        outputs = np.arange(compiled.nactuator).repeat(compiled.actuator_outnum)
+        measured = needs_length_range(cohort)[:, outputs, None]
+        out["actuator_gear"] = out["actuator_gear"][:, outputs]
+        out["actuator_lengthrange"] = np.where(
+            measured, compiled.actuator_lengthrange, out["actuator_lengthrange"][:, outputs]
+        )
+    return out
+
+
+def _asset_poses(element: str, fields: Fields, cohort: Cohort, layout: Layout, compiled: Any) -> Fields:
+    """MuJoCo moves a mesh to its centre of mass, and a height field starts at its lowest point."""
+    rows = layout.rows[element]
+    kinds = cohort["shape_type"][0, rows]
+    has_asset = np.isin(kinds, (*MESH_TYPES, GeoType.HFIELD))
+    if not has_asset.any():
+        return {}
+    offsets = np.tile(np.array(IDENTITY), (len(rows), 1))
+    for index in np.flatnonzero(has_asset):
+        source, scale = cohort["shape_source"][0, rows[index]], tuple(cohort["shape_scale"][0, rows[index]].tolist())
+        if kinds[index] == GeoType.HFIELD:
+            offsets[index, 2] = source.min_z * scale[2]
+        elif exact_source(kinds[index], source, scale) is None:
+            mesh = getattr(compiled, f"{element}_dataid")[index]
+            offsets[index] = np.concatenate([compiled.mesh_pos[mesh], compiled.mesh_quat[mesh]])[POSE_FROM_MUJOCO]
+    poses = np.concatenate([fields[f"{element}_pos"], fields[f"{element}_quat"]], axis=-1)[..., POSE_FROM_MUJOCO]
+    poses = transform_multiply(poses, offsets)[..., POSE_TO_MUJOCO]
+    sizes = np.where(has_asset[:, None], getattr(compiled, f"{element}_size"), fields[f"{element}_size"])
+    return {f"{element}_pos": poses[..., :3], f"{element}_quat": poses[..., 3:], f"{element}_size": sizes}
+
+
+def dependent_fields(fields: Fields, cohort: Cohort) -> list[str]:
+    """Return the names of the fields that `resolved` may replace."""
+    asked = {
+        "tendon_lengthspring": _unset_spring_lengths(fields),
+        "actuator_biasprm": _damping_ratios(fields),
+        "jnt_stiffness": cohort["mujoco:dof_springdamper"],
+        "dof_damping": cohort["mujoco:dof_springdamper"],
+        "jnt_solref": cohort["joint_limit_ke"],
+    }
+    return [name for name, where in asked.items() if name in fields and where.any()]
+
+
+def _unset_spring_lengths(fields: Fields) -> Arr:
+    return np.asarray((fields.get("tendon_lengthspring", np.zeros((1, 0, 2))) == -1).all(-1, keepdims=True))
+
+
+def _damping_ratios(fields: Fields) -> Arr:
+    """Return the position servos whose third bias parameter is a damping ratio."""
+    gain, bias = (fields.get(f"actuator_{name}prm", np.zeros((1, 0, 10))) for name in ("gain", "bias"))
+    affine = np.isin(fields.get("actuator_biastype", 0), _SERVO_BIASES)
+    return np.asarray(affine & (gain[..., 0] == -bias[..., 1]) & (bias[..., 2] > 0))
+
+
+def resolved(
+    fields: Fields, cohort: Cohort, layout: Layout, dof_invweight: Arr, models: Callable[[], Iterable[Any]]
+) -> Fields:
+    """Return the fields that depend on inertia or on the rest pose.
+
+    `dof_invweight` has a leading axis of worlds; `models` yields each world's `MjModel`, or one for all.
+    """
+    out = _springs(fields, cohort, layout, dof_invweight) | _limits(fields, cohort, layout, dof_invweight)
+    unset, servo = _unset_spring_lengths(fields), _damping_ratios(fields)
+    sprung = any(fields[name].any() for name in ("tendon_stiffness", "tendon_stiffnesspoly") if name in fields)
+    if not (unset.any() or servo.any()):
+        return out
+    # Without a spring, the rest length has no effect, and one world's will do.
+    each_world = models() if sprung or servo.any() else [next(iter(models()))]
+    lengths, masses = map(np.array, zip(*_measure(each_world)))
+    if unset.any():
+        out["tendon_lengthspring"] = np.where(unset, lengths[..., None], fields["tendon_lengthspring"])
+    if servo.any():
+        gain, bias = fields["actuator_gainprm"], fields["actuator_biasprm"]
+        damping = np.where(servo, -bias[..., 2] * 2 * np.sqrt(np.abs(gain[..., 0]) * masses), bias[..., 2])
+        out["actuator_biasprm"] = biasprm = spread(bias, len(damping)).copy()
+        biasprm[..., 2] = damping
+    return out
+
+
+def _measure(models: Iterable[Any]) -> Iterable[tuple[Arr, Arr]]:
+    """Yield each model's tendon lengths at the springs' rest pose, and the mass that each actuator feels at qpos0."""
+    data = None
+    for model in models:
+        data = data or mujoco.MjData(model)
+        data.qpos = model.qpos0
+        mujoco.mj_fwdKinematics(model, data)
+        mujoco.mj_makeM(model, data)
+        mujoco.mj_factorM(model, data)
+        mujoco.mj_transmission(model, data)
+        moment, response = np.zeros((2, model.nout, model.nv))
+        if moment.size:
+            mujoco.mju_sparse2dense(
+                moment, data.actuator_moment, data.moment_rownnz, data.moment_rowadr, data.moment_colind
+            )
+            mujoco.mj_solveM(model, data, response, moment)
+        owner = np.arange(model.nactuator).repeat(model.actuator_outnum)
+        softness = np.bincount(owner, (moment * response).sum(1)) / model.actuator_outnum
+        data.qpos = model.qpos_spring
+        mujoco.mj_fwdKinematics(model, data)
+        yield data.ten_length.copy(), np.divide(1.0, softness, out=np.zeros(model.nactuator), where=softness > 1e-15)
+
+
+def _springs(fields: Fields, cohort: Cohort, layout: Layout, dof_invweight: Arr) -> Fields:
+    """MuJoCo's `springdamper`: stiffness and damping from a time constant and a damping ratio."""
+    time, ratio = split(cohort["mujoco:dof_springdamper"][:, layout.rows["jnt"]])
+    given = (time > 0) & (ratio > 0)
+    if not given.any():
+        return {}
+    owner = layout.ids["jnt"][layout.rows["dof"]]
+    inertia = np.bincount(owner) / np.add.reduceat(dof_invweight, layout.dof_adr, axis=1)
+    time, ratio = np.where(given, time, 1.0), np.where(given, ratio, 1.0)
+    return {
+        "jnt_stiffness": np.where(given, inertia / (time * ratio) ** 2, fields["jnt_stiffness"]),
+        "dof_damping": np.where(given[:, owner], (2 * inertia / time)[:, owner], fields["dof_damping"]),
+    }
+
+
+def _limits(fields: Fields, cohort: Cohort, layout: Layout, dof_invweight: Arr) -> Fields:
+    """Limit gains are forces, while MuJoCo's are accelerations, softened by the impedance."""
+    ke, kd = (cohort[key][:, layout.rows["jnt"]] for key in ("joint_limit_ke", "joint_limit_kd"))
+    if not ke.any():
+        return {}
+    scale = dof_invweight[:, layout.dof_adr] * (1 - fields["jnt_solimp"][..., 1])
+    return {"jnt_solref": np.where(ke[..., None] > 0, solref_of_gains(ke * scale, kd * scale), fields["jnt_solref"])}

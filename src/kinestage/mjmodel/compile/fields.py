@@ -1,0 +1,163 @@
+"""The value of every `MjModel` field that we set, for all worlds of a group at once.
+
+The first compile and every later refresh both come through here, so they cannot disagree.
+"""
+
+import numpy as np
+
+from kinestage.mjmodel.columns import FIELDS, TRISTATES
+from kinestage.mjmodel.compile.checks import check_masses
+from kinestage.mjmodel.compile.cohort import Cohort
+from kinestage.mjmodel.compile.coordinates import Coordinates, spread, unit_poses
+from kinestage.mjmodel.compile.inertia import principal_inertia
+from kinestage.mjmodel.compile.layout import Layout, kind_of
+from kinestage.mjmodel.compile.lower import require_same_on_all_axes
+from kinestage.mjmodel.compile.structure import is_limited
+from kinestage.mjmodel.enums import EqFrames, EqType
+from kinestage.mjmodel.frames import EQ
+from kinestage.model.enums import MAXVAL, DofType, GeoType
+from kinestage.spatial import (
+    IDENTITY,
+    POSE_TO_MUJOCO,
+    WXYZ,
+    Arr,
+    join,
+    normalize,
+    quat_rotate,
+    split,
+    transform_inverse,
+    transform_multiply,
+    transform_point,
+)
+
+Fields = dict[str, Arr]
+"""By field name, (worlds, *shape), or (1, *shape) where all worlds agree."""
+
+
+def model_fields(cohort: Cohort, layout: Layout, coordinates: Coordinates) -> Fields:
+    """Return the fields. Mesh poses and what needs MuJoCo's derived constants are finished in `constants`."""
+    fields = _copied(cohort, layout)
+    fields |= _joints(cohort, layout, coordinates)
+    fields |= _bodies(cohort, layout, fields["qpos0"])
+    for part in (_shapes, _equalities, _wraps):
+        fields |= part(cohort, layout)
+    return fields
+
+
+def _copied(cohort: Cohort, layout: Layout) -> Fields:
+    fields = {}
+    for field, key in FIELDS.items():
+        if field.startswith("opt."):
+            fields[field] = cohort[key][:, 0]
+        elif len(layout.field_rows(field)):
+            values = is_limited(cohort, field) if field in TRISTATES else cohort[key]
+            if kind_of(field) == "jnt":
+                require_same_on_all_axes(cohort, values, key)
+            fields[field] = values[:, layout.field_rows(field)]
+    return fields
+
+
+def _joints(cohort: Cohort, layout: Layout, coordinates: Coordinates) -> Fields:
+    dofs, kind = layout.rows["jnt"], layout.jnt_type
+    scalar, ball = kind >= DofType.LINEAR, kind == DofType.BALL
+    child_frame = unit_poses(cohort["joint_X_c"])[:, cohort["joint_dof_joint"][0, dofs]]
+    anchor = transform_point(child_frame, cohort["joint_anchor"][:, dofs])
+    axis = normalize(quat_rotate(child_frame[..., 3:], cohort["joint_axis"][:, dofs]))
+
+    reference = cohort["mujoco:dof_ref"][:, dofs]
+    low, high = cohort["joint_limit_lower"][:, dofs], cohort["joint_limit_upper"][:, dofs]
+    limited = ((scalar & (low > -MAXVAL)) | ((scalar | ball) & (high < MAXVAL))).any(0)
+    limits = join((np.where(scalar, low + reference, 0.0), np.where(scalar, high + reference, high)))
+    effort = cohort["mujoco:jnt_actfrcrange"][:, dofs]
+    return {
+        "jnt_pos": np.where((kind == DofType.FREE)[:, None], 0.0, anchor),
+        "jnt_axis": np.where(scalar[:, None], axis, (0.0, 0.0, 1.0)),
+        "jnt_limited": limited[None],
+        "jnt_range": limits * limited[:, None],
+        "jnt_actfrclimited": (scalar & (np.abs(effort) < MAXVAL).any((0, 2)))[None],
+        **_reference_poses(cohort, layout, coordinates),
+    }
+
+
+def _reference_poses(cohort: Cohort, layout: Layout, coordinates: Coordinates) -> Fields:
+    """A free body's reference pose is where it starts; every other joint's is zero."""
+    dofs, coord = layout.rows["jnt"], cohort["joint_dof_coord"][0]
+    free = coord[dofs[layout.jnt_type == DofType.FREE], None] + np.arange(7)
+    start = cohort["joint_q"][:, free]
+    zero = np.zeros((len(start), cohort.counts["joint_coord"]))
+    zero[:, coordinates.quaternions[:, 3]] = 1.0
+    zero[:, free] = start
+    unsprung = np.zeros(zero.shape[1], bool)
+    unsprung[free.T] = ~cohort["joint_stiffness"][:, dofs[layout.jnt_type == DofType.FREE]].any(0)
+    poses = {"qpos0": zero, "qpos_spring": np.where(unsprung, zero, cohort["joint_rest_q"])}
+
+    for name, q in poses.items():
+        count = len(cohort.ids) if coordinates.varies else len(q)
+        poses[name] = coordinates.to_mujoco(spread(q, count), np.zeros((count, coordinates.sizes[1])))[0]
+        usable = np.isfinite(poses[name]).all(0)[layout.qpos_adr + 3 * (layout.jnt_type == DofType.FREE)]
+        cohort.require(~np.isin(np.arange(len(coord)), dofs[~usable])[None], "joint_dof", "its quaternion is zero")
+    return poses
+
+
+def _bodies(cohort: Cohort, layout: Layout, qpos0: Arr) -> Fields:
+    bodies = layout.rows["body"]
+    joints = layout.lowered.carrier[bodies[1:]]
+    in_parent, in_child = (unit_poses(cohort[key][:, joints]) for key in ("joint_X_p", "joint_X_c"))
+    poses = transform_multiply(in_parent, transform_inverse(in_child))
+    poses = np.insert(poses, 0, IDENTITY, axis=1)[..., POSE_TO_MUJOCO]
+    free = layout.jnt_type == DofType.FREE
+    if free.any():
+        poses = spread(poses, max(len(poses), len(qpos0))).copy()
+        poses[:, layout.ids["body"][layout.jnt_body[free]]] = qpos0[:, layout.qpos_adr[free, None] + np.arange(7)]
+    axes, moments = principal_inertia(cohort)
+    check_masses(cohort, layout, moments)
+    return {
+        "body_pos": poses[..., :3],
+        "body_quat": poses[..., 3:],
+        "body_iquat": axes[:, bodies][..., WXYZ],
+        "body_inertia": moments[:, bodies],
+    }
+
+
+def _shapes(cohort: Cohort, layout: Layout) -> Fields:
+    poses, scale = unit_poses(cohort["shape_transform"]), cohort["shape_scale"]
+    grid = join((scale[..., 0] / 2, scale[..., 1] / 2, np.where(scale[..., 2] > 0, scale[..., 2], 1.0)))
+    sizes = np.where((cohort["shape_type"] == GeoType.PLANE)[..., None], grid, scale)
+    fields = {}
+    for kind, all_poses in (("geom", poses), ("site", poses), ("cam", unit_poses(cohort["mujoco:cam_transform"]))):
+        fields[f"{kind}_pos"] = all_poses[:, layout.rows[kind], :3]
+        fields[f"{kind}_quat"] = all_poses[:, layout.rows[kind], 3:][..., WXYZ]
+    geoms = layout.rows["geom"]
+    friction = tuple(cohort[f"shape_material_mu{name}"][:, geoms] for name in ("", "_torsional", "_rolling"))
+    fluid = cohort["mujoco:geom_fluid"][:, geoms]
+    return fields | {
+        "geom_size": sizes[:, geoms],
+        "site_size": sizes[:, layout.rows["site"]],
+        "geom_friction": join(friction),
+        "geom_fluid": np.concatenate([fluid * (fluid[..., :1] != 0), np.zeros_like(fluid)], axis=-1),
+    }
+
+
+def _equalities(cohort: Cohort, layout: Layout) -> Fields:
+    kind = cohort[EQ + "type"][..., None]
+    anchor, relpose = split(cohort[EQ + "anchor"]), unit_poses(cohort[EQ + "relpose"])
+    # MuJoCo's eq_data: a weld has its anchor, pose, torque scale, and whether to work the pose out again.
+    follows = (cohort[EQ + "frames"] != EqFrames.GIVEN) & (cohort[EQ + "site1"] < 0)
+    weld = join((*anchor, *split(relpose[..., POSE_TO_MUJOCO]), cohort[EQ + "torquescale"], follows))
+    other = np.where(kind == EqType.CONNECT, join((*anchor, 0.0, 0.0)), cohort[EQ + "polycoef"])
+    data = np.where(kind == EqType.WELD, weld, join((*split(other), *[0.0] * 5, 1.0, 0.0)))
+    cohort.require(np.isfinite(data), "mujoco:equality_constraint", "the quaternion of its relpose is zero")
+    return {"eq_data": data}
+
+
+def _wraps(cohort: Cohort, layout: Layout) -> Fields:
+    if not layout.wraps:
+        return {}
+    keys = ("mujoco:tendon_coef", "mujoco:tendon_wrap_prm")
+    capstan = cohort["mujoco:tendon_wrap_capstan"]
+    return {
+        "wrap_prm": np.stack(np.broadcast_arrays(*(cohort[keys[spatial]][:, row] for spatial, row in layout.wraps)), 1),
+        "wrap_capstan": np.stack(
+            [capstan[:, row] if spatial else np.zeros(len(capstan)) for spatial, row in layout.wraps], 1
+        ),
+    }

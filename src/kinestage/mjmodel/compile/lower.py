@@ -1,0 +1,316 @@
+"""Rewriting what MuJoCo has no element for (loops, mimics, drives, kinematic bodies) as elements that it has.
+
+Each pass appends rows to a group's own reading of the tables, after the user's, so their indices stay as they are.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
+from kinestage.mjmodel.compile.cohort import Cohort
+from kinestage.mjmodel.enums import EqFrames, EqType, Limited, TrnType
+from kinestage.mjmodel.frames import EQ
+from kinestage.model.enums import MAXVAL, BodyFlags, DofType, GeoType, JointTargetMode, JointType, ShapeFlags
+from kinestage.model.topology import motion_starts, tree_joints
+from kinestage.spatial import IDENTITY, Arr, join, quat_inverse, quat_multiply, split, transform_point
+
+KINEMATIC_INERTIA = 1e8
+"""Armature [kg or kg·m²] that keeps forces from moving a kinematic joint, while contacts still see its velocity."""
+
+_HINGE_HALF_SPAN = 0.05  # m; a hinge in a loop is two ball joints, this far either side along its axis
+_DRIVE_GROUP = 31  # beyond the groups that MuJoCo's options can disable
+_AFFINE, _SO3 = 1, 4  # in mjtGain and mjtBias
+_QUATERNION_INPUT = 2  # in mjtCtrlChart
+_JOINT_OBJECT = 3  # in mjtObj
+_ON_JOINT = (TrnType.JOINT, TrnType.JOINT_IN_PARENT)
+_ACTIVE = ("joint_target_ke", "joint_target_kd", "joint_stiffness", "joint_damping", "joint_friction", "joint_armature")
+
+
+class Drives(NamedTuple):
+    """The driven DOFs. Their actuators follow the user's: one input per scalar DOF, then four per ball."""
+
+    scalars: Arr
+    balls: Arr  # first DOFs
+    ke: Arr  # (worlds, DOFs)
+    kd: Arr
+
+
+class Lowered(NamedTuple):
+    """What lowering decided."""
+
+    carrier: Arr  # the joint that carries each body
+    mocap: Arr  # masks over bodies
+    kinematic: Arr
+    drives: Drives
+
+
+def lower(cohort: Cohort) -> Lowered:
+    """Run every pass."""
+    carrier = _carriers(cohort)
+    _lower_distances(cohort)
+    carrier = _lower_loops(cohort, carrier)
+    in_tree = np.isin(cohort["joint_dof_joint"][0], carrier)
+    _check_nested_free_joints(cohort)
+    _lower_mimics(cohort)
+    _lower_connects(cohort)
+    mocap, kinematic = _lower_kinematic(cohort, carrier)
+    return Lowered(carrier, mocap, kinematic, _lower_drives(cohort, in_tree))
+
+
+def _carriers(cohort: Cohort) -> Arr:
+    _ = cohort.model.topology  # refuses cycles
+    carrier = tree_joints(cohort["joint_child"][0], cohort["joint_articulation"][0], cohort.counts["body"])
+    cohort.require(carrier[None] >= 0, "body", "it has no joint; add one, or use add_body for a free body")
+    disabled = ~cohort["joint_enabled"] & np.isin(np.arange(cohort.counts["joint"]), carrier)
+    cohort.require(
+        ~disabled | (cohort["joint_type"] == JointType.FREE),
+        "joint",
+        "enabled=False would leave its child loose; use a free joint, and close a loop with the one to disable",
+        UnsupportedPhysicsError,
+    )
+    return carrier
+
+
+def _check_nested_free_joints(cohort: Cohort) -> None:
+    """MuJoCo has free joints only below the world. Ours below a body is four joints, and an actuator takes one."""
+    below_body = cohort["joint_parent"][0, cohort["joint_dof_joint"][0]] >= 0
+    nested = np.flatnonzero(below_body & (cohort["joint_dof_type"][0] == DofType.FREE))
+    on_nested = np.isin(cohort["mujoco:actuator_trntype"], _ON_JOINT) & np.isin(
+        cohort["mujoco:actuator_trnid"][..., 0], nested
+    )
+    problem = "its joint is free but hangs from a body; use a D6 joint, or a site transmission"
+    cohort.require(~on_nested, "mujoco:actuator", problem, UnsupportedPhysicsError)
+
+
+def _add_sites(cohort: Cohort, bodies: Arr, positions: Arr) -> Arr:
+    """Add a hidden site to each body, at (worlds, n, 3) positions."""
+    values = {"shape_body": bodies[None], "shape_transform": join((*split(positions), *IDENTITY.q))}
+    hidden = {"shape_type": GeoType.SPHERE, "shape_flags": ShapeFlags.SITE, "shape_scale": (0.005,) * 3}
+    return cohort.append("shape", len(bodies), values | hidden)
+
+
+def _add_equalities(cohort: Cohort, kind: EqType, count: int, **values: object) -> None:
+    given = {"type": kind, "frames": EqFrames.GIVEN, **values}
+    cohort.append("mujoco:equality_constraint", count, {EQ + name: value for name, value in given.items()})
+
+
+def _lower_distances(cohort: Cohort) -> None:
+    """Bound the distance between a joint's two frames with a limited tendon."""
+    joints = np.flatnonzero((cohort["joint_type"][0] == JointType.DISTANCE) & cohort["joint_enabled"][0])
+    if not len(joints):
+        return
+    ends = [
+        _add_sites(cohort, cohort[body][0, joints], cohort[frame][:, joints, :3])
+        for body, frame in (("joint_parent", "joint_X_p"), ("joint_child", "joint_X_c"))
+    ]
+    wraps = cohort.append(
+        "mujoco:tendon_wrap", 2 * len(joints), {"mujoco:tendon_wrap_shape": np.ravel(ends, "F")[None]}
+    )
+    low, high = split(cohort["joint_distance_range"][:, joints])
+    high = np.where(high < 0, MAXVAL, np.maximum(high, low + 1e-9))  # MuJoCo wants a range that is not empty
+    values = {
+        "type": 1,
+        "wrap_adr": wraps[None, ::2],
+        "wrap_num": 2,
+        "limited": Limited.TRUE,
+        "springlength": (0.0, 0.0),
+    }
+    values |= {"range": join((low, high)), "label": cohort["joint_label"][:, joints]}
+    cohort.append("mujoco:tendon", len(joints), {f"mujoco:tendon_{name}": value for name, value in values.items()})
+
+
+def _needs_coordinates(cohort: Cohort) -> Arr:
+    """Return which joints have a drive, spring, limit or other user of their coordinates, in any world."""
+    used = np.zeros(cohort.counts["joint_dof"] + 1, bool)
+    for key in _ACTIVE:
+        used[:-1] |= cohort[key].any(0)
+    used[:-1] |= ((cohort["joint_limit_lower"] > -MAXVAL) | (cohort["joint_limit_upper"] < MAXVAL)).any(0)
+    used[:-1] |= (cohort["joint_drive_mode"] == JointTargetMode.EFFORT).any(0)
+    used[cohort["mujoco:actuator_trnid"][0, np.isin(cohort["mujoco:actuator_trntype"][0], _ON_JOINT), 0]] = True
+    used[cohort["mujoco:sensor_objid"][0, cohort["mujoco:sensor_objtype"][0] == _JOINT_OBJECT]] = True
+    needed = np.zeros(cohort.counts["joint"] + 1, bool)
+    needed[cohort["joint_dof_joint"][0, used[:-1]]] = True
+    needed[:-1] |= cohort["joint_mimic_joint"][0] >= 0
+    for key in ("joint_mimic_joint", "mujoco:tendon_joint", EQ + "joint1", EQ + "joint2"):
+        needed[cohort[key][0]] = True
+    return needed[:-1]
+
+
+def _lower_loops(cohort: Cohort, carrier: Arr) -> Arr:
+    """Close each loop with equalities, and return the carriers with those of any new bodies."""
+    loop = cohort["joint_enabled"][0] & ~np.isin(np.arange(cohort.counts["joint"]), carrier)
+    if not loop.any():
+        return carrier
+    kind, needed = cohort["joint_type"][0], _needs_coordinates(cohort)
+    projected = cohort["mujoco:loop_equality"][0] >= 0
+    loose = np.isin(kind, (JointType.FREE, JointType.DISTANCE))
+    cohort.require(
+        ~(loop & needed & loose)[None],
+        "joint",
+        "a free or distance joint that closes a loop cannot have a drive, spring, damper or other user of its DOFs",
+        UnsupportedPhysicsError,
+    )
+    driven = cohort["joint_target_ke"].any(0) | cohort["joint_target_kd"].any(0)
+    cohort.require(
+        ~(driven & projected[cohort["joint_dof_joint"][0]])[None],
+        "joint_dof",
+        "its joint only stands for an equality, so it cannot have a drive",
+        UnsupportedPhysicsError,
+    )
+    loop &= ~projected & ~loose
+    simple = loop & ~needed & np.isin(kind, (JointType.FIXED, JointType.BALL, JointType.REVOLUTE))
+    for each in (JointType.FIXED, JointType.BALL, JointType.REVOLUTE):
+        if (simple & (kind == each)).any():
+            _close_with_equalities(cohort, np.flatnonzero(simple & (kind == each)), each)
+    jointed = np.flatnonzero(loop & ~simple)
+    for joint in jointed:
+        _close_with_twin(cohort, int(joint))
+    return np.concatenate([carrier, jointed])
+
+
+def _close_with_equalities(cohort: Cohort, joints: Arr, kind: JointType) -> None:
+    in_parent, in_child = cohort["joint_X_p"][:, joints], cohort["joint_X_c"][:, joints]
+    shared = {"body1": cohort["joint_parent"][:, joints], "body2": cohort["joint_child"][:, joints]}
+    shared["label"] = cohort["joint_label"][:, joints]
+    if kind == JointType.FIXED:
+        turn = quat_multiply(in_parent[..., 3:], quat_inverse(in_child[..., 3:]))
+        relpose = join(split(in_parent[..., :3]) + split(turn))
+        _add_equalities(cohort, EqType.WELD, len(joints), anchor=in_child[..., :3], relpose=relpose, **shared)
+        return
+    dofs = cohort["joint_qd_start"][0, joints]
+    for along in (0.0,) if kind == JointType.BALL else (-_HINGE_HALF_SPAN, _HINGE_HALF_SPAN):
+        point = cohort["joint_anchor"][:, dofs] + along * cohort["joint_axis"][:, dofs]
+        relpose = join((*split(transform_point(in_child, point)), *IDENTITY.q))
+        anchor = transform_point(in_parent, point)
+        _add_equalities(cohort, EqType.CONNECT, len(joints), anchor=anchor, relpose=relpose, **shared)
+
+
+def _close_with_twin(cohort: Cohort, joint: int) -> None:
+    """Hang half of the child from the joint and weld the halves together, so the joint has DOFs like any other."""
+    child = cohort["joint_child"][:, [joint]]
+    body = child[0]
+    if body[0] < 0 or not cohort["body_mass"][:, body].all():
+        raise UnsupportedPhysicsError(
+            f"{cohort.describe('joint', joint)} closes a loop and needs coordinates, so its child must be a body "
+            "with mass; swap its parent and child"
+        )
+    for key in ("body_mass", "body_inertia"):
+        cohort.put(key, body, cohort[key][:, body] / 2)
+    copied = ("body_mass", "body_inertia", "body_com", "body_principal_axes", "mujoco:gravcomp")
+    label = cohort["joint_label"][:, [joint]]
+    twin = cohort.append("body", 1, {key: cohort[key][:, body] for key in copied} | {"body_label": label})
+    cohort.put("joint_child", [joint], twin[None])
+    if cohort["joint_collision_filter_parent"][0, joint]:
+        cohort.append("body_filter", 1, {"body_filter_pair": (cohort["joint_parent"][0, joint], body[0])})
+    com = cohort["body_com"][:, body]
+    relpose = join((*split(com), *IDENTITY.q))
+    _add_equalities(cohort, EqType.WELD, 1, body1=twin[None], body2=child, anchor=com, relpose=relpose, label=label)
+
+
+def _lower_mimics(cohort: Cohort) -> None:
+    leaders = cohort["joint_mimic_joint"][0]
+    joints = np.flatnonzero((leaders >= 0) & (cohort["mujoco:mimic_equality"][0] < 0))
+    if len(joints):
+        sizes = cohort["joint_dof_dim"][0, joints].sum(1)
+        axes, joints = np.concatenate([np.arange(size) for size in sizes])[None], joints.repeat(sizes)
+        polycoef = join((*split(cohort["joint_mimic_coeffs"][:, joints]), 0.0, 0.0, 0.0))
+        ends = {"joint1": joints[None], "joint2": leaders[None, joints], "axis1": axes, "axis2": axes}
+        _add_equalities(cohort, EqType.JOINT, len(joints), polycoef=polycoef, **ends)
+
+
+def _lower_connects(cohort: Cohort) -> None:
+    """MuJoCo recomputes the second point of a connect between bodies, so one that is given needs two sites."""
+    given = (
+        (cohort[EQ + "type"] == EqType.CONNECT) & (cohort[EQ + "frames"] == EqFrames.GIVEN) & (cohort[EQ + "site1"] < 0)
+    )
+    rows = np.flatnonzero(given[0])
+    for side, key in (("1", "anchor"), ("2", "relpose")) if len(rows) else ():
+        sites = _add_sites(cohort, cohort[EQ + "body" + side][0, rows], cohort[EQ + key][:, rows, :3])
+        cohort.put(EQ + "site" + side, rows, sites[None])
+
+
+def _lower_kinematic(cohort: Cohort, carrier: Arr) -> tuple[Arr, Arr]:
+    flagged = cohort["body_flags"][0] & BodyFlags.KINEMATIC != 0
+    moving = cohort["joint_dof_dim"][0, carrier].any(1)
+    mocap, kinematic = flagged & ~moving & (cohort["joint_parent"][0, carrier] < 0), flagged & moving
+    _check_fixed_kinematic(cohort, carrier, flagged, moving)
+    if kinematic.any():
+        dofs = np.flatnonzero(np.isin(cohort["joint_dof_joint"][0], carrier[kinematic]))
+        cohort.put("joint_armature", dofs, KINEMATIC_INERTIA)
+        massless = kinematic & (cohort["body_mass"] == 0)  # MuJoCo wants some mass on every joint
+        cohort["body_mass"] = np.where(massless, 1.0, cohort["body_mass"])
+        cohort["body_inertia"] = np.where(massless[..., None, None], np.eye(3), cohort["body_inertia"])
+        # MuJoCo scales its stopping rule by the mean inertia, which must not count this armature.
+        cohort["mujoco:tolerance"] = cohort["mujoco:tolerance"] / KINEMATIC_INERTIA
+    return mocap, kinematic
+
+
+def _check_fixed_kinematic(cohort: Cohort, carrier: Arr, flagged: Arr, moving: Arr) -> None:
+    """Refuse a kinematic body that is fixed to one that forces move, since it would move with it."""
+    parents = cohort["joint_parent"][0, carrier]
+    for body in np.flatnonzero(flagged & ~moving).tolist():
+        above = parents[body]
+        while above >= 0 and not (moving[above] or flagged[above]):
+            above = parents[above]
+        if above >= 0 and not flagged[above]:
+            raise UnsupportedPhysicsError(
+                f"{cohort.describe('body', body)} is kinematic, but fixed to {cohort.describe('body', above)}, "
+                "which forces move; make both kinematic, or neither"
+            )
+
+
+def _lower_drives(cohort: Cohort, in_tree: Arr) -> Drives:
+    mode, kind = cohort["joint_drive_mode"], cohort["joint_dof_type"][0]
+    on = in_tree & (mode != JointTargetMode.NONE) & (mode != JointTargetMode.EFFORT)
+    ke, kd = cohort["joint_target_ke"] * (on & (mode != JointTargetMode.VELOCITY)), cohort["joint_target_kd"] * on
+    cohort.require((ke >= 0) & (kd >= 0), "joint_dof", "drive gains must not be negative")
+    driven = ke.any(0) | kd.any(0)
+    problem = "a free joint cannot have a drive; use a D6 joint, or joint_f"
+    cohort.require(~(driven & (kind == DofType.FREE))[None], "joint_dof", problem, UnsupportedPhysicsError)
+    starts = motion_starts(cohort["joint_dof_coord"][0])
+    balls = starts[kind[starts] == DofType.BALL]
+    for gain in (ke, kd):
+        require_same_on_all_axes(cohort, gain, "drive gains")
+    drives = Drives(np.flatnonzero(driven & (kind >= DofType.LINEAR)), balls[driven[balls]], ke, kd)
+
+    if len(drives.scalars):
+        _add_drives(cohort, drives, drives.scalars, 1, gain=drive_gain(drives), biastype=_AFFINE)
+    if len(drives.balls):
+        effort = cohort["mujoco:jnt_actfrcrange"][:, drives.balls, 1]
+        limit = {"forcerange": join((0.0, effort)), "forcelimited": int((effort < MAXVAL).any())}
+        kinds = {"gaintype": _SO3, "biastype": _SO3, "ctrlspec": _QUATERNION_INPUT}
+        _add_drives(cohort, drives, drives.balls, 4, gain=ke[:, drives.balls], **kinds, **limit)
+    return drives
+
+
+def drive_gain(drives: Drives) -> Arr:
+    """Return the gain of each scalar drive's actuator. Its input is the drive's force at rest, over this."""
+    ke, kd = drives.ke[:, drives.scalars], drives.kd[:, drives.scalars]
+    return np.where(ke > 0, ke, np.where(kd > 0, kd, 1.0))
+
+
+def _add_drives(cohort: Cohort, drives: Drives, dofs: Arr, inputs: int, gain: Arr, **extra: object) -> None:
+    controls = cohort.append("mujoco:control", inputs * len(dofs), {})
+    values = {
+        "trnid": np.stack([dofs, np.full_like(dofs, -1)], -1)[None],
+        "ctrladr": controls[None, ::inputs],
+        "ctrlnum": inputs,
+        "gainprm": join((gain, *[0.0] * 9)),
+        "biasprm": join((0.0, -drives.ke[:, dofs], -drives.kd[:, dofs], *[0.0] * 7)),
+        "group": _DRIVE_GROUP,
+        "label": cohort["joint_label"][:, cohort["joint_dof_joint"][0, dofs]] + "_drive",
+    }
+    cohort.append("mujoco:actuator", len(dofs), {f"mujoco:actuator_{name}": v for name, v in (values | extra).items()})
+
+
+def require_same_on_all_axes(cohort: Cohort, values: Arr, what: str) -> None:
+    """Refuse per-DOF `values` that differ within a ball or free joint, where MuJoCo has one for the whole joint."""
+    coords = cohort["joint_dof_coord"][0]
+    later = np.flatnonzero(np.diff(coords, prepend=-1) == 0)
+    differs = values[:, later] != values[:, later - 1]
+    if differs.any():
+        joint = cohort["joint_dof_joint"][0, later[np.argwhere(differs)[0, 1]]]
+        raise InvalidPhysicsError(
+            f"{cohort.describe('joint', int(joint))}: {what} must be the same on all axes of a ball or free joint"
+        )
