@@ -26,7 +26,7 @@ def load_kernel(trace: Trace, shape: Shape, model_key: object, dtype: np.dtype) 
     """Return the kernel that `trace` describes. `model_key` must cover all that it reads from the model."""
     target = machine.host()
 
-    def build() -> machine.Binary:
+    def build() -> cache.Binary:
         what = trace.__name__.removeprefix("trace_")
         diagnose("fused-compile", f"Compiling the {what} kernel for this model; it will be cached.", level=logging.INFO)
         program = Program(dtype, target.lanes(dtype))

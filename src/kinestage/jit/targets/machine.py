@@ -12,6 +12,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import DTypeLike
 
+from kinestage.jit.cache import Binary
 from kinestage.jit.targets.llvm_ir import ENTRY, emit
 from kinestage.jit.trace import Program
 
@@ -43,13 +44,6 @@ class Target(NamedTuple):
 def host() -> Target:
     """Return the processor that this process runs on."""
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-
-
-class Binary(NamedTuple):
-    """An object file, and the size [bytes] of the workspace that its code needs."""
-
-    code: bytes
-    workspace: int
 
 
 def build(program: Program, target: Target) -> Binary:
