@@ -5,6 +5,7 @@ from numpy.typing import DTypeLike
 
 from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
 from kinestage.model import configs
+from kinestage.model.inertia import at_least
 from kinestage.model.joints import JointBuilder
 from kinestage.model.merge import MergeBuilder
 from kinestage.model.model import Model
@@ -90,7 +91,4 @@ class CoreBuilder(JointBuilder, ShapeBuilder, MergeBuilder):
         if self.bound_mass is not None:
             model.body_mass[:] = np.maximum(model.body_mass, self.bound_mass)
         if self.bound_inertia is not None:
-            moments, axes = np.linalg.eigh(model.body_inertia.numpy())
-            raised = (axes * np.maximum(moments, self.bound_inertia)[:, None]) @ axes.mT
-            low = moments[:, 0] < self.bound_inertia
-            model.body_inertia[low] = raised[low]
+            model.body_inertia[:] = at_least(model.body_inertia.numpy(), self.bound_inertia)

@@ -9,6 +9,7 @@ import numpy as np
 from kinestage import spatial
 from kinestage.model.enums import GeoType
 from kinestage.model.geometry import Mesh
+from kinestage.spatial import Arr, Parts
 
 _ORIGIN = (0.0, 0.0, 0.0)
 
@@ -34,16 +35,47 @@ class MassProperties(NamedTuple):
         """Return the sum of two masses that are given in the same frame."""
         mass = self.mass + other.mass
         share = other.mass / mass if mass else 0.0
-        x, y, z = spatial.sub(other.com, self.com)
-        m = self.mass * share  # the reduced mass carries both parallel-axis terms
-        offset = (
-            (m * (y * y + z * z), -m * x * y, -m * x * z),
-            (-m * x * y, m * (x * x + z * z), -m * y * z),
-            (-m * x * z, -m * y * z, m * (x * x + y * y)),
-        )
+        x, y, z = apart = spatial.sub(other.com, self.com)
+        offset = _point_inertia(self.mass * share, apart)  # the reduced mass carries both parallel-axis terms
         inertia = [spatial.add(spatial.add(a, b), c) for a, b, c in zip(self.inertia, other.inertia, offset)]
         com = spatial.add(self.com, (share * x, share * y, share * z)) if share != 1 else other.com
         return MassProperties(mass, com, inertia)
+
+
+class Masses(NamedTuple):
+    """`MassProperties` as arrays: (..., n) [kg], (..., n, 3) [m] and (..., n, 3, 3) [kg·m²]."""
+
+    mass: Arr
+    com: Arr
+    inertia: Arr
+
+    def inertia_about(self, points: Arr) -> Arr:
+        """Return the inertias about points [m], (..., n, 3), instead of the centres."""
+        rows = _point_inertia(self.mass, spatial.split(points - self.com))
+        return np.asarray(self.inertia + np.stack([spatial.join(row) for row in rows], -2))
+
+    def summed(self, owners: Arr, count: int) -> "Masses":
+        """Return the total of each of `count` bodies. `owners` (n,) has the body whose frame each mass is in."""
+
+        def total(values: Arr) -> Arr:
+            axis = self.mass.ndim - 1
+            out = np.zeros((*values.shape[:axis], count, *values.shape[axis + 1 :]))
+            np.add.at(out.swapaxes(0, axis), owners, values.swapaxes(0, axis))
+            return out
+
+        mass = total(self.mass)
+        com = total(self.mass[..., None] * self.com) / np.where(mass > 0, mass, 1.0)[..., None]
+        return Masses(mass, com, total(self.inertia_about(com[..., owners, :])))
+
+
+def _point_inertia(m: Any, offset: Parts) -> tuple[Parts, Parts, Parts]:
+    """Return the rows of the parallel-axis term. The mass and the offset's components are floats or arrays."""
+    x, y, z = offset
+    return (
+        (m * (y * y + z * z), -m * x * y, -m * x * z),
+        (-m * x * y, m * (x * x + z * z), -m * y * z),
+        (-m * x * z, -m * y * z, m * (x * x + y * y)),
+    )
 
 
 def _principal(mass: float, x: float, y: float, z: float, com: Sequence[float] = _ORIGIN) -> MassProperties:

@@ -1,6 +1,6 @@
 """Mass, centre of mass and inertia of each body, each taken from the body if it gives one, else from its colliders."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -15,21 +15,14 @@ from kinestage.bridge.importer.reader import POSITIVE_OR_ZERO_FOR_UNSET, UNSET, 
 from kinestage.bridge.importer.shapes import Shapes
 from kinestage.model.enums import GeoType
 from kinestage.model.geometry import Mesh
-from kinestage.model.mass import MassProperties, shape_mass
+from kinestage.model.inertia import DECISIONS, Flaw, at_least, repair_moments, tensor
+from kinestage.model.mass import Masses, MassProperties, shape_mass
 from kinestage.spatial import Arr
 
 _CENTRE = Rule("finite", unset=-np.inf)
 _AXES = Rule("a finite quaternion", unset=0)
 _MESH_MODES = ("legacy", "convex", "exact", "shell")
 _SPHERE = 0.4 * 0.1**2  # OpenUSD gives a body with no colliders the inertia of a ball 0.1 m in radius
-
-
-class Masses(NamedTuple):
-    """(n,) kg, (n, 3) centres [m], and (n, 3, 3) inertias about them [kg·m²]; `UNSET` where unknown."""
-
-    mass: Arr
-    com: Arr
-    inertia: Arr
 
 
 def read_masses(
@@ -60,7 +53,7 @@ def read_masses(
             values[owners[counted]] = UNSET
     counted &= ~np.append(given(own.mass) & given(own.com) & given(own.inertia), True)[owners]
     parts = _collider_masses(reader, bodies, geometry, np.flatnonzero(counted), density)
-    total = _sum(parts, owners[counted], len(bodies.rows))
+    total = parts.summed(owners[counted], len(bodies.rows))
 
     mass = filled(own.mass, total.mass)
     # A body may be a mere frame, unless it has to move and nothing that is welded to it has mass either.
@@ -69,8 +62,7 @@ def read_masses(
     reader.note("default-mass", bodies.rows[lacking], "the body has neither a mass nor a collider, and was given 1 kg")
     mass[lacking] = 1.0
     com = filled(own.com, total.com)
-    shifted = total.inertia + _point_inertia(total.mass, com - total.com)
-    per_kilogram = _divided(shifted, total.mass, _SPHERE * np.eye(3))
+    per_kilogram = _divided(total.inertia_about(com), total.mass, _SPHERE * np.eye(3))
     inertia = filled(own.inertia, per_kilogram * mass[:, None, None])
     mass, inertia = _apply_compiler(reader, scene, mass, inertia)
 
@@ -91,17 +83,17 @@ def read_masses(
 
 
 def _authored(reader: Reader, bodies: Bodies, rows: Arr) -> tuple[Masses, Arr, Arr]:
-    """Return what MassAPI states, in each prim's rigid frame, and any principal axes and moments."""
+    """Return what MassAPI states, in each prim's rigid frame, and any principal axes and moments; else `UNSET`."""
     mass = reader.numbers(rows, "physics:mass", rule=POSITIVE_OR_ZERO_FOR_UNSET) * reader.mass
     stretch = bodies.stretch[rows]
     com = np.einsum("nij,nj->ni", stretch, reader.numbers(rows, "physics:centerOfMass", rule=_CENTRE, width=3))
     moments = reader.numbers(rows, "physics:diagonalInertia", rule=POSITIVE_OR_ZERO_FOR_UNSET, width=3) * reader.energy
-    text = "MuJoCo needs three positive moments, so a zero in physics:diagonalInertia became a millionth of the largest"
-    reader.note("zero-moment-raised", rows[(moments == 0).any(axis=1)], text)
-    moments = np.where(moments == 0, 1e-6 * moments.max(axis=1, keepdims=True), moments)
+    repaired, flaws = repair_moments(1.0, moments)
+    rods = flaws == Flaw.ROD  # the solver deals with the other flaws
+    reader.note("zero-moment-raised", rows[rods], DECISIONS[Flaw.ROD])
+    moments[rods] = repaired[rods]
     axes = spatial.normalize(reader.numbers(rows, "physics:principalAxes", (0, 0, 0, 1), _AXES, width=4))
-    rotation = spatial.quat_to_matrix(axes)
-    inertia = (rotation * moments[:, None, :]) @ rotation.mT
+    inertia = tensor(spatial.quat_to_matrix(axes), moments)
     axes[~given(moments)] = UNSET
     for index in np.flatnonzero(reader.authored(rows, "newton:inertia")):
         entries = reader.array(rows[index], "newton:inertia")
@@ -203,15 +195,6 @@ def _legacy(mesh: Triangles) -> MassProperties:
     return principal.moved([*body.ipos * size, *np.roll(body.iquat, -1)])
 
 
-def _sum(parts: Masses, owners: Arr, count: int) -> Masses:
-    mass, moment, inertia = np.zeros(count), np.zeros((count, 3)), np.zeros((count, 3, 3))
-    np.add.at(mass, owners, parts.mass)
-    np.add.at(moment, owners, parts.mass[:, None] * parts.com)
-    com = _divided(moment, mass, 0.0)
-    np.add.at(inertia, owners, parts.inertia + _point_inertia(parts.mass, parts.com - com[owners]))
-    return Masses(mass, com, inertia)
-
-
 def _apply_compiler(reader: Reader, scene: Arr, mass: Arr, inertia: Arr) -> tuple[Arr, Arr]:
     """Apply MuJoCo's bounds and total mass, which hold for the bodies of this stage alone."""
     least_mass, least_inertia, total = (
@@ -219,20 +202,14 @@ def _apply_compiler(reader: Reader, scene: Arr, mass: Arr, inertia: Arr) -> tupl
         for name in ("boundMass", "boundInertia", "setTotalMass")
     )
     mass = np.maximum(mass, least_mass * reader.mass)
-    balance = reader.flags(scene, "mjc:compiler:balanceInertia").any()
-    if least_inertia > 0 or balance:
-        moments, axes = np.linalg.eigh(inertia)
-        moments = np.maximum(moments, least_inertia * reader.energy)
-        unbalanced = balance & (moments[:, 0] + moments[:, 1] < moments[:, 2])
-        moments[unbalanced] = moments[unbalanced].mean(axis=1, keepdims=True)
-        inertia = (axes * moments[:, None, :]) @ axes.mT
+    if least_inertia > 0:
+        inertia = at_least(inertia, least_inertia * reader.energy)
+    if reader.flags(scene, "mjc:compiler:balanceInertia").any():  # as MuJoCo's compiler does it
+        moments = np.linalg.eigvalsh(inertia)
+        unbalanced = moments[:, 0] + moments[:, 1] < moments[:, 2]
+        inertia[unbalanced] = moments[unbalanced].mean(axis=1)[:, None, None] * np.eye(3)
     factor = total * reader.mass / mass.sum() if total > 0 and mass.any() else 1.0
     return mass * factor, inertia * factor
-
-
-def _point_inertia(mass: Arr, offset: Arr) -> Arr:
-    squares = (offset**2).sum(axis=1)[:, None, None] * np.eye(3) - offset[:, :, None] * offset[:, None, :]
-    return np.asarray(mass[:, None, None] * squares)
 
 
 def _rotated(pose: Arr, inertia: Arr) -> Arr:

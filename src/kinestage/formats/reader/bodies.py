@@ -6,6 +6,7 @@ import numpy as np
 from kinestage import spatial
 from kinestage.formats.reader.context import Context, poses, starts
 from kinestage.model.enums import MAXVAL, BodyFlags, DofType, JointType
+from kinestage.model.inertia import tensor
 
 _JOINT_TYPES = {
     DofType.FREE: JointType.FREE,
@@ -27,7 +28,7 @@ def read_bodies(context: Context) -> None:
     columns = context.copied("body", slice(1, None)) | {
         "body_label": [name or f"body_{row}" for row, name in enumerate(context.names("body")[1:])],
         "body_q": np.reshape(in_world[1:], (-1, 7)),
-        "body_inertia": (axes * mj.body_inertia[1:, None]) @ axes.mT,
+        "body_inertia": tensor(axes, mj.body_inertia[1:]),
         "body_principal_axes": mj.body_iquat[1:, spatial.XYZW],
         "body_principal_inertia": mj.body_inertia[1:],
         "body_flags": np.where(mj.body_mocapid[1:] >= 0, BodyFlags.KINEMATIC, BodyFlags.DYNAMIC),

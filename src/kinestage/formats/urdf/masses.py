@@ -7,10 +7,9 @@ import numpy as np
 
 from kinestage.errors import diagnose
 from kinestage.formats.source import ModelText
+from kinestage.model.inertia import DECISIONS, POINT_MOMENT, Flaw, repair_moments
 
 _ROUNDING = 1e-9  # of the largest moment; MuJoCo finds the moments less exactly, and allows no excess
-_LEAST_MOMENT = 1e-12  # kg·m²; MuJoCo takes much less for none
-_POINT_RADIUS = 1e-3  # m; the radius of gyration that a point mass is given
 _TOKEN_MASS = 1e-6  # kg
 
 
@@ -18,7 +17,7 @@ def repair_masses(spec: Any, source: ModelText, *, balance: bool, roots_move: bo
     """Make every link's inertia that of a solid, and give each joint some mass to move."""
     compiler = spec.compiler
     for body in spec.bodies[1:]:
-        if body.explicitinertial and _moments(body)[2] < _LEAST_MOMENT:
+        if body.explicitinertial and _moments(body)[2] < POINT_MOMENT:
             _set_moments(body, 0.0)
         elif body.explicitinertial and balance and not compiler.balanceinertia:
             _balance_inertia(body, source)
@@ -47,13 +46,12 @@ def _report(source: ModelText, body: Any, decision: str) -> None:
 
 def _balance_inertia(body: Any, source: ModelText) -> None:
     """Raise all moments of an inertia that no solid has, as the solver does for any other body."""
-    low, middle, high = _moments(body)
-    excess = high - middle - low
-    if excess > -_ROUNDING * high:
-        body.fullinertia[:3] += excess + _ROUNDING * high
-    if excess > 1e-6 * high:
-        problem = "no solid has its inertia, as one principal moment exceeds the sum of the others"
-        _report(source, body, f"{problem}; raising all")
+    moments = _moments(body)
+    repaired, flaw = repair_moments(body.mass, moments, keep_zeros=True)
+    if flaw:
+        _report(source, body, DECISIONS[Flaw.IMPOSSIBLE])
+    rounding = max(repaired[2] * (1 + _ROUNDING) - repaired[1] - repaired[0], 0.0)
+    body.fullinertia[:3] += repaired[2] - moments[2] + rounding
 
 
 def _rigid_group(body: Any) -> Iterator[Any]:
@@ -76,12 +74,12 @@ def _give_mass(links: list[Any], source: ModelText) -> None:
     """Change as little as lets a rigid group move, whose links are all massless or points."""
     if points := [link for link in links if link.mass]:
         for link in points:
-            _set_moments(link, max(link.mass * _POINT_RADIUS**2, _LEAST_MOMENT))
-            _report(source, link, f"it has mass but no inertia; using {link.inertia[0]:.3g} kg·m²")
+            _set_moments(link, repair_moments(link.mass, np.zeros(3)).moments[0])
+            _report(source, link, DECISIONS[Flaw.POINT])
     elif any(child.joints for link in links for child in link.bodies):
         link = links[0]
         if not (link.explicitinertial and _moments(link)[2]):
-            _set_moments(link, _LEAST_MOMENT)
+            _set_moments(link, POINT_MOMENT)
         link.explicitinertial, link.mass, link.ipos = True, _TOKEN_MASS, np.nan_to_num(link.ipos)
         _report(source, link, f"it lies between two joints and has no mass; using {_TOKEN_MASS:g} kg")
     elif colliding := list(filter(_has_collider, links)):

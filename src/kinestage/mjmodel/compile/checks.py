@@ -11,6 +11,7 @@ from kinestage.mjmodel.compile.structure import is_limited
 from kinestage.mjmodel.options import CHOICES
 from kinestage.model.columns import SOLREF
 from kinestage.model.enums import GeoType, JointTargetMode
+from kinestage.model.inertia import LEAST_MASS
 from kinestage.spatial import Arr, split
 
 _NOT_NEGATIVE = (
@@ -18,7 +19,6 @@ _NOT_NEGATIVE = (
     *("shape_material_mu", "shape_material_mu_torsional", "shape_material_mu_rolling"),
     *("mujoco:iterations", "mujoco:ls_iterations", "mujoco:noslip_iterations"),
 )
-_LEAST_MASS = 1e-15  # kg and kg·m²; MuJoCo's mjMINVAL
 _POSITIVE = ("mujoco:timestep", "mujoco:impratio")
 _ONE_OF = {f"mujoco:{name}": list(range(len(choices))) for name, choices in CHOICES.items()}
 _ONE_OF |= {"shape_type": [int(kind) for kind in GeoType if kind != GeoType.NONE], "mujoco:sleep_policy": [*range(6)]}
@@ -59,7 +59,7 @@ def check_values(cohort: Cohort) -> None:
 
 def check_masses(cohort: Cohort, layout: Layout, moments: Arr) -> None:
     """Refuse a joint that moves no mass. MuJoCo's compiler does too, but it sees one world, and no later edit."""
-    solid = (cohort["body_mass"] >= _LEAST_MASS) & (moments >= _LEAST_MASS).all(-1)
+    solid = (cohort["body_mass"] >= LEAST_MASS) & (moments >= LEAST_MASS).all(-1)
     fixed = ~np.isin(np.arange(solid.shape[1]), layout.jnt_body)
     if not (solid | fixed).all():
         parents = cohort["joint_parent"][0, layout.lowered.carrier]

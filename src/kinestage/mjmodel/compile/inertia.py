@@ -7,9 +7,8 @@ import numpy as np
 from kinestage.errors import diagnose
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.coordinates import spread
+from kinestage.model.inertia import DECISIONS, PROBLEMS, Flaw, principal, repair_moments
 from kinestage.spatial import IDENTITY, Arr, normalize, quat_from_matrix, quat_to_matrix
-
-_POINT_MASS_INERTIA = 1e-6  # kg·m²
 
 
 def principal_inertia(cohort: Cohort) -> tuple[Arr, Arr]:
@@ -30,8 +29,7 @@ def principal_inertia(cohort: Cohort) -> tuple[Arr, Arr]:
     if skewed.any():
         lopsided = np.abs(inertia - inertia.mT).max((-1, -2)) > 1e-4 * np.abs(inertia).max((-1, -2))
         cohort.require(~lopsided, "body", "body_inertia must be symmetric")
-        values, vectors = (each[..., ::-1] for each in np.linalg.eigh(spread(inertia, len(skewed))[skewed]))
-        vectors[..., 2] *= np.sign(np.linalg.det(vectors))[:, None]
+        vectors, values = principal(spread(inertia, len(skewed))[skewed])
         axes = spread(axes, len(skewed)).copy()
         axes[skewed], moments[skewed] = quat_from_matrix(vectors), values
     cohort.require(moments >= -slack, "body", "body_inertia has a negative principal moment")
@@ -39,19 +37,11 @@ def principal_inertia(cohort: Cohort) -> tuple[Arr, Arr]:
 
 
 def _repaired(cohort: Cohort, moments: Arr, stated: Arr) -> Arr:
-    largest = moments.max(-1)
-    point = (largest == 0) & (cohort["body_mass"] > 0) & ~stated
-    if point.any():
-        name = cohort.describe("body", int(point.any(0).argmax()))
-        diagnose("inertia-corrected", f"{name} has mass but no inertia; using {_POINT_MASS_INERTIA} kg·m²")
-        return _repaired(cohort, np.where(point[..., None], _POINT_MASS_INERTIA, moments), stated)
-    excess = 2 * largest - moments.sum(-1)
-    impossible = excess > 1e-6 * largest
-    if impossible.any():
-        problem = "no solid has its inertia, as one principal moment exceeds the sum of the others"
-        cohort.require(~impossible | cohort.model.balance_inertia, "body", problem)
-        diagnose(
-            "inertia-corrected", f"{cohort.describe('body', int(impossible.any(0).argmax()))}: {problem}; raising all"
-        )
-        moments = moments + np.where(impossible, excess, 0.0)[..., None]
+    """A body that came with its axes keeps its zero moments, as it does in MuJoCo."""
+    moments, flaws = repair_moments(cohort["body_mass"], moments, keep_zeros=stated)
+    if flaws.any():
+        cohort.require((flaws != Flaw.IMPOSSIBLE) | cohort.model.balance_inertia, "body", PROBLEMS[Flaw.IMPOSSIBLE])
+        for flaw, decision in DECISIONS.items():
+            for body in np.flatnonzero((flaws == flaw).any(0))[:1].tolist():
+                diagnose("inertia-corrected", f"{cohort.describe('body', body)}: {decision}")
     return moments
