@@ -1,10 +1,11 @@
-"""The public builder: the core one, MuJoCo's columns, and the importers."""
+"""The public builder: the core one, MuJoCo's columns, and the importers, which load when they are first called."""
 
-import importlib
+import math
 import os
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+from kinestage.formats.source import PathOrText
 from kinestage.mjmodel.columns import declare_mujoco
 from kinestage.mjmodel.options import option_values
 from kinestage.model.builder import CoreBuilder
@@ -12,7 +13,10 @@ from kinestage.model.columns import declare_core
 from kinestage.model.enums import Axis
 from kinestage.model.schema import Schema
 
-PathOrText = str | os.PathLike[str]
+if TYPE_CHECKING:
+    from pxr import Usd
+
+    from kinestage.stage.population import Variants
 
 
 class ModelBuilder(CoreBuilder):
@@ -41,14 +45,139 @@ class ModelBuilder(CoreBuilder):
         for key, value in option_values(options, self.tables.schema, self.get_field).items():
             self.settings.choose(key, value)
 
-    def add_mjcf(self, source: PathOrText, **options: Any) -> None:
-        """Add an MJCF model from a path or XML text. See `kinestage.formats.mjcf.importer.add_mjcf` for the options."""
-        importlib.import_module("kinestage.formats.mjcf.importer").add_mjcf(self, source, **options)
+    def add_mjcf(
+        self,
+        source: PathOrText,
+        *,
+        xform: Any = None,
+        floating: bool | None = None,
+        base_joint: Mapping[str, Any] | None = None,
+        parent_body: int = -1,
+        enable_self_collisions: bool = True,
+        collapse_fixed_joints: bool = False,
+        up_axis: Axis | str = Axis.Z,
+        ctrl_direct: bool = True,
+    ) -> None:
+        """Add an MJCF model, so that it moves as it does in MuJoCo. On an error, the builder stays as it was.
 
-    def add_urdf(self, source: PathOrText, **options: Any) -> None:
-        """Add a URDF robot from a path or XML text. See `kinestage.formats.urdf.importer.add_urdf` for the options."""
-        importlib.import_module("kinestage.formats.urdf.importer").add_urdf(self, source, **options)
+        Labels are the elements' names. The builder's default configurations play no part, as MJCF has its own
+        defaults. A root is a body whose parent is the model's world.
 
-    def add_usd(self, source: Any, **options: Any) -> dict[str, Any]:
-        """Add a USD scene, and return maps from prim paths to rows. See `kinestage.bridge.usd.add_usd`."""
-        return dict(importlib.import_module("kinestage.bridge.usd").add_usd(self, source, **options))
+        Args:
+            source: A path, or XML text, whose relative paths start at the working folder.
+            xform: The pose [m] that the model's origin is moved to; with `parent_body`, in that body's frame.
+            floating: True gives each fixed root a free joint, and False fixes each free root. None: as in the file.
+            base_joint: The joint to give each fixed or free root, as the keywords `joint_type`, `linear_axes`,
+                `angular_axes`, `label` and `custom_attributes` of `add_joint`. Its axes are in the root's frame.
+            parent_body: A body of the builder that takes the place of the model's world. Free roots become fixed to it.
+            enable_self_collisions: False keeps the bodies under each root from colliding with each other.
+            collapse_fixed_joints: Whether to merge each body that has no joint into its parent. Roots stay, as do
+                bodies that other elements name.
+            up_axis: The axis that points up in the file.
+            ctrl_direct: Must be True: every actuator reads `control.mujoco.ctrl`.
+
+        Raises:
+            FileNotFoundError: The model, or a file that its physics needs, is missing.
+            InvalidPhysicsError: The model is malformed.
+            UnsupportedPhysicsError: It has a flex or a plugin, or is too large.
+        """
+        from kinestage.formats.mjcf.importer import import_mjcf
+        from kinestage.formats.mounting import Mounting
+
+        mounting = Mounting(
+            xform, floating, base_joint, parent_body, enable_self_collisions, collapse_fixed_joints, up_axis
+        )
+        import_mjcf(self, source, mounting, ctrl_direct=ctrl_direct)
+
+    def add_urdf(
+        self,
+        source: PathOrText,
+        *,
+        xform: Any = None,
+        floating: bool | None = None,
+        base_joint: Mapping[str, Any] | None = None,
+        parent_body: int = -1,
+        enable_self_collisions: bool = True,
+        collapse_fixed_joints: bool = False,
+        up_axis: Axis | str = Axis.Z,
+        packages: Mapping[str, str | os.PathLike[str]] | None = None,
+    ) -> None:
+        """Add a URDF robot, with a body for every link. On an error, the builder stays as it was.
+
+        Labels are the links' and joints' names, and the root link is fixed by default. What URDF cannot say comes from
+        the builder: drives and armature from `default_joint_cfg`, and contact materials and the density of links with
+        no inertial from `default_shape_cfg`. The arguments not listed are those of `add_mjcf`.
+
+        Args:
+            packages: The folder of each package in a `package://` path. Others are looked for around the file, then in
+                `ROS_PACKAGE_PATH` and `AMENT_PREFIX_PATH`.
+
+        Raises:
+            FileNotFoundError: The robot or a collision mesh is missing.
+            InvalidPhysicsError: The robot is malformed.
+            UnsupportedPhysicsError: A collision mesh is in a format that is not read, or the robot is too large.
+        """
+        from kinestage.formats.mounting import Mounting
+        from kinestage.formats.urdf.importer import import_urdf
+
+        mounting = Mounting(
+            xform, floating, base_joint, parent_body, enable_self_collisions, collapse_fixed_joints, up_axis
+        )
+        import_urdf(self, source, mounting, packages or {})
+
+    def add_usd(
+        self,
+        source: "PathOrText | Usd.Stage",
+        *,
+        xform: Any = None,
+        floating: bool | None = None,
+        parent_body: int = -1,
+        variants: "Variants | None" = None,
+        root_path: str = "/",
+        ignore_paths: Sequence[str] | None = None,
+        collapse_fixed_joints: bool = False,
+        enable_self_collisions: bool = True,
+        load_visual_shapes: bool = True,
+        load_sites: bool = True,
+        soften_drives: bool = False,
+        time: float = math.nan,
+    ) -> dict[str, Any]:
+        """Populate a private stage from `source`, and add it as `kinestage.add_ovstage` does.
+
+        Args:
+            source: A `.usd`, `.usda`, `.usdc` or `.usdz` file, USD text that starts with `#usda`, or a `Usd.Stage`.
+            xform: Pose [m] of the stage's frame in the world, applied after the turn to the builder's up axis.
+            floating: True frees each body that a fixed joint holds to the world; False fixes each free root.
+            parent_body: A body of the builder that takes the place of the stage's world. Free roots become fixed to it,
+                and `xform` is in its frame.
+            variants: `{set: variant}` for every prim with that set, or `{prim path: {set: variant}}`.
+            root_path: Only the prims at or below this path are imported.
+            ignore_paths: Regular expressions; a prim whose path starts with a match is left out, with its descendants.
+            collapse_fixed_joints: Newton's keyword. It only gives a diagnostic: each body prim keeps a row of its own.
+            enable_self_collisions: Whether the links of an articulation collide, where the stage does not say.
+            load_visual_shapes: Whether geometry without collisions becomes shapes, for display.
+            load_sites: Whether to import the sites that nothing refers to.
+            soften_drives: Whether to lower the gains of force-limited drives that would chatter at the timestep.
+            time: The USD time code at which to read values; NaN is USD's default time.
+
+        Returns:
+            `path_body_map`, `path_joint_map` and `path_shape_map`, from prim paths to the builder's indices;
+            `path_shape_scale`, each shape prim's world scale; the stage's `up_axis`, `linear_unit` [m], `mass_unit`
+            [kg], `fps` and `duration` [s]; `physics_dt` [s], or None if the stage has none; `has_orphan_joints`; and
+            `stage`, the private stage, for `attach_ovstage`.
+        """
+        from kinestage.bridge.importer.scene import Options
+        from kinestage.bridge.usd import import_usd
+
+        options = Options(
+            floating=floating,
+            parent_body=parent_body,
+            root_path=str(root_path),
+            ignore_paths=ignore_paths or (),
+            collapse_fixed_joints=collapse_fixed_joints,
+            self_collisions=bool(enable_self_collisions),
+            visuals=bool(load_visual_shapes),
+            sites=bool(load_sites),
+            soften_drives=bool(soften_drives),
+        )
+        return import_usd(self, source, xform, variants, time, options)

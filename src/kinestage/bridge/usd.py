@@ -1,8 +1,7 @@
 """Import USD physics into a builder, from a populated stage or straight from a file."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from kinestage.model.builder import CoreBuilder
 from kinestage.stage import Desc, Stage, population
 from kinestage.stage.population import register_usd_schemas
 
-__all__ = ["OvstageImportResult", "add_ovstage", "add_usd", "population_desc", "register_usd_schemas"]
+__all__ = ["OvstageImportResult", "add_ovstage", "import_usd", "population_desc", "register_usd_schemas"]
 
 _DESC = Desc(
     (
@@ -73,72 +72,26 @@ def add_ovstage(
     return _add(builder, stage, ordinal, xform, Options())[0]
 
 
-def add_usd(
-    builder: CoreBuilder,
-    source: Any,
-    *,
-    xform: Any = None,
-    floating: bool | None = None,
-    parent_body: int = -1,
-    variants: population.Variants | None = None,
-    root_path: str = "/",
-    ignore_paths: Sequence[str] | None = None,
-    collapse_fixed_joints: bool = False,
-    enable_self_collisions: bool = True,
-    load_visual_shapes: bool = True,
-    load_sites: bool = True,
-    soften_drives: bool = False,
-    time: float = population.DEFAULT_TIME,
+def import_usd(
+    builder: CoreBuilder, source: Any, xform: Any, variants: population.Variants | None, time: float, options: Options
 ) -> dict[str, Any]:
-    """Populate a private stage from `source`, and add it as `add_ovstage` does.
-
-    Args:
-        builder: The builder; rows go into its current world.
-        source: A `.usd`, `.usda`, `.usdc` or `.usdz` file, USD text that starts with `#usda`, or a `Usd.Stage`.
-        xform: Pose [m] of the stage's frame in the world, applied after the turn to the builder's up axis.
-        floating: True frees each body that a fixed joint holds to the world; False fixes each free root.
-        parent_body: A body of the builder that takes the place of the stage's world. Free roots become fixed to it,
-            and `xform` is in its frame.
-        root_path: Only the prims at or below this path are imported.
-        ignore_paths: Regular expressions; a prim whose path starts with a match is left out, with its descendants.
-        collapse_fixed_joints: Newton's keyword. It only gives a diagnostic: each body prim keeps a row of its own.
-        variants: `{set: variant}` for every prim with that set, or `{prim path: {set: variant}}`.
-        enable_self_collisions: Whether the links of an articulation collide, where the stage does not say.
-        load_visual_shapes: Whether geometry without collisions becomes shapes, for display.
-        load_sites: Whether to import the sites that nothing refers to.
-        soften_drives: Whether to lower the gains of force-limited drives that would chatter at the scene's timestep.
-        time: The USD time code at which to read values.
-
-    Returns:
-        `path_body_map`, `path_joint_map` and `path_shape_map`, from prim paths to the builder's indices;
-        `path_shape_scale`, each shape prim's world scale; the stage's `up_axis`, `linear_unit` [m], `mass_unit` [kg],
-        `fps` and `duration` [s]; `physics_dt` [s], or None if the stage has none; `has_orphan_joints`; and `stage`,
-        the private stage, for `attach_ovstage`.
-    """
-    if floating not in (None, True, False):
-        raise TypeError(f"floating must be None, True or False, got {floating!r}")
-    if isinstance(ignore_paths, str):
-        raise TypeError(f"ignore_paths must be a list of patterns, got {ignore_paths!r}")
-    parent_body = builder.check_index("body", parent_body, "parent_body", world_ok=True)
-    if parent_body >= 0 and floating:
+    """Do the work of `ModelBuilder.add_usd`."""
+    if options.floating not in (None, True, False):
+        raise TypeError(f"floating must be None, True or False, got {options.floating!r}")
+    if isinstance(options.ignore_paths, str):
+        raise TypeError(f"ignore_paths must be a list of patterns, got {options.ignore_paths!r}")
+    parent_body = builder.check_index("body", options.parent_body, "parent_body", world_ok=True)
+    if parent_body >= 0 and options.floating:
         raise ValueError(f"a floating scene cannot have parent_body={parent_body}")
+    floating = None if options.floating is None and parent_body < 0 else bool(options.floating)
+    options = replace(options, floating=floating, parent_body=parent_body, ignore_paths=tuple(options.ignore_paths))
     stage = Stage()
     is_text = isinstance(source, str) and source.lstrip("\ufeff \t\r\n").startswith("#usda")
     populate = population.open_usd_from_string_with_desc if is_text else population.open_usd_with_desc
     populate(stage, source, 1, time, _DESC, variants=variants)
     stage.advance_write_floor(1)
-    options = Options(
-        floating=False if parent_body >= 0 else floating if floating is None else bool(floating),
-        self_collisions=bool(enable_self_collisions),
-        visuals=bool(load_visual_shapes),
-        sites=bool(load_sites),
-        soften_drives=bool(soften_drives),
-        root_path=str(root_path),
-        ignore_paths=tuple(ignore_paths or ()),
-        parent_body=parent_body,
-    )
     result, scene = _add(builder, stage, None, xform, options)
-    if collapse_fixed_joints:
+    if options.collapse_fixed_joints:
         diagnose(
             "fixed-joints-kept", "bodies on fixed joints keep their rows; the motion is the same", level=logging.INFO
         )

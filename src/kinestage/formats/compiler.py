@@ -13,6 +13,9 @@ from kinestage.mjmodel.compile.length_ranges import compile_spec
 from kinestage.mjmodel.compile.messages import one_line, warnings_as_diagnostics
 from kinestage.mjmodel.xml_text import unnest
 
+MAX_DEPTH = 1020
+"""The most bodies in one chain; MuJoCo's compiler stops a little beyond."""
+
 _FAILURES = (ValueError, mujoco.FatalError, mujoco.UnexpectedError)
 _HINTS = {
     "mass and inertia of moving bodies": "Give the body a mass and an inertia, or a collider.",

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import mujoco
@@ -27,29 +27,17 @@ _JOINT_DEFAULTS = (
 _ON_JOINTS = (mujoco.mjtTrn.mjTRN_JOINT.value, mujoco.mjtTrn.mjTRN_JOINTINPARENT.value)
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Mounting:
-    """The keywords that `add_mjcf` and `add_urdf` share. A root is a body whose parent is the model's world.
+    """The keywords that `ModelBuilder.add_mjcf` and `add_urdf` share."""
 
-    Attributes:
-        xform: The pose that the model's origin is moved to; with `parent_body`, in that body's frame.
-        floating: True gives each fixed root a free joint, and False fixes each free root. None: as in the file.
-        base_joint: The joint to give each fixed or free root, as the keywords `joint_type`, `linear_axes`,
-            `angular_axes`, `label` and `custom_attributes` of `add_joint`. Its axes are in the root's frame.
-        parent_body: A body of the builder that takes the place of the model's world. Free roots become fixed to it.
-        enable_self_collisions: False keeps the bodies under each root from colliding with each other.
-        collapse_fixed_joints: Whether to merge each body that has no joint into its parent. Roots stay, as do bodies
-            that other elements name.
-        up_axis: The axis that points up in the file.
-    """
-
-    xform: Any = None
-    floating: bool | None = None
-    base_joint: Mapping[str, Any] | None = None
-    parent_body: int = -1
-    enable_self_collisions: bool = True
-    collapse_fixed_joints: bool = False
-    up_axis: Axis | str = Axis.Z
+    xform: Any
+    floating: bool | None
+    base_joint: Mapping[str, Any] | None
+    parent_body: int
+    enable_self_collisions: bool
+    collapse_fixed_joints: bool
+    up_axis: Axis | str
 
     def __post_init__(self) -> None:
         self.xform, self.up_axis = spatial.as_transform(self.xform), Axis.from_any(self.up_axis)
@@ -68,11 +56,7 @@ class Mounting:
 class Mount:
     """Applies a `Mounting` in two stages: `compile` before the model is read into a scene, and `join` after."""
 
-    def __init__(self, builder: CoreBuilder, source: ModelText, keywords: Mapping[str, Any]) -> None:
-        known = [field.name for field in fields(Mounting)]
-        if unknown := keywords.keys() - known:
-            raise TypeError(f"unknown keyword {min(unknown)!r}; MJCF and URDF imports take {', '.join(known)}")
-        options = Mounting(**keywords)
+    def __init__(self, builder: CoreBuilder, source: ModelText, options: Mounting) -> None:
         self.builder, self.source, self.options = builder, source, options
         self.parent = builder.check_index("body", options.parent_body, "parent_body", world_ok=True)
         self.roots: list[Any] = []  # the spec's bodies that were given the base joint

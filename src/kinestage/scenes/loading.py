@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 import kinestage
 from kinestage.builder import ModelBuilder
 from kinestage.errors import InvalidPhysicsError
+from kinestage.formats.mjcf.survey import file_name
 from kinestage.formats.source import require_utf8
-from kinestage.formats.survey import file_name
 from kinestage.mjmodel.xml_text import tags
 from kinestage.model.model import Model
 from kinestage.stage import Stage, population

@@ -1,5 +1,6 @@
 """One import, pass by pass, into an empty builder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,8 +38,9 @@ class Options:
     sites: bool = True
     soften_drives: bool = False
     root_path: str = "/"
-    ignore_paths: tuple[str, ...] = ()
+    ignore_paths: Sequence[str] = ()
     parent_body: int = -1
+    collapse_fixed_joints: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from xml.parsers import expat
 
 from kinestage.errors import UnsupportedPhysicsError, diagnose
+from kinestage.formats.compiler import MAX_DEPTH
 from kinestage.formats.source import ModelText
-from kinestage.formats.survey import MAX_DEPTH
 from kinestage.mjmodel.compile.layout import MAX_BODIES
 from kinestage.mjmodel.compile.spec import unique_names
 from kinestage.mjmodel.xml_text import COMMENT

@@ -1,7 +1,5 @@
 """URDF import."""
 
-import os
-from collections.abc import Mapping
 from typing import Any
 
 import mujoco
@@ -9,12 +7,12 @@ import numpy as np
 
 from kinestage.formats.compiler import parse
 from kinestage.formats.hanging import filter_parents
-from kinestage.formats.mounting import Mount, copy_rows
+from kinestage.formats.mounting import Mount, Mounting, copy_rows
 from kinestage.formats.reader import read_model, read_settings
 from kinestage.formats.source import ModelText, PathOrText
 from kinestage.formats.urdf.document import SCALAR_JOINTS, Document, UrdfJoint
 from kinestage.formats.urdf.masses import repair_masses
-from kinestage.formats.urdf.meshes import gather_meshes
+from kinestage.formats.urdf.meshes import Packages, gather_meshes
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import DofType, ShapeFlags
 
@@ -26,35 +24,12 @@ _FILE_DECIDES_SHAPES = (
 _HIDDEN_GROUP = 3
 
 
-def add_urdf(
-    builder: CoreBuilder,
-    source: PathOrText,
-    *,
-    packages: Mapping[str, str | os.PathLike[str]] | None = None,
-    **mounting: Any,
-) -> None:
-    """Add a URDF robot, with a body for every link. On an error, the builder stays as it was.
-
-    Labels are the links' and joints' names. What URDF cannot say comes from the builder: drives and armature from
-    `default_joint_cfg`, and contact materials and the density of links with no inertial from `default_shape_cfg`.
-
-    Args:
-        builder: The builder to add to.
-        source: A path, or XML text, whose relative paths start at the working folder.
-        packages: The folder of each package in a `package://` path. Others are looked for around the file, then in
-            `ROS_PACKAGE_PATH` and `AMENT_PREFIX_PATH`.
-        **mounting: `xform`, `floating`, `base_joint`, `parent_body`, `enable_self_collisions`,
-            `collapse_fixed_joints` and `up_axis`; see `mounting.Mounting`. The root link is fixed by default.
-
-    Raises:
-        FileNotFoundError: The robot or a collision mesh is missing.
-        InvalidPhysicsError: The robot is malformed.
-        UnsupportedPhysicsError: A collision mesh is in a format that is not read, or the robot is too large.
-    """
+def import_urdf(builder: CoreBuilder, source: PathOrText, mounting: Mounting, packages: Packages) -> None:
+    """Do the work of `ModelBuilder.add_urdf`."""
     text = ModelText.of(source, "URDF")
     mount = Mount(builder, text, mounting)
     document = Document(text)
-    meshes = gather_meshes(document, packages or {})
+    meshes = gather_meshes(document, packages)
     spec = parse(text._replace(text=document.for_mujoco()))
     spec.assets = meshes
     _prepare_spec(spec, builder)

@@ -11,12 +11,10 @@ from collections import Counter
 from pathlib import Path
 
 from kinestage.errors import UnsupportedPhysicsError
+from kinestage.formats.compiler import MAX_DEPTH
 from kinestage.formats.source import ModelText
 from kinestage.mjmodel.compile.layout import MAX_BODIES
 from kinestage.mjmodel.xml_text import Tag, tags
-
-MAX_DEPTH = 1020
-"""The most bodies in one chain; MuJoCo's compiler stops a little beyond."""
 
 LIMITS = {"bodies": MAX_BODIES, "elements": 200_000, "keyframes": 100_000, "array entries": 50_000_000}
 """The most that a file may expand to."""
