@@ -6,7 +6,7 @@ import numpy as np
 
 from kinestage import spatial
 from kinestage.errors import UnsupportedPhysicsError
-from kinestage.mjmodel.enums import NO_PARENT_FILTER, EqType
+from kinestage.mjmodel.enums import EqType, mjtDisableBit
 from kinestage.mjmodel.frames import EQ
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import BodyFlags, GeoType
@@ -48,5 +48,5 @@ def hang(builder: CoreBuilder, scene: CoreBuilder, parent: int, xform: Any, name
 
 def filter_parents(scene: CoreBuilder, chosen: Any) -> None:
     """Set which joints keep their two bodies from colliding, unless the scene has switched that filter off."""
-    if not scene.get_field("mujoco:disableflags") & NO_PARENT_FILTER:
+    if not scene.get_field("mujoco:disableflags") & mjtDisableBit.mjDSBL_FILTERPARENT:
         scene.set_field("joint_collision_filter_parent", chosen)

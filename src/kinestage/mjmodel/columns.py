@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from kinestage.mjmodel import frames
-from kinestage.mjmodel.enums import Limited, TrnType
+from kinestage.mjmodel.enums import EqFrames, Limited, TrnType, mjtObj, mjtStage
+from kinestage.mjmodel.options import CHOICES
 from kinestage.model.columns import CONTROL, SOLREF, STATE, ZERO3
 from kinestage.model.enums import DofType
 from kinestage.model.schema import Derived, Getter, Schema, Switch
@@ -49,8 +50,16 @@ TRISTATES = {
 _TARGETS = {TrnType.JOINT: "joint_dof", TrnType.JOINT_IN_PARENT: "joint_dof", TrnType.TENDON: "mujoco:tendon"}
 _TARGETS |= {TrnType.SITE: "shape", TrnType.BODY: "body", TrnType.SLIDERCRANK: "shape"}
 
-OBJECT_TABLES = {1: "body", 2: "body", 3: "joint_dof", 5: "shape", 6: "shape", 7: "mujoco:camera"}
-OBJECT_TABLES |= {18: "mujoco:tendon", 19: "mujoco:actuator"}
+OBJECT_TABLES: dict[int, str] = {
+    mjtObj.mjOBJ_BODY: "body",
+    mjtObj.mjOBJ_XBODY: "body",
+    mjtObj.mjOBJ_JOINT: "joint_dof",
+    mjtObj.mjOBJ_GEOM: "shape",
+    mjtObj.mjOBJ_SITE: "shape",
+    mjtObj.mjOBJ_CAMERA: "mujoco:camera",
+    mjtObj.mjOBJ_TENDON: "mujoco:tendon",
+    mjtObj.mjOBJ_ACTUATOR: "mujoco:actuator",
+}
 """The table of each `mjtObj` that a sensor can name. A joint is named by its first DOF."""
 
 
@@ -82,10 +91,10 @@ def declare_mujoco(schema: Schema) -> None:
 def _options(schema: Schema) -> None:
     column = _declare(schema, "once", prefix="opt.")
     column("timestep", 0.002, "s", dtype=np.float64)
-    column("integrator", 3, "mjtIntegrator")
-    column("solver", 2, "mjtSolver")
+    column("integrator", CHOICES["integrator"].index("implicitfast"), "mjtIntegrator")
+    column("solver", CHOICES["solver"].index("newton"), "mjtSolver")
     column("cone", 0, "mjtCone")
-    column("jacobian", 2, "mjtJacobian")
+    column("jacobian", CHOICES["jacobian"].index("auto"), "mjtJacobian")
     column("iterations", 100)
     column("ls_iterations", 50)
     column("noslip_iterations", 0)
@@ -193,7 +202,7 @@ def _tendons(schema: Schema) -> None:
     schema.declare("mujoco:tendon_joint")
     schema.declare("mujoco:tendon_wrap")
     column("tendon_label", "", "", False, label=True)
-    column("tendon_type", 0, "0: fixed; 1: spatial")
+    column("tendon_type", 0, "mjtTendon")
     column("tendon_joint_adr", -1, "", False, references="mujoco:tendon_joint")
     column("tendon_joint_num", 0, "", False)
     column("tendon_wrap_adr", -1, "", False, references="mujoco:tendon_wrap")
@@ -262,7 +271,7 @@ def _constraints(schema: Schema) -> None:
         equality(f"joint{side}", -1, references="joint")
         equality(f"axis{side}", 0, "the DOF within the joint")
         equality(f"tendon{side}", -1, references="mujoco:tendon")
-    equality("frames", 1, "an EqFrames")
+    equality("frames", int(EqFrames.INITIAL), "an EqFrames")
     equality("anchor", ZERO3, "m; see EqFrames")
     equality("relpose", IDENTITY, "see EqFrames")
     equality("torquescale", 1.0, "m")
@@ -293,7 +302,7 @@ def _sensors(schema: Schema) -> None:
     column("sensor_intprm", (0, 0, 0))
     column("sensor_dim", 0, "outputs of a user sensor; MuJoCo knows the others'")
     column("sensor_datatype", 0, "mjtDataType, of a user sensor")
-    column("sensor_needstage", 3, "mjtStage, of a user sensor")
+    column("sensor_needstage", int(mjtStage.mjSTAGE_ACC), "mjtStage, of a user sensor")
     column("sensor_cutoff", 0.0)
     column("sensor_noise", 0.0, "stored for the application, as in MuJoCo")
     column("sensor_history", (0, 0), "samples and interpolation order")

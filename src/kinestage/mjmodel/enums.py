@@ -1,9 +1,62 @@
-"""Enumerations of the `mujoco:` columns that are not numbered as in MuJoCo's own headers."""
+"""Enumerations of the `mujoco:` columns.
+
+Those named `mjt*` repeat members of MuJoCo's own, because `import kinestage` does not load MuJoCo.
+"""
 
 from enum import IntEnum
 
-NO_PARENT_FILTER = 1 << 10
-"""The bit of `mujoco:disableflags` that lets jointed bodies collide."""
+
+class mjtObj(IntEnum):
+    """What a sensor can name."""
+
+    mjOBJ_UNKNOWN = 0
+    mjOBJ_BODY = 1
+    mjOBJ_XBODY = 2
+    mjOBJ_JOINT = 3
+    mjOBJ_GEOM = 5
+    mjOBJ_SITE = 6
+    mjOBJ_CAMERA = 7
+    mjOBJ_MESH = 10
+    mjOBJ_TENDON = 18
+    mjOBJ_ACTUATOR = 19
+
+
+class mjtTendon(IntEnum):
+    """Whether a tendon is a sum of joints or a path in space."""
+
+    mjTENDON_FIXED = 0
+    mjTENDON_SPATIAL = 1
+
+
+class mjtCtrlInput(IntEnum):
+    """The bits that say which inputs an actuator has."""
+
+    mjINPUT_POS = 1
+    mjINPUT_VEL = 2
+    mjINPUT_FF = 4
+    mjINPUT_VOLTAGE = 8
+
+
+class mjtStage(IntEnum):
+    """The stage of a step that a user sensor needs."""
+
+    mjSTAGE_ACC = 3
+
+
+class mjtDisableBit(IntEnum):
+    """Bits of `mujoco:disableflags`."""
+
+    mjDSBL_CONTACT = 1 << 4
+    mjDSBL_FILTERPARENT = 1 << 10
+    mjDSBL_SENSOR = 1 << 13
+    mjDSBL_MULTICCD = 1 << 19
+
+
+class mjtEnableBit(IntEnum):
+    """Bits of `mujoco:enableflags`."""
+
+    mjENBL_SLEEP = 1 << 4
+    mjENBL_SPECULATIVE = 1 << 7
 
 
 class TrnType(IntEnum):

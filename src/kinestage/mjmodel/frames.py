@@ -36,8 +36,15 @@ class KeyKind(IntEnum):
     TENDON_PLASTIC = 6
 
 
-KEY_TABLES = {0: "joint_dof", 1: "joint_dof", 2: "mujoco:actuator", 3: "mujoco:control", 4: "body"}
-KEY_TABLES |= {5: "joint_dof", 6: "mujoco:tendon"}
+KEY_TABLES: dict[int, str] = {
+    KeyKind.QPOS: "joint_dof",
+    KeyKind.QVEL: "joint_dof",
+    KeyKind.ACT: "mujoco:actuator",
+    KeyKind.CTRL: "mujoco:control",
+    KeyKind.MOCAP: "body",
+    KeyKind.JOINT_PLASTIC: "joint_dof",
+    KeyKind.TENDON_PLASTIC: "mujoco:tendon",
+}
 
 
 def place(get: Getter, poses: Arr) -> dict[str, Arr]:

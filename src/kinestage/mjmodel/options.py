@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kinestage.mjmodel.enums import mjtDisableBit, mjtEnableBit
 from kinestage.model.schema import SETTINGS_TABLES, Schema
 
 CHOICES = {
@@ -15,17 +16,15 @@ CHOICES = {
     "fricmix": ("max", "geometric", "min"),
     "solmix": ("average", "series"),
 }
-
-ENABLE_SLEEP = 1 << 4
-"""The bit of `mujoco:enableflags`."""
+"""The names of each option's members, in MuJoCo's order."""
 
 # Newton's switches: the flag column, the bit, and the keyword's value that sets it.
 SWITCHES = {
-    "disable_contacts": ("mujoco:disableflags", 1 << 4, True),
-    "disable_sensors": ("mujoco:disableflags", 1 << 13, True),
-    "enable_multiccd": ("mujoco:disableflags", 1 << 19, False),
-    "enable_sleeping": ("mujoco:enableflags", ENABLE_SLEEP, True),
-    "use_speculative_contacts": ("mujoco:enableflags", 1 << 7, True),
+    "disable_contacts": ("mujoco:disableflags", mjtDisableBit.mjDSBL_CONTACT, True),
+    "disable_sensors": ("mujoco:disableflags", mjtDisableBit.mjDSBL_SENSOR, True),
+    "enable_multiccd": ("mujoco:disableflags", mjtDisableBit.mjDSBL_MULTICCD, False),
+    "enable_sleeping": ("mujoco:enableflags", mjtEnableBit.mjENBL_SLEEP, True),
+    "use_speculative_contacts": ("mujoco:enableflags", mjtEnableBit.mjENBL_SPECULATIVE, True),
 }
 _SIGNED = ("wind", "magnetic", "o_solref")
 

@@ -5,6 +5,7 @@ numbers, through the gear, and its force is scaled to give the same work.
 """
 
 import numpy as np
+from mujoco import mjtBias, mjtDyn, mjtGain
 
 from kinestage.bridge.importer.bodies import Bodies
 from kinestage.bridge.importer.joints import Joints
@@ -19,7 +20,8 @@ from kinestage.spatial import Arr
 _DYNAMICS = ("none", "integrator", "filter", "filterexact", "muscle")
 _GAINS = ("fixed", "affine", "muscle")
 _BIASES = ("none", "affine", "muscle")
-_AFFINE, _MUSCLE, _INTEGRATOR = 1, 2, 1
+_ON_JOINT = {False: TrnType.JOINT, True: TrnType.JOINT_IN_PARENT}  # by mjc:jointInParent
+_STATELESS, _INTEGRATOR = mjtDyn.mjDYN_NONE.value, mjtDyn.mjDYN_INTEGRATOR.value
 
 
 def add_actuators(
@@ -44,9 +46,10 @@ def add_actuators(
     )
     # Adhesion has no gear to absorb the unit of length.
     force = np.where(kind == TrnType.BODY, reader.energy / reader.length, reader.energy)
-    servo = (bias_type == _AFFINE) & (gain[:, 0] == -bias[:, 1])
+    servo = (bias_type == mjtBias.mjBIAS_AFFINE.value) & (gain[:, 0] == -bias[:, 1])
     damping_ratio = servo & (bias[:, 2] > 0)
-    for parameters, muscle in ((gain, gain_type == _MUSCLE), (bias, bias_type == _MUSCLE)):
+    muscles = gain_type == mjtGain.mjGAIN_MUSCLE.value, bias_type == mjtBias.mjBIAS_MUSCLE.value
+    for parameters, muscle in zip((gain, bias), muscles):
         text = "a muscle on a stage that is not in metres and kilograms needs its force, the third parameter"
         reader.unsupported(rows[muscle & (parameters[:, 2] < 0) & (reader.length != 1 or reader.mass != 1)], text)
         scaled = np.where(muscle[:, None], (False, False, True), (True, True, True))
@@ -65,10 +68,12 @@ def add_actuators(
         span, limited = inherited.copy(), reader.limited(rows, f"mjc:{name}Limited")
         span[~own] = reader.span(rows[~own], f"mjc:{name}Range", f"mjc:{name}Limited")[0]
         spans[name] = span, limited
-    stateless = (dynamics == 0) & (spans["act"][1] != Limited.FALSE) & spans["act"][0].any(axis=1)
+    stateless = (dynamics == _STATELESS) & (spans["act"][1] != Limited.FALSE) & spans["act"][0].any(axis=1)
     reader.invalid(rows[stateless], "mjc:actRange needs an mjc:dynType other than none")
     dimension = reader.numbers(rows, "mjc:actDim", -1, Rule("-1, 0 or 1", -1, 1))
-    reader.invalid(rows[(dimension >= 0) & (dimension != (dynamics != 0))], "mjc:actDim does not fit mjc:dynType")
+    reader.invalid(
+        rows[(dimension >= 0) & (dimension != (dynamics != _STATELESS))], "mjc:actDim does not fit mjc:dynType"
+    )
     force_range, force_limited = reader.span(rows, "mjc:forceRange", "mjc:forceLimited", force)
     crank = reader.numbers(rows, "mjc:crankLength", 0.0, NON_NEGATIVE) * reader.length
     reader.invalid(
@@ -134,10 +139,10 @@ def _transmissions(
         own = dofs.of_prim.get(target, [])
         if len(own) == 1 or (len(own) == 3 and dofs.kind[own[0]] == DofType.BALL):
             dof = own[0]
-            kind[index], ids[index, 0], unit[index] = int(in_parent[index]), dof, dof_unit[dof]
+            kind[index], ids[index, 0], unit[index] = _ON_JOINT[bool(in_parent[index])], dof, dof_unit[dof]
             span[index] = np.array([dofs.lower[dof], dofs.upper[dof]]) / dof_unit[dof]
             if dofs.sign[dof] < 0:  # seen from the other body, the torque is reversed and the frames change places
-                kind[index], unit[index] = int(not in_parent[index]), -1.0
+                kind[index], unit[index] = _ON_JOINT[not in_parent[index]], -1.0
         elif own:
             reader.unsupported(
                 rows[[index]], "mjc:target has several axes; an actuator needs a joint with one, or a ball"

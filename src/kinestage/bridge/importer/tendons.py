@@ -10,7 +10,7 @@ from kinestage.bridge.importer.joints import Joints
 from kinestage.bridge.importer.links import Links
 from kinestage.bridge.importer.reader import NON_NEGATIVE, Reader
 from kinestage.bridge.importer.shapes import ShapeIndex
-from kinestage.mjmodel.enums import Limited, WrapType
+from kinestage.mjmodel.enums import Limited, WrapType, mjtTendon
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import DofType, GeoType, ShapeFlags
 from kinestage.spatial import IDENTITY
@@ -150,6 +150,12 @@ def add_cone_limits(reader: Reader, scene: BuilderBase, links: Links, joints: Jo
             marker |= {"label": f"{label}_{side}", "body": body, "transform": (*tip, *IDENTITY.q)}
             site = tables.append("shape", {f"shape_{name}": value for name, value in marker.items()})
             tables.append("mujoco:tendon_wrap", {"mujoco:tendon_wrap_shape": site})
-        values = {"label": label, "type": 1, "wrap_adr": start, "wrap_num": 2, "limited": Limited.TRUE}
+        values = {
+            "label": label,
+            "type": mjtTendon.mjTENDON_SPATIAL.value,
+            "wrap_adr": start,
+            "wrap_num": 2,
+            "limited": Limited.TRUE,
+        }
         values |= {"range": (-1.0, 2 * np.sin(links.swing[link] / 2)), "rgba": (0.0,) * 4}
         tables.append("mujoco:tendon", {f"mujoco:tendon_{name}": value for name, value in values.items()})

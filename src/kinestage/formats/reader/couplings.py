@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-from mujoco import mjtCtrlChart, mjtGain, mjtObj, mjtWrap
+from mujoco import mjtCtrlChart, mjtGain, mjtWrap
 
 from kinestage.formats.reader.context import Context, poses, prefixed, starts
 from kinestage.formats.reader.shapes import read_mesh
 from kinestage.mjmodel.columns import OBJECT_TABLES
 from kinestage.mjmodel.compile.spec import TRANSMISSIONS
-from kinestage.mjmodel.enums import EqFrames, EqType, TrnType, WrapType
+from kinestage.mjmodel.enums import EqFrames, EqType, TrnType, WrapType, mjtObj, mjtTendon
 from kinestage.mjmodel.frames import EQ
 from kinestage.spatial import Arr
 
@@ -21,15 +21,12 @@ _WRAP_TYPES = {
     mjtWrap.mjWRAP_SPOOL.value: WrapType.SPOOL,
 }
 _TRANSMISSION_TYPES = {number: kind for kind, number in TRANSMISSIONS.items()}
-_BODY, _XBODY, _JOINT, _SITE, _CAMERA, _MESH = (
-    getattr(mjtObj, f"mjOBJ_{name}").value for name in ("BODY", "XBODY", "JOINT", "SITE", "CAMERA", "MESH")
-)
 
 
 def read_tendons(context: Context) -> None:
     mj = context.mj
     columns = context.copied("tendon") | {"mujoco:tendon_label": context.names("tendon")}
-    for kind, part in enumerate(("joint", "wrap")):
+    for kind, part in ((mjtTendon.mjTENDON_FIXED, "joint"), (mjtTendon.mjTENDON_SPATIAL, "wrap")):
         sizes = np.where(mj.tendon_type == kind, mj.tendon_num, 0)
         columns |= prefixed(f"mujoco:tendon_{part}_", {"adr": np.where(sizes > 0, starts(sizes), -1), "num": sizes})
     context.add("mujoco:tendon", mj.ntendon, columns)
@@ -58,7 +55,7 @@ def _read_wraps(context: Context, wraps: Arr) -> None:
 
 def read_equalities(context: Context) -> None:
     mj = context.mj
-    weld, pinned, by_sites = mj.eq_type == EqType.WELD, mj.eq_type <= EqType.WELD, mj.eq_objtype == _SITE
+    weld, pinned, by_sites = mj.eq_type == EqType.WELD, mj.eq_type <= EqType.WELD, mj.eq_objtype == mjtObj.mjOBJ_SITE
     given = by_sites | (weld & (mj.eq_data[:, 11] == 0))
     quat = np.where((weld & ~by_sites)[:, None], mj.eq_data[:, 6:10], (1.0, 0.0, 0.0, 0.0))
     columns = {
@@ -125,14 +122,16 @@ def read_sensors(context: Context) -> None:
     for role in ("obj", "ref"):
         kinds, objects = getattr(mj, f"sensor_{role}type"), getattr(mj, f"sensor_{role}id")
         # Only a user sensor can name anything else, such as a light, and MuJoCo itself never looks at it.
-        kinds = np.where(np.isin(kinds, [*OBJECT_TABLES, _MESH]), kinds, 0)
+        kinds = np.where(np.isin(kinds, [*OBJECT_TABLES, mjtObj.mjOBJ_MESH]), kinds, mjtObj.mjOBJ_UNKNOWN)
         columns[f"mujoco:sensor_{role}type"] = kinds
         columns[f"mujoco:sensor_{role}id"] = [_row(context, *each) for each in zip(kinds.tolist(), objects.tolist())]
-    if _MESH in mj.sensor_objtype:
+    if mjtObj.mjOBJ_MESH in mj.sensor_objtype:
         targets = zip(mj.sensor_objtype.tolist(), mj.sensor_objid.tolist())
-        columns["mujoco:sensor_mesh"] = [read_mesh(context, mesh) if kind == _MESH else None for kind, mesh in targets]
+        columns["mujoco:sensor_mesh"] = [
+            read_mesh(context, mesh) if kind == mjtObj.mjOBJ_MESH else None for kind, mesh in targets
+        ]
     context.add("mujoco:sensor", mj.nsensor, columns)
-    if _CAMERA in mj.sensor_objtype or _CAMERA in mj.sensor_reftype:
+    if mjtObj.mjOBJ_CAMERA in mj.sensor_objtype or mjtObj.mjOBJ_CAMERA in mj.sensor_reftype:
         columns = {
             "label": context.names("cam"),
             "body": mj.cam_bodyid - 1,
@@ -146,6 +145,10 @@ def _row(context: Context, kind: int, index: int) -> int:
     """Return the row of an object that a sensor names."""
     if index < 0 or kind not in OBJECT_TABLES:
         return -1
-    if kind == _JOINT:
+    if kind == mjtObj.mjOBJ_JOINT:
         return int(context.mj.jnt_dofadr[index])
-    return int(context.site_rows[index]) if kind == _SITE else index - (kind in (_BODY, _XBODY))
+    return (
+        int(context.site_rows[index])
+        if kind == mjtObj.mjOBJ_SITE
+        else index - (kind in (mjtObj.mjOBJ_BODY, mjtObj.mjOBJ_XBODY))
+    )

@@ -17,12 +17,13 @@ from kinestage.mjmodel.authoring.arguments import (
 from kinestage.mjmodel.authoring.forces import BIASES, DYNAMICS, GAINS
 from kinestage.mjmodel.authoring.rows import Row, complete
 from kinestage.mjmodel.authoring.transmissions import GEAR, ActuatorTarget, transmission
+from kinestage.mjmodel.enums import mjtCtrlInput
 from kinestage.model.base import BuilderBase, Custom
 
 Range = Sequence[float] | None
 
 TABLE = "mujoco:actuator"
-INPUT_CODES = {"pos": 1, "vel": 2, "voltage": 8}
+INPUT_CODES = {name: mjtCtrlInput[f"mjINPUT_{name.upper()}"].value for name in ("pos", "vel", "voltage")}
 """The `mjtCtrlInput` of each kind of input."""
 
 FORCE_COLUMNS = {

@@ -15,12 +15,12 @@ from kinestage.mjmodel.authoring.references import (
 )
 from kinestage.mjmodel.authoring.rows import Row, complete
 from kinestage.mjmodel.columns import OBJECT_TABLES, ZERO2
-from kinestage.mjmodel.enums import Limited
+from kinestage.mjmodel.enums import Limited, mjtObj
 from kinestage.model.base import BuilderBase, Custom
 from kinestage.model.enums import MAXVAL, DofType
 
 _TABLE = "mujoco:sensor"
-_OBJECT_TYPES = {"body": 1, "xbody": 2, "joint": 3, "geom": 5, "site": 6, "camera": 7, "tendon": 18, "actuator": 19}
+_OBJECT_TYPES = {kind.name.removeprefix("mjOBJ_").lower(): kind.value for kind in mjtObj}
 _RESERVED = frozenset(f"mujoco:sensor_{name}" for name in ("dim", "datatype", "needstage"))
 
 
@@ -144,7 +144,7 @@ def add_sensor(
 def _object(builder: BuilderBase, sensor: str, given: Any, name: str, slot: _Slot) -> tuple[int, int]:
     """Return the `mjtObj` and the row of a target or reference."""
     if given is None and not slot.required:
-        return 0, -1
+        return mjtObj.mjOBJ_UNKNOWN.value, -1
     if not slot.kinds:
         raise ValueError(f"a {sensor!r} sensor takes no {name}, got {given!r}")
     kind, index = (given.kind, given.index) if isinstance(given, ObjectRef) else (slot.plain, given)

@@ -17,7 +17,7 @@ from kinestage.mjmodel.authoring.arguments import (
 from kinestage.mjmodel.authoring.references import JointAxis, check_builder, check_geom, check_scalar_joint, check_site
 from kinestage.mjmodel.authoring.rows import Row, complete
 from kinestage.mjmodel.columns import SOLIMP, ZERO2
-from kinestage.mjmodel.enums import WrapType
+from kinestage.mjmodel.enums import WrapType, mjtTendon
 from kinestage.model.base import BuilderBase, Custom
 from kinestage.model.columns import SOLREF
 from kinestage.model.enums import GeoType
@@ -144,7 +144,7 @@ def add_tendon_spatial(
     row |= _limit(limited, limit_range, margin, solref_limit, solimp_limit)
     if armature and any(entry[_KIND] == _GEOM for entry in entries):
         raise ValueError(f"armature={armature!r} must be zero on a tendon that wraps a shape")
-    row["mujoco:tendon_type"] = 1
+    row["mujoco:tendon_type"] = mjtTendon.mjTENDON_SPATIAL.value
     return _add(builder, "wrap", entries, complete(builder, _TABLE, row, label, custom_attributes, _RESERVED))
 
 

@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
+from mujoco import mjtMeshInertia
 
 from kinestage.model.enums import GeoType
 from kinestage.model.geometry import Heightfield, Mesh, MeshSource, cone_mesh
 
-_SHELL, _CONVEX = 3, 0  # mjtMeshInertia; a shell also compiles when it is flat
 _FEWEST_VERTICES = 4  # that MuJoCo takes, even for a lone triangle
 
 
@@ -39,7 +39,8 @@ class Assets:
             uservert=(vertices * scale).ravel(),
             userface=mesh.triangles[:, :: 1 if np.prod(scale) > 0 else -1].ravel(),
             maxhullvert=mesh.maxhullvert or -1,
-            inertia=_CONVEX if collides else _SHELL,
+            # A shell also compiles when it is flat.
+            inertia=mjtMeshInertia.mjMESH_INERTIA_CONVEX if collides else mjtMeshInertia.mjMESH_INERTIA_SHELL,
         )
         return name
 

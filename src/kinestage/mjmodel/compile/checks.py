@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from mujoco import mjtSleepPolicy
 
 from kinestage.mjmodel.columns import FIELDS, TRISTATES
 from kinestage.mjmodel.compile.cohort import Cohort
@@ -21,7 +22,8 @@ _NOT_NEGATIVE = (
 )
 _POSITIVE = ("mujoco:timestep", "mujoco:impratio")
 _ONE_OF = {f"mujoco:{name}": list(range(len(choices))) for name, choices in CHOICES.items()}
-_ONE_OF |= {"shape_type": [int(kind) for kind in GeoType if kind != GeoType.NONE], "mujoco:sleep_policy": [*range(6)]}
+_ONE_OF |= {"shape_type": [int(kind) for kind in GeoType if kind != GeoType.NONE]}
+_ONE_OF |= {"mujoco:sleep_policy": [policy.value for policy in mjtSleepPolicy.__members__.values()]}
 _ONE_OF |= {"joint_drive_mode": [-1, *map(int, JointTargetMode)]}
 
 _SIZES_USED = np.zeros((len(GeoType), 3), bool)

@@ -19,7 +19,6 @@ from kinestage.mjmodel.compile.length_ranges import compile_spec
 from kinestage.mjmodel.compile.messages import warnings_as_diagnostics
 from kinestage.mjmodel.compile.spec import SpecWriter
 from kinestage.mjmodel.compile.structure import structure
-from kinestage.mjmodel.options import ENABLE_SLEEP
 from kinestage.spatial import Arr
 
 _FRAMES = ("body_ipos", "body_iquat", "jnt_pos", "jnt_axis")
@@ -161,7 +160,7 @@ class CompiledCohort:
     def batch(self) -> Any:
         """The `Batch` that holds the per-world values."""
         if self._batch is None:
-            sleeps = bool(self.base.opt.enableflags & ENABLE_SLEEP)
+            sleeps = bool(self.base.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP.value)
             self._batch = Batch(self.base, self.count, min(self.threads, self.count), persistent=sleeps)
         return self._batch
 

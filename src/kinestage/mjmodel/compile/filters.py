@@ -8,7 +8,7 @@ import numpy as np
 from kinestage.errors import UnsupportedPhysicsError
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.lower import Lowered
-from kinestage.mjmodel.enums import NO_PARENT_FILTER
+from kinestage.mjmodel.enums import mjtDisableBit
 from kinestage.model.enums import ShapeFlags
 from kinestage.spatial import Arr
 
@@ -78,7 +78,7 @@ def _jointed_pairs(cohort: Cohort, lowered: Lowered, welds: dict[int, int], shap
 
     That filter is all or nothing, so where a joint or shape opts out, it is switched off and spelled out.
     """
-    if cohort["mujoco:disableflags"].item() & NO_PARENT_FILTER:
+    if cohort["mujoco:disableflags"].item() & mjtDisableBit.mjDSBL_FILTERPARENT:
         return set()
     joints = list(
         zip(*(cohort.first(f"joint_{name}") for name in ("parent", "child", "collision_filter_parent", "enabled")))
@@ -92,7 +92,7 @@ def _jointed_pairs(cohort: Cohort, lowered: Lowered, welds: dict[int, int], shap
     }
     if all(joints[joint][2] for joint in automatic) and cohort["shape_collision_filter_parent"][0, shapes].all():
         return pairs
-    cohort["mujoco:disableflags"] = cohort["mujoco:disableflags"] | NO_PARENT_FILTER
+    cohort["mujoco:disableflags"] = cohort["mujoco:disableflags"] | mjtDisableBit.mjDSBL_FILTERPARENT
     members = defaultdict(list)
     for body, root in welds.items():
         members[root].append(body)

@@ -4,13 +4,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
+from mujoco import mjtSensor
 
 from kinestage.errors import UnsupportedPhysicsError
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.filters import RowPair, lower_filters
 from kinestage.mjmodel.compile.lower import Lowered, lower
 from kinestage.mjmodel.compile.structure import MESH_TYPES
-from kinestage.mjmodel.options import ENABLE_SLEEP
+from kinestage.mjmodel.enums import mjtEnableBit, mjtObj
 from kinestage.model.enums import DofType, ShapeFlags
 from kinestage.model.topology import motion_starts
 from kinestage.spatial import POSE_TO_MUJOCO, WXYZ, Arr
@@ -25,10 +26,14 @@ TABLES |= {"eq": "mujoco:equality_constraint", "cam": "mujoco:camera"}
 
 _WIDTHS = {DofType.FREE: (7, 6), DofType.BALL: (4, 3), DofType.LINEAR: (1, 1), DofType.ANGULAR: (1, 1)}
 _QPOS_ORDER = {7: POSE_TO_MUJOCO, 4: WXYZ, 1: [0]}
-_GEOM = 5  # in mjtObj
 
-SHAPE_SENSORS = (7, 39, 40, 41)
-"""The rangefinder and the geom distance sensors, which also see shapes that do not collide."""
+SHAPE_SENSORS = (
+    mjtSensor.mjSENS_RANGEFINDER.value,
+    mjtSensor.mjSENS_GEOMDIST.value,
+    mjtSensor.mjSENS_GEOMNORMAL.value,
+    mjtSensor.mjSENS_GEOMFROMTO.value,
+)
+"""The sensors that also see shapes that do not collide."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +142,8 @@ def _motions(cohort: Cohort, carrier: Arr, order: list[int]) -> list[tuple[int, 
 
 def _kept_shapes(cohort: Cohort, visuals: bool) -> Arr:
     kept = np.append(~np.isin(cohort["shape_type"][0], MESH_TYPES), True)
-    sleeps = bool(cohort["mujoco:enableflags"].item() & ENABLE_SLEEP)  # its threshold depends on each body's extent
+    # The threshold of sleep depends on each body's extent.
+    sleeps = bool(cohort["mujoco:enableflags"].item() & mjtEnableBit.mjENBL_SLEEP)
     kept |= visuals or sleeps or np.isin(cohort["mujoco:sensor_type"], SHAPE_SENSORS).any()
     kept[:-1] |= (cohort["mujoco:contype"][0] | cohort["mujoco:conaffinity"][0] != 0) | (
         cohort["mujoco:geom_fluid"][0, :, 0] != 0
@@ -145,7 +151,7 @@ def _kept_shapes(cohort: Cohort, visuals: bool) -> Arr:
     for key in ("mujoco:pair_geom1", "mujoco:pair_geom2"):
         kept[cohort[key][0]] = True
     for role in ("obj", "ref"):
-        kept[cohort[f"mujoco:sensor_{role}id"][0, cohort[f"mujoco:sensor_{role}type"][0] == _GEOM]] = True
+        kept[cohort[f"mujoco:sensor_{role}id"][0, cohort[f"mujoco:sensor_{role}type"][0] == mjtObj.mjOBJ_GEOM]] = True
     return kept[:-1]
 
 

@@ -6,10 +6,11 @@ Each pass appends rows to a group's own reading of the tables, after the user's,
 from typing import NamedTuple
 
 import numpy as np
+from mujoco import mjtBias, mjtCtrlChart, mjtGain
 
 from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
 from kinestage.mjmodel.compile.cohort import Cohort
-from kinestage.mjmodel.enums import EqFrames, EqType, Limited, TrnType
+from kinestage.mjmodel.enums import EqFrames, EqType, Limited, TrnType, mjtObj, mjtTendon
 from kinestage.mjmodel.frames import EQ
 from kinestage.model.enums import MAXVAL, BodyFlags, DofType, GeoType, JointTargetMode, JointType, ShapeFlags
 from kinestage.model.topology import motion_starts, tree_joints
@@ -20,9 +21,6 @@ KINEMATIC_INERTIA = 1e8
 
 _HINGE_HALF_SPAN = 0.05  # m; a hinge in a loop is two ball joints, this far either side along its axis
 _DRIVE_GROUP = 31  # beyond the groups that MuJoCo's options can disable
-_AFFINE, _SO3 = 1, 4  # in mjtGain and mjtBias
-_QUATERNION_INPUT = 2  # in mjtCtrlChart
-_JOINT_OBJECT = 3  # in mjtObj
 _ON_JOINT = (TrnType.JOINT, TrnType.JOINT_IN_PARENT)
 _ACTIVE = ("joint_target_ke", "joint_target_kd", "joint_stiffness", "joint_damping", "joint_friction", "joint_armature")
 
@@ -110,7 +108,7 @@ def _lower_distances(cohort: Cohort) -> None:
     low, high = split(cohort["joint_distance_range"][:, joints])
     high = np.where(high < 0, MAXVAL, np.maximum(high, low + 1e-9))  # MuJoCo wants a range that is not empty
     values = {
-        "type": 1,
+        "type": mjtTendon.mjTENDON_SPATIAL,
         "wrap_adr": wraps[None, ::2],
         "wrap_num": 2,
         "limited": Limited.TRUE,
@@ -128,7 +126,7 @@ def _needs_coordinates(cohort: Cohort) -> Arr:
     used[:-1] |= ((cohort["joint_limit_lower"] > -MAXVAL) | (cohort["joint_limit_upper"] < MAXVAL)).any(0)
     used[:-1] |= (cohort["joint_drive_mode"] == JointTargetMode.EFFORT).any(0)
     used[cohort["mujoco:actuator_trnid"][0, np.isin(cohort["mujoco:actuator_trntype"][0], _ON_JOINT), 0]] = True
-    used[cohort["mujoco:sensor_objid"][0, cohort["mujoco:sensor_objtype"][0] == _JOINT_OBJECT]] = True
+    used[cohort["mujoco:sensor_objid"][0, cohort["mujoco:sensor_objtype"][0] == mjtObj.mjOBJ_JOINT]] = True
     needed = np.zeros(cohort.counts["joint"] + 1, bool)
     needed[cohort["joint_dof_joint"][0, used[:-1]]] = True
     needed[:-1] |= cohort["joint_mimic_joint"][0] >= 0
@@ -275,11 +273,15 @@ def _lower_drives(cohort: Cohort, in_tree: Arr) -> Drives:
     drives = Drives(np.flatnonzero(driven & (kind >= DofType.LINEAR)), balls[driven[balls]], ke, kd)
 
     if len(drives.scalars):
-        _add_drives(cohort, drives, drives.scalars, 1, gain=drive_gain(drives), biastype=_AFFINE)
+        _add_drives(cohort, drives, drives.scalars, 1, gain=drive_gain(drives), biastype=mjtBias.mjBIAS_AFFINE.value)
     if len(drives.balls):
         effort = cohort["mujoco:jnt_actfrcrange"][:, drives.balls, 1]
         limit = {"forcerange": join((0.0, effort)), "forcelimited": int((effort < MAXVAL).any())}
-        kinds = {"gaintype": _SO3, "biastype": _SO3, "ctrlspec": _QUATERNION_INPUT}
+        kinds = {
+            "gaintype": mjtGain.mjGAIN_SO3.value,
+            "biastype": mjtBias.mjBIAS_SO3.value,
+            "ctrlspec": mjtCtrlChart.mjCHART_QUAT.value,
+        }
         _add_drives(cohort, drives, drives.balls, 4, gain=ke[:, drives.balls], **kinds, **limit)
     return drives
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import mujoco
 import numpy as np
+from mujoco import mjtGeom, mjtTrn
 
 from kinestage import spatial
 from kinestage.errors import InvalidPhysicsError
@@ -13,25 +14,47 @@ from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.fields import Fields
 from kinestage.mjmodel.compile.layout import TABLES, Layout, kind_of
 from kinestage.mjmodel.compile.structure import MESH_TYPES
-from kinestage.mjmodel.enums import EqType, TrnType, WrapType
+from kinestage.mjmodel.enums import EqType, TrnType, WrapType, mjtCtrlInput, mjtObj
 from kinestage.mjmodel.frames import EQ
 from kinestage.model.enums import DofType, GeoType, ShapeFlags
 
-GEOM_TYPES = {GeoType.PLANE: 0, GeoType.HFIELD: 1, GeoType.SPHERE: 2, GeoType.CAPSULE: 3, GeoType.ELLIPSOID: 4}
-GEOM_TYPES |= {
-    GeoType.CYLINDER: 5,
-    GeoType.BOX: 6,
-    GeoType.CONE: 7,
-    GeoType.CONVEX_MESH: 7,
-    GeoType.MESH: 7,
-    GeoType.SDF: 8,
+GEOM_TYPES = {
+    GeoType.PLANE: mjtGeom.mjGEOM_PLANE.value,
+    GeoType.HFIELD: mjtGeom.mjGEOM_HFIELD.value,
+    GeoType.SPHERE: mjtGeom.mjGEOM_SPHERE.value,
+    GeoType.CAPSULE: mjtGeom.mjGEOM_CAPSULE.value,
+    GeoType.ELLIPSOID: mjtGeom.mjGEOM_ELLIPSOID.value,
+    GeoType.CYLINDER: mjtGeom.mjGEOM_CYLINDER.value,
+    GeoType.BOX: mjtGeom.mjGEOM_BOX.value,
+    **dict.fromkeys((GeoType.CONE, GeoType.CONVEX_MESH, GeoType.MESH), mjtGeom.mjGEOM_MESH.value),
+    GeoType.SDF: mjtGeom.mjGEOM_SDF.value,
 }
-TRANSMISSIONS = {TrnType.JOINT: 0, TrnType.JOINT_IN_PARENT: 1, TrnType.SLIDERCRANK: 2, TrnType.TENDON: 3}
-TRANSMISSIONS |= {TrnType.SITE: 4, TrnType.BODY: 5}
-OBJECT_KINDS = {1: "body", 2: "body", 3: "jnt", 5: "geom", 6: "site", 7: "cam", 18: "tendon", 19: "actuator"}
+TRANSMISSIONS = {
+    TrnType.JOINT: mjtTrn.mjTRN_JOINT.value,
+    TrnType.JOINT_IN_PARENT: mjtTrn.mjTRN_JOINTINPARENT.value,
+    TrnType.SLIDERCRANK: mjtTrn.mjTRN_SLIDERCRANK.value,
+    TrnType.TENDON: mjtTrn.mjTRN_TENDON.value,
+    TrnType.SITE: mjtTrn.mjTRN_SITE.value,
+    TrnType.BODY: mjtTrn.mjTRN_BODY.value,
+}
+OBJECT_KINDS = {
+    mjtObj.mjOBJ_BODY: "body",
+    mjtObj.mjOBJ_XBODY: "body",
+    mjtObj.mjOBJ_JOINT: "jnt",
+    mjtObj.mjOBJ_GEOM: "geom",
+    mjtObj.mjOBJ_SITE: "site",
+    mjtObj.mjOBJ_CAMERA: "cam",
+    mjtObj.mjOBJ_TENDON: "tendon",
+    mjtObj.mjOBJ_ACTUATOR: "actuator",
+}
 _TARGET_KINDS = {TrnType.JOINT: "jnt", TrnType.JOINT_IN_PARENT: "jnt", TrnType.TENDON: "tendon", TrnType.BODY: "body"}
 _TARGET_KINDS |= {TrnType.SITE: "site", TrnType.SLIDERCRANK: "site"}
-_PID_RANGES, _PID_INPUTS = {1: "ctrlrange", 2: "velrange", 4: "ffrange"}, 3  # by mjtCtrlInput; the default inputs
+_PID_RANGES = {
+    mjtCtrlInput.mjINPUT_POS: "ctrlrange",
+    mjtCtrlInput.mjINPUT_VEL: "velrange",
+    mjtCtrlInput.mjINPUT_FF: "ffrange",
+}
+_PID_INPUTS = mjtCtrlInput.mjINPUT_POS | mjtCtrlInput.mjINPUT_VEL  # by default
 _VISIBLE, _HIDDEN_GROUP = ShapeFlags.VISIBLE.value, 3
 
 # A field sets the attribute that is named as it is without its prefix, except for these. None: it is set by hand.
@@ -275,7 +298,7 @@ class SpecWriter:
                 kind = OBJECT_KINDS.get(each[f"{role}type"])
                 if kind:
                     each[f"{role}name"] = self._name(kind, self.cohort[f"mujoco:sensor_{role}id"][0, row])
-            if each["objtype"] == mujoco.mjtObj.mjOBJ_MESH.value:
+            if each["objtype"] == mjtObj.mjOBJ_MESH:
                 taxels = self.cohort["mujoco:sensor_mesh"][0, row]
                 each["objname"] = self.assets.mesh(GeoType.MESH, taxels, (1.0, 1.0, 1.0), collides=False)
             self.spec.add_sensor(**each)

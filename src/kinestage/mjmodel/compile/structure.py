@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from mujoco import mjtBias, mjtDyn, mjtGain
 
 from kinestage.mjmodel.columns import FIELDS, TRISTATES
 from kinestage.mjmodel.compile.cohort import Cohort
@@ -13,8 +14,8 @@ from kinestage.spatial import Arr
 MESH_TYPES = (GeoType.MESH, GeoType.CONVEX_MESH, GeoType.CONE, GeoType.SDF)
 _CORE = ("body_", "joint_", "shape_", "mujoco:")
 _NO_EFFECT = ("mujoco:equality_constraint_enabled", "mujoco:geom_group", "joint_drive_mode", "body_lock_inertia")
-_MUSCLE = 2
-_STATEFUL_DYNAMICS = (5, 6)  # a DC motor or PID has a state for each nonzero part of its parameters
+# These have a state for each nonzero part of their parameters.
+_STATEFUL_DYNAMICS = (mjtDyn.mjDYN_DCMOTOR.value, mjtDyn.mjDYN_PID.value)
 
 # The compiler allocates state or sets a flag for these wherever they are not zero.
 _SWITCHES = (
@@ -69,5 +70,6 @@ def is_limited(cohort: Cohort, field: str) -> Arr:
 
 def needs_length_range(cohort: Cohort) -> Arr:
     """Return which actuators are muscles with no length range."""
-    muscle = (cohort["mujoco:actuator_gaintype"] == _MUSCLE) | (cohort["mujoco:actuator_biastype"] == _MUSCLE)
+    muscle = cohort["mujoco:actuator_gaintype"] == mjtGain.mjGAIN_MUSCLE.value
+    muscle = muscle | (cohort["mujoco:actuator_biastype"] == mjtBias.mjBIAS_MUSCLE.value)
     return np.asarray(muscle & ~cohort["mujoco:actuator_lengthrange"].any(-1))
