@@ -17,7 +17,7 @@ from kinestage.fused.physics.smooth.inertia import MassEntries, Motions, applied
 from kinestage.fused.physics.smooth.kinematics import com_pos, com_vel, kinematics
 from kinestage.fused.physics.smooth.linalg import System
 from kinestage.fused.physics.smooth.passive import passive
-from kinestage.fused.physics.smooth.tendon import added_inertia, tendon, tendon_bias
+from kinestage.fused.physics.smooth.tendon import tendon, tendon_bias
 from kinestage.fused.physics.untraced import Untraced
 from kinestage.jit import Buffer, Mask, Real, if_any, logical_not, stage
 
@@ -66,8 +66,6 @@ def forward(m: TracedModel, d: Data, env: Environment) -> Evaluation:
     with stage("mass_matrix"):
         motions, d.M = Motions(d, env.system.tiling), MassEntries(m, env.system)
         mass_matrix(m, d, env.system, motions)
-        for (i, j), entry in added_inertia(m, d).items():
-            env.system.add_mass(i, j, entry)
     with stage("bias_force"):
         d.qfrc_bias = bias_force(m, d)
         for dof, entry in tendon_bias(m, d).items():

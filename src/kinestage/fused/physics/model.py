@@ -44,6 +44,9 @@ def fingerprint(mj_model: mujoco.MjModel, varying: Collection[str], only: Collec
     for name, value in fields:
         digest.update(f"{name}{np.shape(value)}".encode())
         digest.update(b"varies" if name in varying else np.asarray(value).tobytes())
+    if "geom_size" in varying:  # the bounds of meshes and height fields do not follow it, and stay folded
+        for bounds in (mj_model.geom_rbound, mj_model.geom_aabb):
+            digest.update(bounds[mj_model.geom_dataid >= 0].tobytes())
     return digest.hexdigest()
 
 
@@ -100,6 +103,12 @@ class TracedModel:
     def __getattr__(self, name: str) -> Any:
         value = self.__dict__[name] = self._read(name)
         return value
+
+    def replaced(self, **fields: Vec) -> "TracedModel":
+        """Return this model with other values for some float fields that have one number per element."""
+        model = TracedModel(self.mj_model)
+        vars(model).update(vars(self), **fields)
+        return model
 
     def _read(self, name: str) -> Any:
         if not readable(name):

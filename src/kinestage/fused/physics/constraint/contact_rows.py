@@ -10,7 +10,7 @@ from kinestage.fused.physics.constraint.impedance import impedance
 from kinestage.fused.physics.constraint.rows import Rows
 from kinestage.fused.physics.data import Contact, Data
 from kinestage.fused.physics.model import FieldLookup, TracedModel
-from kinestage.fused.physics.smooth.inertia import Motions
+from kinestage.fused.physics.smooth.inertia import Motions, moving_dofs
 from kinestage.fused.physics.smooth.linalg import System
 from kinestage.fused.physics.smooth.tiling import Tiling
 from kinestage.jit import Buffer, Int, Kind, Lookup, Record, equal, maximum, sqrt, when, where
@@ -46,9 +46,7 @@ class ContactRows:
         self.tiles = Lookup(_tiles(m, tiling, contacts.pairs.groups).values(), Kind.INT)
         self.invweight = FieldLookup(m.body_invweight0, range(m.nbody))
         self.origin = FieldLookup(d.subtree_com, [m.body_rootid[m.dof_bodyid[dofs[0]]] for dofs in tiling.dofs])
-        # For each body, a padded vector that is 1 at the DOFs that move it.
-        self.moves = Lookup(x for body in range(m.nbody) for x in tiling.pad(dict.fromkeys(m.body_chain(body), 1.0)))
-        self.motions = motions
+        self.moves, self.motions = moving_dofs(m, tiling), motions
 
     def append_to(self, by_dim: dict[int, Rows], first_output: int) -> None:
         """Append each active contact to the list for its dimension."""

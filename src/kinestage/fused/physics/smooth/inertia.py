@@ -9,6 +9,7 @@ from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.smooth.kinematics import wrench_at
 from kinestage.fused.physics.smooth.linalg import System
+from kinestage.fused.physics.smooth.tendon import added_inertia
 from kinestage.fused.physics.smooth.tiling import Tiling
 from kinestage.jit import Buffer, Int, Kind, Lookup, Real, Var, each_bit, loop
 
@@ -24,6 +25,11 @@ class Motions:
     def of(self, tile: Int, index: int) -> Vec:
         """Return the spatial motion of one DOF of a tile; zero for padding."""
         return Vec(self._array.read(6, tile * (6 * self._size) + 6 * index))
+
+
+def moving_dofs(m: TracedModel, tiling: Tiling) -> Lookup:
+    """Return, for one body after another, a padded vector that is 1 at the DOFs that move it."""
+    return Lookup(x for body in range(m.nbody) for x in tiling.pad(dict.fromkeys(m.body_chain(body), 1.0)))
 
 
 class MassEntries(Mapping[tuple[int, int], Real]):
@@ -43,7 +49,7 @@ class MassEntries(Mapping[tuple[int, int], Real]):
 
 
 def mass_matrix(m: TracedModel, d: Data, system: System, motions: Motions) -> None:
-    """Set M to the inertia of the bodies and the DOFs' armatures, by composite rigid bodies."""
+    """Set M to the inertia of the bodies, by composite rigid bodies, and of every armature."""
     tiling, size, span = system.tiling, system.size, range(system.size)
     composite, stored = list(d.cinert), Buffer(10 * m.nbody)
     for body in reversed(range(1, m.nbody)):
@@ -66,6 +72,8 @@ def mass_matrix(m: TracedModel, d: Data, system: System, motions: Motions) -> No
             related = [inherited[position.get() + c] for c in span]
             system.set_mass(row, column, [[momentum @ axes[c] * related[c] for c in span] for momentum in momenta])
             position.add(size)
+    for (i, j), entry in added_inertia(m, d).items():
+        system.add_mass(i, j, entry)
 
 
 def _on_one_chain(m: TracedModel, tiling: Tiling) -> tuple[Lookup, Lookup]:

@@ -59,8 +59,10 @@ def kinematics(m: TracedModel, d: Data) -> None:
 def _hinge_rotations(m: TracedModel, d: Data) -> OnDemand[Vec]:
     """Return the quaternion of each hinge. One loop over them all is smaller and quicker than a series for each."""
     hinges = {joint: i for i, joint in enumerate(j for j, kind in enumerate(m.jnt_type) if kind == HINGE)}
-    addresses = [m.jnt_qposadr[joint] for joint in hinges]
-    sines, cosines = Buffer.of([0.5 * (d.qpos[at] - m.qpos0[at]) for at in addresses]), Buffer(len(hinges))
+    angles = [d.qpos[at] - m.qpos0[at] for at in (m.jnt_qposadr[joint] for joint in hinges)]
+    if all(map(is_zero, angles)):  # so that the pose at qpos0 folds
+        return OnDemand(lambda joint: IDENTITY)
+    sines, cosines = Buffer.of([0.5 * angle for angle in angles]), Buffer(len(hinges))
     for i in loop(len(hinges)):
         sines[i], cosines[i] = sincos(sines[i])
     return OnDemand(lambda joint: vec(cosines[hinges[joint]], *(m.jnt_axis[joint] * sines[hinges[joint]])))

@@ -11,6 +11,7 @@ from kinestage.jit import (
     Lookup,
     Mask,
     Real,
+    Var,
     divide,
     each_bit,
     highest_bit,
@@ -143,6 +144,27 @@ class System:
                 self.add_product(i, i, left, right)
                 for j in each_bit(pattern & ((1 << i) - 1)):
                     self.add_product(i, j, left, self._load(self._matrix, k, j).T)
+        self.back_substitute(tiles)
+
+    def reduce(self, tiles: Int) -> Real:
+        """After `solve`, do the first half of it again for a new right-hand side b, and return b' H^-1 b.
+
+        `tiles` need only be those in which b is not zero, and their ancestors.
+        """
+        product = Var(0.0)
+        for k in each_bit(tiles, descending=True):
+            factor = self._load(self._matrix, k, k)
+            reduced = _forward_substitute(factor, self.read(self.solution, k))
+            scaled = Vec(entry / factor[r][r] for r, entry in enumerate(reduced))
+            self.write(self.solution, k, scaled)
+            product.add(reduced @ scaled)
+            for i in each_bit(self._pattern[k]):
+                right = self._load(self._matrix, k, i).T
+                self.write(self.solution, i, _subtract_product(self.read(self.solution, i), right, reduced))
+        return product.get()
+
+    def back_substitute(self, tiles: Int) -> None:
+        """Do the second half of a solve, from the roots to the leaves."""
         for k in each_bit(tiles):
             rest = Vars(self.read(self.solution, k))
             for j in each_bit(self._pattern[k]):

@@ -1,0 +1,226 @@
+"""The derived constants, compiled, against mj_setConst."""
+
+import copy
+import functools
+import json
+from types import SimpleNamespace
+
+import mujoco
+import numpy as np
+import pytest
+from fused.random_models import RANDOMISED, perturbed, random_model
+from fused.test_chains import chain_model
+
+from kinestage.fused import unsupported
+from kinestage.fused.cpu.native import Native
+from kinestage.fused.cpu.native_tendons import solve_chains
+from kinestage.fused.physics.constants import derive_constants, derived_fields
+from kinestage.fused.physics.model import TracedModel, field_of, fingerprint
+from kinestage.fused.physics.smooth.linalg import System
+from kinestage.fused.physics.smooth.tiling import Tiling
+from kinestage.jit import Program
+from kinestage.jit.foreign import constant_lanes, poke
+from kinestage.jit.targets import machine
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # MuJoCo's remarks on odd, random models
+
+LANES = machine.host().lanes(np.float64)
+INPUTS = ["qpos0", *(name for name in RANDOMISED if name in mujoco.MjModel._setconst_inputs)]
+ALWAYS_READ = ("body_subtreemass", "body_invweight0", "dof_invweight0", "tendon_invweight0", "geom_rbound", "geom_aabb")
+BOX = '<geom type="box" size=".1 .2 .3"/>'
+
+
+def edited(model, seed, fields):
+    rng, model = np.random.default_rng(seed), copy.copy(model)
+    if "qpos0" in fields:
+        mujoco.mj_integratePos(model, model.qpos0, rng.normal(size=model.nv), 0.1)
+    return perturbed(model, seed, [name for name in fields if name != "qpos0"])
+
+
+def read_by_a_step(model):
+    return [
+        *ALWAYS_READ,
+        "eq_data",
+        "geom_fluid",
+        *["tendon_length0"] * (mujoco.mjtEq.mjEQ_TENDON in model.eq_type.tolist()),
+        *["actuator_acc0"] * (mujoco.mjtGain.mjGAIN_MUSCLE in model.actuator_gaintype.tolist()),
+    ]
+
+
+def stale(model, name):
+    """A derived field with NaN wherever mj_setConst writes."""
+    values = np.array(getattr(model, name))
+    if name == "eq_data":
+        on_bodies = model.eq_objtype == mujoco.mjtObj.mjOBJ_BODY
+        values[on_bodies & (model.eq_type == mujoco.mjtEq.mjEQ_CONNECT), 3:6] = np.nan
+        values[on_bodies & (model.eq_type == mujoco.mjtEq.mjEQ_WELD) & (values[:, 11] != 0), 3:10] = np.nan
+    else:
+        values[..., 6 if name == "geom_fluid" else 0 :] = np.nan
+    return values
+
+
+def in_lanes(rows):
+    """Numbers of shape (worlds, n) as n aligned vectors."""
+    rows = np.resize(rows, (LANES, np.shape(rows)[1]))
+    array = machine.aligned_zeros(8 * rows.size).view(np.float64).reshape(-1, LANES)
+    array[...] = rows.T
+    return array
+
+
+def run_kernel(base, worlds, fields, *, measure):
+    """Compile the stage for `base`, and return its results in each of `worlds`, (worlds, n) by name."""
+    derived = derived_fields(base, fields)
+    varying = {*fields, *derived}
+    assert derived_fields(base, varying) == derived
+    inputs = {
+        name: in_lanes([np.ravel((stale if name in derived else field_of)(world, name)) for world in worlds])
+        for name in varying
+    }
+    native, program, outputs = Native(base, 1, varying), Program(np.float64, LANES), {}
+    with program.entry() as (zero, _):
+        m = TracedModel(base, varying, lambda name, i: constant_lanes(zero + inputs[name].ctypes.data, i))
+        untraced = SimpleNamespace(solve_chains=functools.partial(solve_chains, context=native.contexts.ctypes.data))
+        found = derive_constants(m, untraced, System(Tiling.best(m.dof_parentid)), measure=measure)
+        for name, values in found.items():
+            outputs[name] = in_lanes(np.zeros((1, len(values))))
+            for vector, value in zip(outputs[name], values):
+                poke(zero + vector.ctypes.data, value, "lanes")
+    kernel = machine.Kernel(machine.build(program, machine.host()._replace(level=0)))
+    workspace, runs = kernel.workspace(), []
+    for _ in range(2):
+        kernel.function(workspace.ctypes.data, 0, 0)
+        runs.append({name: values.T[: len(worlds)].copy() for name, values in outputs.items()})
+        for name in derived:
+            inputs[name][...] = outputs[name]
+    np.testing.assert_equal(*runs)
+    return runs[0]
+
+
+def measured(model):
+    """What MuJoCo's compiler finds for spring lengths and damping ratios."""
+    data, found = mujoco.MjData(model), {}
+    for stage in (mujoco.mj_fwdKinematics, mujoco.mj_makeM, mujoco.mj_factorM, mujoco.mj_transmission):
+        stage(model, data)
+    if model.nactuator:
+        moment, response = np.zeros((2, model.nout, model.nv))
+        if model.nv:
+            sparse = data.actuator_moment, data.moment_rownnz, data.moment_rowadr, data.moment_colind
+            mujoco.mju_sparse2dense(moment, *sparse)
+            mujoco.mj_solveM(model, data, response, moment)
+        mobility = np.add.reduceat((moment * response).sum(1), model.actuator_outadr) / model.actuator_outnum
+        found["actuator_mass"] = np.divide(1, mobility, out=np.zeros(model.nactuator), where=mobility > 1e-15)
+    if model.ntendon:
+        data.qpos = model.qpos_spring
+        mujoco.mj_fwdKinematics(model, data)
+        found["tendon_springlength"] = data.ten_length
+    return found
+
+
+def check(base, fields, *, measure=True, worlds=None):
+    worlds = worlds or [edited(base, seed, fields) for seed in range(2)]
+    found = run_kernel(base, worlds, fields, measure=measure)
+    for i, world in enumerate(worlds):
+        expected = {name: getattr(world, name) for name in derived_fields(base, fields)}
+        expected |= measured(world) if measure else {}
+        assert found.keys() == expected.keys()
+        for name, values in expected.items():
+            np.testing.assert_allclose(found[name][i], values.ravel(), rtol=1e-9, atol=1e-12, err_msg=name)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_input_edited(seed):
+    check(random_model(seed), INPUTS)
+
+
+@pytest.mark.parametrize("field", INPUTS)
+def test_one_input_edited(field):
+    models = (random_model(seed, bodies=3) for seed in range(INPUTS.index(field), 100))
+    check(next(model for model in models if model.neq), [field], measure=False)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_other_field_that_a_step_reads_changes(seed):
+    features = [name for i, name in enumerate(("tendons", "actuators", "equalities", "fluid")) if seed >> i & 1]
+    base = random_model(seed, features if seed < 16 else ("tendons", "actuators", "equalities", "fluid"), bodies=3)
+    for field in {*INPUTS, *RANDOMISED}:
+        world = edited(base, seed, [field])
+        for name in set(read_by_a_step(base)) - derived_fields(base, [field]) - {field}:
+            message = f"{name} after an edit of {field}"
+            np.testing.assert_allclose(getattr(world, name), getattr(base, name), 1e-10, 1e-12, err_msg=message)
+
+
+def test_few_fields_are_derived():
+    inertial = {"body_invweight0", "dof_invweight0", "tendon_invweight0"}
+    for model in map(random_model, range(6)):
+        assert not derived_fields(model, ["geom_friction", "dof_damping", "opt.gravity", "actuator_gainprm"])
+        assert derived_fields(model, ["body_mass"]) - {"actuator_acc0"} == inertial | {"body_subtreemass"}
+    plain = random_model(0, ())
+    assert derived_fields(plain, ["geom_size", "site_pos", "actuator_gear"]) == {"geom_rbound", "geom_aabb"}
+
+
+def test_wrapping_chains():
+    check(chain_model("scrambled", 0), INPUTS)
+
+
+SCENES = {
+    "simple sliders, whose armature MuJoCo ignores": f"""
+        <worldbody>
+          <body><joint name="j" type="slide" armature="9"/><joint type="slide" axis="1 0 0"/>{BOX}</body>
+        </worldbody>
+        <actuator><muscle joint="j" lengthrange="0 1" armature="3"/></actuator>""",
+    "mocap bodies, one of them a base": f"""
+        <worldbody>
+          <body name="a" mocap="true" pos="1 2 3" euler="10 20 30">
+            {BOX} <body name="b" pos="0 1 0"><joint pos="0 0 1" axis="1 1 0"/>{BOX}<site name="b"/></body>
+          </body>
+          <body name="c" mocap="true" pos="0 0 1" euler="50 0 5"><site name="c" pos="1 0 0"/></body>
+        </worldbody>
+        <tendon><spatial><site site="b"/><site site="c"/></spatial></tendon>
+        <equality>
+          <weld body1="c" body2="b" anchor=".1 .2 .3"/> <connect body1="b" body2="a" anchor="1 0 1"/>
+        </equality>""",
+    "no joints": f"""
+        <worldbody><site name="a"/><body pos="1 0 0">{BOX}<site name="b"/></body></worldbody>
+        <tendon><spatial name="t"><site site="a"/><site site="b"/></spatial></tendon>
+        <actuator><motor tendon="t"/></actuator>""",
+    "everything disabled": f"""
+        <option><flag constraint="disable" actuation="disable" spring="disable" damper="disable"/></option>
+        <worldbody><body name="a" pos="0 0 1"><joint name="j" pos="1 0 0"/>{BOX}</body></worldbody>
+        <equality><weld body1="a" active="false"/></equality>
+        <actuator><muscle joint="j" lengthrange="0 1"/></actuator>""",
+}
+
+
+def scene(name):
+    return mujoco.MjModel.from_xml_string(f"<mujoco>{SCENES[name]}</mujoco>")
+
+
+@pytest.mark.parametrize("name", SCENES)
+def test_corner_cases(name):
+    check(scene(name), INPUTS)
+
+
+def test_a_weld_that_is_automatic_in_some_worlds():
+    base = scene("mocap bodies, one of them a base")
+    given = copy.copy(base)
+    given.eq_data[0, 11] = 0
+    fields = ["body_pos", "eq_data"]
+    check(given, fields, worlds=[edited(base, 0, fields), edited(given, 1, fields)])
+
+
+def test_folded_mesh_bounds_are_in_the_fingerprint():
+    xml = """<mujoco><asset><mesh name="m" vertex="0 0 0 1 0 0 0 1 0 0 0 1" scale="{0} {0} {0}"/></asset>
+        <worldbody><geom type="mesh" mesh="m"/><geom size="{1}"/></worldbody></mujoco>"""
+    varying = ("geom_size", "geom_rbound", "geom_aabb", "geom_pos", "geom_quat")
+    models = (mujoco.MjModel.from_xml_string(xml.format(*sizes)) for sizes in ((1, 1), (1, 2), (2, 1)))
+    first, other_sphere, other_mesh = (fingerprint(model, varying) for model in models)
+    assert first == other_sphere != other_mesh
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_corpus(corpus, part):
+    entries = [entry for entry in json.loads((corpus / "index.json").read_text()) if entry.get("mjcf")]
+    for entry in entries[part::4]:
+        model = mujoco.MjModel.from_xml_path(str(corpus / entry["mjcf"]))
+        if unsupported(model) is None:
+            check(model, INPUTS)
