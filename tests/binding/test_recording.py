@@ -1,8 +1,11 @@
+import contextlib
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +14,7 @@ from usd_text import usda
 
 import kinestage
 from kinestage import spatial
-from kinestage.stage import Stage, population
+from kinestage.stage import Stage, animation, population
 from kinestage.stage.recording import SUFFIXES, ModelRecorder, Recorder
 
 BODY = '(prepend apiSchemas = ["PhysicsRigidBodyAPI", "UnregisteredAPI"])'
@@ -298,6 +301,31 @@ def test_an_interrupt_leaves_the_earlier_file(tmp_path, monkeypatch, while_writi
         recorder.add_frame()
         while_writing or interrupt()
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out.usdc": "earlier"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_no_draft_is_in_use_when_its_folder_is_removed(asset, tmp_path, monkeypatch, suffix, fails):
+    """Windows neither renames nor deletes a file that is mapped or open."""
+    in_use, remove, animate = [], shutil.rmtree, animation.animate
+
+    def watched(folder, *args, **options):
+        open_files = [str(link.resolve()) for link in Path("/proc/self/fd").iterdir()]
+        lines = Path("/proc/self/maps").read_text().splitlines() + open_files
+        in_use.append([line for line in lines if str(folder) in line or str(tmp_path / "out") in line])
+        remove(folder, *args, **options)
+
+    def interrupted(layer, *args):
+        animate(layer, *args)
+        layer.Save()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(shutil, "rmtree", watched)
+    monkeypatch.setattr(animation, "animate", interrupted if fails else animate)
+    with pytest.raises(KeyboardInterrupt) if fails else contextlib.nullcontext():
+        record(populated(asset), tmp_path / f"out{suffix}")
+    assert in_use == [[]]
 
 
 FULL_DISK = """

@@ -45,10 +45,13 @@ def new_layer(draft: Path, name: Path) -> Iterator[Any]:
     root = draft.with_name("scene.usdc") if packaged else draft
     try:
         layer = Sdf.Layer.New(Sdf.FileFormat.FindByExtension(root.suffix[1:].lower()), str(root))
-        yield layer
-        assets = _gather_assets(layer, root.parent) if packaged else []
-        if not layer.Save(force=True) or (packaged and not _zip(draft, [root, *assets])):
-            raise OSError(errno.EIO, "OpenUSD could not write the file; is the disk full?", str(name))
+        try:
+            yield layer
+            assets = _gather_assets(layer, root.parent) if packaged else []
+            if not layer.Save(force=True) or (packaged and not _zip(draft, [root, *assets])):
+                raise OSError(errno.EIO, "OpenUSD could not write the file; is the disk full?", str(name))
+        finally:
+            layer.Clear()  # a saved binary layer maps its file, which Windows then neither renames nor deletes
     except Tf.ErrorException as error:
         raise OSError(errno.EIO, " ".join(error.args[0].commentary.split()), str(name)) from None
 
