@@ -178,9 +178,12 @@ def test_point_instances_become_prims():
         ("[</many/Library/pair>]", "[</many>]", "its own prototype"),
     ],
 )
-def test_broken_point_instancers(old, new, cause):
+def test_a_broken_point_instancer_is_an_error_if_it_has_physics(old, new, cause, caplog):
+    broken = INSTANCER.replace(old, new)
     with pytest.raises(InvalidPhysicsError, match=cause):
-        populate(INSTANCER.replace(old, new))
+        populate(broken.replace('"b" {}', '"b" (apiSchemas = ["PhysicsCollisionAPI"]) {}'))
+    assert "Cube" not in populate(broken).prims.type_names
+    assert cause in caplog.text
 
 
 def test_limits_on_depth_and_instances(monkeypatch):

@@ -35,7 +35,6 @@ MALFORMED = [
     (cube("x", scale=(np.inf, 1, 1)), "infinite"),
     (cube("x", "int mjc:condim = 2"), "condim"),
     (cube("x", "double[] mjc:solref = [1, 2, 3]"), "at most 2"),
-    (cube("x", "rel material:binding:physics = </gone>"), "/gone"),
     (prim("Capsule", "x", BODY, 'token axis = "W"'), "X, Y, Z"),
     (prim("Scope", "x", "PhysicsRigidBodyAPI"), "Xformable"),
     (prim("PhysicsScene", "x", "", "int newton:timeStepsPerSecond = 0"), "positive"),

@@ -13,8 +13,9 @@ from kinestage.bridge.importer.selection import left_out
 from kinestage.errors import StageError, diagnose
 from kinestage.formats.hanging import hang
 from kinestage.model.builder import CoreBuilder
-from kinestage.stage import Desc, Stage, population
+from kinestage.stage import Desc, Source, Stage, population
 from kinestage.stage.population import register_usd_schemas
+from kinestage.stage.records import Subset
 
 __all__ = ["OvstageImportResult", "add_ovstage", "import_usd", "population_desc", "register_usd_schemas"]
 
@@ -84,11 +85,12 @@ def import_usd(
     if parent_body >= 0 and options.floating:
         raise ValueError(f"a floating scene cannot have parent_body={parent_body}")
     floating = None if options.floating is None and parent_body < 0 else bool(options.floating)
-    options = replace(options, floating=floating, parent_body=parent_body, ignore_paths=tuple(options.ignore_paths))
+    options = replace(options, floating=floating, parent_body=parent_body)
     stage = Stage()
     is_text = isinstance(source, str) and source.lstrip("\ufeff \t\r\n").startswith("#usda")
-    populate = population.open_usd_from_string_with_desc if is_text else population.open_usd_with_desc
-    populate(stage, source, 1, time, _DESC, variants=variants)
+    origin = Source.of_text(source, time) if is_text else Source.of_file(source, time)
+    subset = Subset(str(options.root_path), tuple(options.ignore_paths))
+    population.populate(stage, replace(origin, subset=subset), 1, _DESC, variants)
     stage.advance_write_floor(1)
     result, scene = _add(builder, stage, None, xform, options)
     if options.collapse_fixed_joints:
@@ -123,8 +125,8 @@ def _add(
         if dropped:
             raise StageError(f"the stage was populated without {', '.join(dropped)}; add population_desc() to descs")
         reader = Reader(stage, at)
-        if options.root_path != "/" or options.ignore_paths:
-            reader = Reader(stage, at, left_out(reader, options.root_path, options.ignore_paths))
+        if (source := stage.info.source) and source.subset != Subset():
+            reader = Reader(stage, at, left_out(reader, source.subset))
         imported = import_stage(reader, scene, options)
     starts = [builder.tables.count(table) for table in ("body", "joint", "shape")]
     if options.parent_body < 0:

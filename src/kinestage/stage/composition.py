@@ -3,6 +3,7 @@
 import codecs
 import dataclasses
 import errno
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from typing import Any
 from pxr import Pcp, Sdf, Tf, Usd, UsdGeom, UsdPhysics, UsdUtils
 
 from kinestage.errors import InvalidPhysicsError, diagnose
-from kinestage.stage import limits
+from kinestage.stage import limits, relevance
 from kinestage.stage.records import SUFFIXES, Desc, Source, StageInfo
 
 # Isaac Sim's URDF importer references these on every link, whether or not the link has any.
@@ -26,13 +27,18 @@ def usd_errors(source: Source) -> Iterator[None]:
     try:
         yield
     except Tf.ErrorException as error:
-        cause = " ".join(error.args[0].commentary.split())[:400]
-        raise InvalidPhysicsError(f"cannot read {_name(source)} as USD: {_without_addresses(cause)}") from None
+        raise InvalidPhysicsError(f"cannot read {_name(source)} as USD: {cause_of(error)}") from None
     except UnicodeError as error:
         raise InvalidPhysicsError(f"cannot read {_name(source)} as USD: it holds text that is not UTF-8") from error
     finally:
         delegate.TakeUncoalescedDiagnostics()
         del delegate  # a traceback would keep it alive, and swallowing warnings
+
+
+def cause_of(error: Exception) -> str:
+    """Return the message of an error, which OpenUSD's own have among the details of its source code."""
+    text = error.args[0].commentary if isinstance(error, Tf.ErrorException) else str(error)
+    return _without_addresses(" ".join(text.split())[:400])
 
 
 def compose(source: Source, variants: Mapping[str, Any] | None = None) -> tuple[Any, Source]:
@@ -69,7 +75,7 @@ def compose(source: Source, variants: Mapping[str, Any] | None = None) -> tuple[
             break
         held += marked
         usd_stage = Usd.Stage.Open(root, session)
-    _report(errors, source)
+    _report(usd_stage, errors, source)
     if unmet:
         raise InvalidPhysicsError(f"{_name(source)}: " + " ".join(unmet))
     return usd_stage, dataclasses.replace(source, variants=chosen)
@@ -160,16 +166,27 @@ def _marked_dependencies(usd_stage: Any) -> list[Any]:
     return [_marked_layer(path) for path in failed if _head(path).startswith(codecs.BOM_UTF8)]
 
 
-def _report(errors: list[Any], source: Source) -> None:
+def _report(usd_stage: Any, errors: list[Any], source: Source) -> None:
+    """Raise for the composition errors that could have cost the scene some of its physics."""
     causes: dict[str, None] = {}
+    bound = relevance.bound_materials(usd_stage) if errors else set()
     for error in errors:
         text, path = _without_addresses(" ".join(str(error).split())), error.rootSite.path
-        if error.errorType == Pcp.ErrorType_UnresolvedPrimPath and path.name in _OPTIONAL_REFERENCES:
+        prim = usd_stage.GetPrimAtPath(path.StripAllVariantSelections().GetAbsoluteRootOrPrimPath())
+        asset = "".join(text.split("@")[1:2])  # the first that OpenUSD's message names is the one that failed
+        if prim and relevance.is_left_out(prim, source.subset):
+            diagnose("broken-prim-ignored", text, str(path), logging.INFO)
+        elif prim and relevance.holds_only_looks(asset, prim, bound):
+            diagnose("look-missing", text, None if prim.IsPseudoRoot() else str(path))
+        elif error.errorType == Pcp.ErrorType_UnresolvedPrimPath and path.name in _OPTIONAL_REFERENCES:
             diagnose("reference-target-missing", text, str(path))
         else:
             causes[text.removesuffix("; skipping.")] = None
     if causes:
-        raise InvalidPhysicsError(f"cannot compose {_name(source)}:\n  " + "\n  ".join(list(causes)[:50]))
+        lines = [f"cannot compose {_name(source)}:", *list(causes)[:50]]
+        if any(error.rootSite.path.IsPrimPath() for error in errors):
+            lines.append("If a prim that is named here is only scenery, leave it out with ignore_paths.")
+        raise InvalidPhysicsError("\n  ".join(lines))
 
 
 def _select_variants(usd_stage: Any, choices: Mapping[str, Any]) -> tuple[dict[str, dict[str, str]], list[str]]:

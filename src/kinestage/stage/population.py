@@ -1,8 +1,6 @@
 """Fill a stage from USD. OpenUSD is loaded by the first call, not by importing this module."""
 
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from kinestage.stage.records import DEFAULT_TIME, Desc, Source
@@ -57,11 +55,9 @@ def open_usd_with_desc(
 
     Raises:
         FileNotFoundError: There is no file at `path`.
-        InvalidPhysicsError: The file is not USD, a layer that it needs is missing, or a variant does not exist.
+        InvalidPhysicsError: The file is not USD, a layer that could hold physics is missing, or a variant is unknown.
     """
-    if isinstance(path, str | os.PathLike):
-        return _populate(stage, Source(path=Path(path).absolute(), time=time), ordinal, descs, variants)
-    return _populate(stage, Source(usd_stage=path, time=time), ordinal, descs, variants)
+    return populate(stage, Source.of_file(path, time), ordinal, descs, variants)
 
 
 def open_usd_from_string(
@@ -83,12 +79,13 @@ def open_usd_from_string_with_desc(
     """Like `open_usd_with_desc`, from USD text."""
     if not isinstance(text, str):
         raise TypeError(f"text must be USD text, got {type(text).__name__}")
-    return _populate(stage, Source(text=text.lstrip("\ufeff \t\r\n"), time=time), ordinal, descs, variants)
+    return populate(stage, Source.of_text(text, time), ordinal, descs, variants)
 
 
-def _populate(
+def populate(
     stage: Stage, source: Source, ordinal: int, descs: Desc | Sequence[Desc], variants: Variants | None
 ) -> Operation:
+    """Like `open_usd_with_desc`, from any source."""
     if not isinstance(stage, Stage):
         raise TypeError(f"stage must be a kinestage.stage.Stage, got {type(stage).__name__}")
     descs = descs if isinstance(descs, Sequence) else [descs]
@@ -101,6 +98,6 @@ def _populate(
     with composition.usd_errors(source):
         usd_stage, source = composition.compose(source, variants)
         info = composition.stage_info(usd_stage, source, desc)
-        prims, values = columns.tabulate(traversal.read_prims(usd_stage, desc, source.time))
+        prims, values = columns.tabulate(traversal.read_prims(usd_stage, desc, source))
     stage.replace_contents(prims, values, info, ordinal)
     return Operation()

@@ -1,6 +1,8 @@
 """The flat records that population hands to the store."""
 
 import math
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -42,6 +44,38 @@ class Desc:
 
 
 @dataclass(frozen=True)
+class Subset:
+    """The part of a scene that an import takes.
+
+    Attributes:
+        root_path: Only the prims at or below this path are taken.
+        ignore_paths: Regular expressions; a prim whose path starts with a match is left out, with its descendants.
+    """
+
+    root_path: str = "/"
+    ignore_paths: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for pattern in self.ignore_paths:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(
+                    f"ignore_paths holds {pattern!r}, which is not a regular expression: {error}"
+                ) from None
+
+    def matches(self, path: str) -> bool:
+        """Return whether `path` starts with a match of one of `ignore_paths`."""
+        return any(re.match(pattern, path) for pattern in self.ignore_paths)
+
+    def leaves_out(self, path: str) -> bool:
+        """Return whether nothing at or below `path` is taken. There need not be a prim there."""
+        own, root = (each.rstrip("/") + "/" for each in (path, self.root_path))
+        lineage = (own[:end] for end in range(1, len(own)) if own[end] == "/")
+        return not (own.startswith(root) or root.startswith(own)) or any(map(self.matches, lineage))
+
+
+@dataclass(frozen=True)
 class Source:
     """What a stage was populated from. Exactly one of `path`, `text` and `usd_stage` is set.
 
@@ -51,6 +85,7 @@ class Source:
         usd_stage: The application's own `Usd.Stage`.
         variants: The choices made at population, as `{prim path: {variant set: variant}}`.
         time: The time code at which values were read; NaN for the default time.
+        subset: The part that has to be sound. The rest is populated as far as it can be.
     """
 
     path: Path | None = None
@@ -58,6 +93,19 @@ class Source:
     usd_stage: Any = None
     variants: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     time: float = DEFAULT_TIME
+    subset: Subset = Subset()
+
+    @classmethod
+    def of_file(cls, file: Any, time: float) -> "Source":
+        """Return the source for a path or a `Usd.Stage`."""
+        if isinstance(file, str | os.PathLike):
+            return cls(path=Path(file).absolute(), time=time)
+        return cls(usd_stage=file, time=time)
+
+    @classmethod
+    def of_text(cls, text: str, time: float) -> "Source":
+        """Return the source for USD text."""
+        return cls(text=text.lstrip("\ufeff \t\r\n"), time=time)
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,13 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics, UsdShade
+from pxr import Gf, Sdf, Tf, Usd, UsdGeom, UsdPhysics, UsdShade
 
 from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError, diagnose
+from kinestage.stage import relevance
+from kinestage.stage.composition import cause_of
 from kinestage.stage.limits import MAX_DEPTH, check_arc_depth, check_count
-from kinestage.stage.records import Desc
+from kinestage.stage.records import Desc, Source
 
 MAX_VISUAL_INSTANCES = 10_000
 """Instances of a PointInstancer without physics; a larger one is left unexpanded."""
@@ -31,6 +33,7 @@ _INCLUDES = {
     "NewtonMeshCollisionAPI": ("NewtonCollisionAPI", "PhysicsMeshCollisionAPI"),
     "NewtonMaterialAPI": ("PhysicsMaterialAPI",),
 }
+_FAULTS = (Tf.ErrorException, UnicodeError, InvalidPhysicsError)
 _COLOR_INPUTS = ("diffuseColor", "diffuse_color_constant", "base_color")
 _OPACITY_INPUTS = ("opacity", "opacity_constant")
 
@@ -63,11 +66,11 @@ class PrimEntry:
     values: dict[str, Any]
 
 
-def read_prims(usd_stage: Any, desc: Desc, time: float) -> list[PrimEntry]:
+def read_prims(usd_stage: Any, desc: Desc, source: Source) -> list[PrimEntry]:
     """Return a record for each active, defined prim, with native instances and PointInstancers expanded."""
     if usd_stage.GetPrototypes():
         check_count(_expanded_count(usd_stage.GetPseudoRoot(), {}), "the stage's instances")
-    walk = _Walk(usd_stage, desc, time)
+    walk = _Walk(usd_stage, desc, source)
     return walk.records(Usd.PrimRange.Stage(usd_stage, Usd.TraverseInstanceProxies()))
 
 
@@ -85,10 +88,10 @@ def _expanded_count(root: Any, counts: dict[Any, int], depth: int = 0) -> int:
 
 
 class _Walk:
-    def __init__(self, usd_stage: Any, desc: Desc, time: float) -> None:
-        self.usd_stage = usd_stage
-        self.time = Usd.TimeCode(time)
-        self.first = Usd.TimeCode.EarliestTime() if math.isnan(time) else self.time
+    def __init__(self, usd_stage: Any, desc: Desc, source: Source) -> None:
+        self.usd_stage, self.subset = usd_stage, source.subset
+        self.time = Usd.TimeCode(source.time)
+        self.first = Usd.TimeCode.EarliestTime() if math.isnan(source.time) else self.time
         self.xforms, self.first_xforms = UsdGeom.XformCache(self.time), UsdGeom.XformCache(self.first)
         self.animated = any(layer.ListAllTimeSamples() for layer in usd_stage.GetUsedLayers())
         self.keeps = functools.cache(desc.keeps)
@@ -109,11 +112,16 @@ class _Walk:
             if len(path) > 2 * MAX_DEPTH and path.count("/") > MAX_DEPTH:
                 raise UnsupportedPhysicsError(f"{path[:60]}... nests deeper than the limit of {MAX_DEPTH} prims")
             kind, parent = self.kind(prim), rows.get(path.rpartition("/")[0], -1)
-            values = self.values(prim)
             matrix = records[parent].matrix if parent >= 0 else identity
-            if kind.xformable:
-                local, resets = self.local_transform(prim, values)
-                matrix = local if resets or parent < 0 else local * matrix
+            try:
+                values = self.values(prim)
+                if kind.xformable:
+                    local, resets = self.local_transform(prim, values)
+                    matrix = local if resets or parent < 0 else local * matrix
+            except _FAULTS as error:
+                self.forgive(error, prim)
+                iterator.PruneChildren()
+                continue
             if prim.HasVariantSets():
                 _note_unselected(prim, path)
             if kind.type_name == "PointInstancer":
@@ -124,6 +132,16 @@ class _Walk:
         self.resolve_materials(prims, records)
         self.resolve_groups(records)
         return self.with_point_instances(prims, records)
+
+    def forgive(self, error: Exception, prim: Any, *used: Any) -> None:
+        """Report a fault in a prim that the physics can do without, and else raise it. The prim draws on `used`."""
+        if relevance.is_left_out(prim, self.subset):
+            diagnose("broken-prim-ignored", cause_of(error), str(prim.GetPath()), logging.INFO)
+        elif any(map(relevance.has_physics, filter(None, (prim, *used)))):
+            raise error
+        else:
+            path = str(prim.GetPath())
+            diagnose("visual-skipped", cause_of(error).removeprefix(f"{path}: "), path)
 
     def kind(self, prim: Any) -> PrimKind:
         info = prim.GetPrimTypeInfo()
@@ -195,7 +213,10 @@ class _Walk:
                 records[row].values["resolved:physicsMaterial"] = Targets([material.GetPath().pathString])
         for row, material in zip(rows, UsdShade.MaterialBindingAPI.ComputeBoundMaterials(gprims, "preview")[0]):
             if material:
-                records[row].values.update(self.look(material))
+                try:
+                    records[row].values.update(self.look(material))
+                except _FAULTS as error:
+                    diagnose("visual-skipped", cause_of(error), str(material.GetPath()))
 
     def look(self, material: Any) -> dict[str, Any]:
         """The constant colour and opacity of a material's surface shader, where it has them."""
@@ -231,7 +252,13 @@ class _Walk:
             rows[row], record.parent = len(expanded), rows[record.parent]
             expanded.append(record)
             if record.kind.type_name == "PointInstancer":
-                self.add_instances(UsdGeom.PointInstancer(prim), expanded)
+                instancer, depth = UsdGeom.PointInstancer(prim), len(self.open_instancers)
+                try:
+                    self.add_instances(instancer, expanded)
+                except _FAULTS as error:
+                    del self.open_instancers[depth:]
+                    prototypes = map(self.usd_stage.GetPrimAtPath, instancer.GetPrototypesRel().GetTargets())
+                    self.forgive(error, prim, *prototypes)
         return expanded
 
     def add_instances(self, instancer: Any, records: list[PrimEntry]) -> None:
@@ -259,7 +286,7 @@ class _Walk:
                 f"need one entry for each of the {len(indices)} protoIndices"
             )
         for number, (index, matrix) in enumerate(zip(indices, matrices)):
-            if mask and not mask[number]:
+            if (mask and not mask[number]) or not prototypes[index]:
                 continue
             prototype, start = prototypes[index], len(records)
             old = prototype[0].path

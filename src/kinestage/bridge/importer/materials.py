@@ -33,7 +33,7 @@ def contact_columns(reader: Reader, scene: BuilderBase, geometry: Geometry, coll
     """Return the shapes' contact columns. What the stage leaves unsaid comes from the builder's defaults."""
     cfg, rows, length = scene.default_shape_cfg, geometry.holders, reader.length
     for row in np.flatnonzero(reader.sample("material:binding:physics").authored).tolist():
-        reader.targets(row, "material:binding:physics")
+        reader.targets(row, "material:binding:physics", required=False)
     materials = np.full(len(rows), -1)
     materials[collider] = materials_of(reader, geometry.rows[collider])
     _note_subsets(reader, geometry.rows[collider])
