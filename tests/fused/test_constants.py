@@ -149,6 +149,13 @@ def test_no_other_field_that_a_step_reads_changes(seed):
             np.testing.assert_allclose(getattr(world, name), getattr(base, name), 1e-10, 1e-12, err_msg=message)
 
 
+@pytest.mark.parametrize("features", [("tendons",), ("actuators",), ("tendons", "equalities")])
+def test_values_that_vary_stay_out_of_the_fingerprint(features):
+    base, fields = random_model(0, features, bodies=3), ["body_mass", "body_pos", "dof_armature", "actuator_gear"]
+    varying = {*fields, *derived_fields(base, fields)}
+    assert fingerprint(edited(base, 0, fields), varying) == fingerprint(base, varying)
+
+
 def test_few_fields_are_derived():
     inertial = {"body_invweight0", "dof_invweight0", "tendon_invweight0"}
     for model in map(random_model, range(6)):

@@ -86,6 +86,8 @@ class Simulator:
         if not (0 < dt < np.inf and substeps >= 1):
             raise ValueError(f"dt must be positive and substeps at least 1, not {dt} and {substeps}")
         runner.set(dt=double_bits(dt), substeps=substeps, steps=1, parameters=self._parameters.ctypes.data)
+        options = self._shape.mj_model.opt
+        runner.set(iterations=options.iterations, ls_iterations=options.ls_iterations)
         runner.set(native=self._native.contexts.ctypes.data, diverged=self._diverged.ctypes.data)
 
     def _take_diverged(self) -> list[int]:

@@ -29,6 +29,8 @@ SETTINGS = (
     "parameters",  # the address of the varying fields, shape (groups, entries, lanes)
     "native",  # the address of Native.contexts
     "dt",  # the bits of a float64
+    "iterations",
+    "ls_iterations",
     "steps",
     "substeps",
     "ctrl_stride",  # rows of ctrl from one step to the next
@@ -102,6 +104,8 @@ class Lanes:
             shape.varying,
             lambda name, i: constant_lanes(parameters, starts[name] + i),
             broadcast(self.dt),
+            self.argument("iterations"),
+            self.argument("ls_iterations"),
         )
 
     def argument(self, name: str, role: Int = 0) -> Int:

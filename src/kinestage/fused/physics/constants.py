@@ -5,12 +5,12 @@ from functools import reduce
 
 import mujoco
 import numpy as np
-from mujoco import mjtBias, mjtEq, mjtGain, mjtGeom, mjtObj, mjtTendon, mjtTrn, mjtWrap
+from mujoco import mjtEq, mjtGeom, mjtObj, mjtTendon, mjtTrn, mjtWrap
 
 from kinestage.fused.physics.actuation.transmission import transmission
 from kinestage.fused.physics.algebra import MINVAL, ZERO3, Vec, norm, quat_conj, quat_mul, vec, zeros
 from kinestage.fused.physics.data import Data
-from kinestage.fused.physics.model import FieldLookup, TracedModel
+from kinestage.fused.physics.model import FieldLookup, TracedModel, idle_constants
 from kinestage.fused.physics.smooth.added_mass import added_mass
 from kinestage.fused.physics.smooth.fluid import semi_axes
 from kinestage.fused.physics.smooth.inertia import Motions, mass_matrix
@@ -31,11 +31,12 @@ def derived_fields(mj_model: mujoco.MjModel, varying: Collection[str]) -> frozen
 
     The result is the same whether or not `varying` has them already.
     """
-    return frozenset(name for name, inputs in _inputs(mj_model, varying).items() if not inputs.isdisjoint(varying))
+    affected = (name for name, inputs in _inputs(mj_model, varying).items() if not inputs.isdisjoint(varying))
+    return frozenset(affected) - idle_constants(mj_model)
 
 
 def _inputs(model: mujoco.MjModel, varying: Collection[str]) -> dict[str, frozenset[str]]:
-    """What each derived field depends on in this model: nothing, if a step does not read it."""
+    """What each derived field depends on in this model."""
 
     def only(condition: int | np.ndarray, names: Iterable[str]) -> frozenset[str]:
         return frozenset(names if np.any(condition) else ())
@@ -57,8 +58,6 @@ def _inputs(model: mujoco.MjModel, varying: Collection[str]) -> dict[str, frozen
 
     on_sites = among(model.actuator_trntype, mjtTrn.mjTRN_SITE, mjtTrn.mjTRN_SLIDERCRANK, mjtTrn.mjTRN_SO3)
     moments = only(on_tendon, paths) | only(on_sites, {"site_pos", "site_quat", "actuator_cranklength"})
-    muscles = among(model.actuator_gaintype, mjtGain.mjGAIN_MUSCLE)
-    muscles |= among(model.actuator_biastype, mjtBias.mjBIAS_MUSCLE)
 
     connects, welds = (
         among(model.eq_type, kind) & among(model.eq_objtype, mjtObj.mjOBJ_BODY)
@@ -70,11 +69,11 @@ def _inputs(model: mujoco.MjModel, varying: Collection[str]) -> dict[str, frozen
         "geom_aabb": frozenset({"geom_size"}),
         "geom_fluid": only(model.geom_fluid[:, 0] > 0, {"geom_size", "geom_fluid"}),
         "eq_data": only(connects | (welds & nonzero("eq_data")[:, 11]), _POSES | {"eq_data"}),
-        "tendon_length0": only(among(model.eq_type, mjtEq.mjEQ_TENDON), paths),
+        "tendon_length0": paths,
         "body_invweight0": only(model.nv, mass),
         "dof_invweight0": only(model.nv, mass),
         "tendon_invweight0": only(model.nv and model.ntendon, mass | paths),
-        "actuator_acc0": only(model.nv and muscles, mass | moments | {"actuator_gear"}),
+        "actuator_acc0": only(model.nv, mass | moments | {"actuator_gear"}),
     }
 
 

@@ -7,15 +7,17 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from mujoco import mjtSameFrame
+from mujoco import mjtBias, mjtEq, mjtGain, mjtSameFrame
 
 from kinestage.fused.physics.algebra import Vec
 from kinestage.jit import Int, Lookup, Real
 
-# Generated code may not depend on these, so they stay out of the cache key. MuJoCo's narrow phase reads the assets.
+# Generated code may not depend on these, so they stay out of the cache key. MuJoCo's narrow phase reads the assets
+# and its own options; the timestep and the iteration limits are arguments.
 _UNREAD = re.compile(
     r"_.*|n?(mesh|bvh|oct|hfield|tex|mat|skin|flex|light|cam|key|name|path|user).*|.*_(rgba|user|matid)|flg_.*"
-    r"|signature|nbuffer|narena|ngravcomp|body_margin|dof_length|eq_active0|opt\.timestep"
+    r"|signature|nbuffer|narena|ngravcomp|body_margin|dof_length|dof_M0|actuator_length0|eq_active0"
+    r"|opt\.(timestep|iterations|ls_iterations|jacobian|(ccd|sdf|noslip|sleep|o)_.*)"
 )
 _CAMERA_FRAME = ("cam_bodyid", "cam_pos", "cam_quat")  # for frame sensors
 _SNAPPED = ("body_ipos", "body_iquat", "geom_pos", "geom_quat", "site_pos", "site_quat")
@@ -31,9 +33,22 @@ def field_of(mj_model: mujoco.MjModel, name: str) -> Any:
     return getattr(mj_model.opt, name[4:]) if name.startswith("opt.") else getattr(mj_model, name)
 
 
+def idle_constants(mj_model: mujoco.MjModel) -> set[str]:
+    """Return the derived fields that a step of this model has no use for. They may be stale."""
+    muscles = mjtGain.mjGAIN_MUSCLE in mj_model.actuator_gaintype.tolist()
+    muscles |= mjtBias.mjBIAS_MUSCLE in mj_model.actuator_biastype.tolist()
+    used = {"actuator_acc0": muscles, "tendon_length0": mjtEq.mjEQ_TENDON in mj_model.eq_type.tolist()}
+    return {name for name, is_used in used.items() if not is_used}
+
+
 def _fields(mj_model: mujoco.MjModel) -> Iterator[tuple[str, Any]]:
+    idle = idle_constants(mj_model)
     for name in (*dir(mj_model), *(f"opt.{name}" for name in dir(mj_model.opt) if not name.startswith("_"))):
-        if readable(name) and isinstance(value := field_of(mj_model, name), np.ndarray | int | float):
+        if (
+            readable(name)
+            and name not in idle
+            and isinstance(value := field_of(mj_model, name), np.ndarray | int | float)
+        ):
             yield name, value
 
 
@@ -69,8 +84,9 @@ class _Elements:
 
 
 class _Options:
-    def __init__(self, read: Callable[[str], Any], timestep: Real) -> None:
-        self._read, self.timestep = read, timestep
+    def __init__(self, read: Callable[[str], Any], arguments: dict[str, Real | Int]) -> None:
+        self._read = read
+        vars(self).update(arguments)
 
     def __getattr__(self, name: str) -> Any:
         value = self._read(f"opt.{name}")
@@ -88,6 +104,8 @@ class TracedModel:
         varying: The names of the fields that differ between worlds.
         load: Returns the traced entry of a varying field, given its name and flat index.
         timestep: The step [s], if not the model's own.
+        iterations: The most iterations of the solver, if not the model's own. The lanes share it.
+        ls_iterations: Likewise, of each line search.
     """
 
     def __init__(
@@ -96,9 +114,13 @@ class TracedModel:
         varying: Collection[str] = (),
         load: Callable[[str, int], Real] | None = None,
         timestep: Real = None,
+        iterations: Int = None,
+        ls_iterations: Int = None,
     ) -> None:
         self.mj_model, self.varying, self._load = mj_model, varying, load
-        self.opt: Any = _Options(self._read, mj_model.opt.timestep if timestep is None else timestep)
+        given = {"timestep": timestep, "iterations": iterations, "ls_iterations": ls_iterations}
+        arguments = {name: getattr(mj_model.opt, name) if value is None else value for name, value in given.items()}
+        self.opt: Any = _Options(self._read, arguments)
 
     def __getattr__(self, name: str) -> Any:
         value = self.__dict__[name] = self._read(name)

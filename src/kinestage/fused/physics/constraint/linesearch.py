@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from kinestage.fused.physics.algebra import MINVAL, Vars, vec
-from kinestage.jit import Mask, Real, Var, clip, epsilon, equal, logical_not, repeat_while, when, where
+from kinestage.jit import Int, Mask, Real, Var, clip, epsilon, equal, logical_not, repeat_while, when, where
 
 _NEWTON, _SECANT, _BISECT = 0.0, 1.0, 2.0
 _OPENING_RETREATS = 2  # Newton steps back from a first step that overshot
@@ -101,7 +101,7 @@ class _Bracket:
 
 
 def line_search(
-    evaluate: Callable[[Real], Trial], lanes: Mask, slope: Real, tolerance: Real, noise: Real, limit: int
+    evaluate: Callable[[Real], Trial], lanes: Mask, slope: Real, tolerance: Real, noise: Real, limit: Int
 ) -> tuple[Real, Real]:
     """Return the step length along a Newton direction, or 0 if none lowers the cost, and the change in cost.
 
