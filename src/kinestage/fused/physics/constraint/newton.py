@@ -2,6 +2,7 @@
 
 It minimises (qacc - qacc_smooth)' M (qacc - qacc_smooth) / 2 plus the constraints' costs. The loop runs until the
 slowest lane has converged; a lane that has stopped is left exactly as it was, and its constraints drop out.
+Whatever depends on the precision of the numbers is in `precision`.
 """
 
 import math
@@ -13,6 +14,7 @@ from mujoco import mjtDisableBit
 from kinestage.fused.physics.algebra import MINVAL, Vars, Vec, zeros
 from kinestage.fused.physics.constraint.islands import Islands
 from kinestage.fused.physics.constraint.linesearch import Trial, line_search
+from kinestage.fused.physics.constraint.precision import precision
 from kinestage.fused.physics.constraint.rows import Rows
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.model import TracedModel
@@ -26,7 +28,6 @@ from kinestage.jit import (
     Real,
     Var,
     each_bit,
-    epsilon,
     highest_bit,
     logical_not,
     maximum,
@@ -38,23 +39,6 @@ from kinestage.jit import (
     when,
     where,
 )
-
-_COST_NOISE = 8.0  # times epsilon() and the cost: a change that rounding could hide
-
-
-# float32 cannot reach MuJoCo's tolerances, so it also stops at these relative sizes.
-_GRADIENT_FLOOR = 1e-5  # against the forces that were summed into it, each weighted by its DOF's inverse inertia
-_SLOPE_FLOOR = 1e-4  # against the slope at the start of the line search
-_DECREMENT_FLOOR = 1e-9  # against the inertial cost
-
-
-class _Gradient(NamedTuple):
-    """Sums over an island. The weighted ones are squared lengths, weighted by inverse inertia."""
-
-    square: Real
-    weighted: Real
-    weighted_force: Real
-    work: Real  # twice the inertial cost
 
 
 class Newton:
@@ -73,19 +57,14 @@ class Newton:
         self.qfrc, self.failed = Buffer.of(zeros(length)), Var(False)
         self.iterations = Var(0.0)
         self._inertial = Buffer.of(zeros(length))  # M (qacc - qacc_smooth)
-        self._qacc_smooth, self._new_qfrc = Buffer.of(qacc.read()), Buffer(length)
+        self._new_qfrc, self._precision = Buffer(length), precision(d, system, qacc)
         self._trace = Lookup(total(d.M[dof, dof] for dof in dofs) for dofs in system.tiling.dofs)
-        self._single = epsilon() > 1e-10
-        self._mobility = Buffer.of(system.tiling.pad([1 / d.M[dof, dof] for dof in range(m.nv)]))
         self._project = routine("project_search", self._project_search)
         self._evaluate = routine("evaluate_line", self._constraints_along, Kind.REAL)
 
     def solve(self) -> None:
         """Run the solver."""
-        if self._single:
-            with stage("soften"):
-                for rows in self.blocks:
-                    rows.soften(self._mobility)
+        self._precision.soften(self.blocks)
         with stage("islands"):
             self._islands = Islands(self.m, self.system.tiling, self.blocks)
         if self.m.disabled(mjtDisableBit.mjDSBL_WARMSTART):
@@ -117,11 +96,11 @@ class Newton:
                 row["x"] = where(better, x + row["dx"], x)
 
     def _solve_island(self, island: Int, lanes: Mask, tiles: Int) -> None:
-        options, trace = self.m.opt, Var(0.0)
+        options, rules, trace = self.m.opt, self._precision, Var(0.0)
         for tile in each_bit(tiles):
             trace.add(where(self._islands.contains(island, tile), self._trace[tile], 0.0))
         tolerance = options.tolerance * maximum(MINVAL, trace.get())
-        live, iteration, alpha, stalled, previous = Var(lanes), Var(0), Var(0.0), Var(False), Var(0.0)
+        live, iteration, alpha, stalled = Var(lanes), Var(0), Var(0.0), Var(False)
         for rows in self.blocks:
             rows.choose_all()
             if self._islands.count > 1:
@@ -131,20 +110,18 @@ class Newton:
             started, capped = iteration.get() > 0, iteration.get() >= options.iterations
             with stage("gradient"):
                 cost = self._move_rows(tiles, alpha.get())
-                sums = _Gradient(*self._move_dofs(island, tiles, live.get(), alpha.get(), capped))
-            level = sums.square < tolerance * tolerance
-            level |= self._single and sums.weighted < _GRADIENT_FLOOR**2 * (sums.weighted_force + previous.get())
-            previous.set(sums.weighted)
+                square, scales = self._move_dofs(island, tiles, live.get(), alpha.get(), capped)
+            level = (square < tolerance * tolerance) | rules.gradient_is_noise(scales, started)
             live.set(live.get() & logical_not(capped | (started & (level | stalled.get()))))
             with when(live.get()):
                 slope, length, line = self._direction(tiles, live.get(), cost)
                 finite = abs(slope) < math.inf
                 self.failed.set(self.failed.get() | (live.get() & logical_not(finite)))
-                slight = maximum(0.0, -0.5 * slope) < maximum(tolerance, self._single * _DECREMENT_FLOOR * sums.work)
+                slight = maximum(0.0, -0.5 * slope) < rules.least_decrement(tolerance, scales)
                 live.set(live.get() & finite & logical_not(slight & (started | level)) & (length >= MINVAL))
                 with when(live.get()), stage("line_search"):
-                    flat = maximum(tolerance * options.ls_tolerance * length, self._single * -_SLOPE_FLOOR * slope)
-                    noise = _COST_NOISE * epsilon() * cost
+                    flat = rules.flat_slope(tolerance * options.ls_tolerance * length, slope)
+                    noise = rules.cost_noise(cost)
                     self._project()
                     step, change = line_search(line.point, live.get(), slope, flat, noise, options.ls_iterations)
                     live.set(live.get() & (step > 0))
@@ -176,23 +153,21 @@ class Newton:
                 rows.add_transposed(row, force, self._new_qfrc)
         return cost.get()
 
-    def _move_dofs(self, island: Int, tiles: Int, live: Mask, alpha: Real, capped: Mask) -> Vec:
-        """Step the DOFs, leave minus the gradient as the right-hand side, and return the sums of `_Gradient`."""
-        system, sums = self.system, Vars(zeros(4))
+    def _move_dofs(self, island: Int, tiles: Int, live: Mask, alpha: Real, capped: Mask) -> tuple[Real, Vec]:
+        """Step the DOFs, and leave minus the gradient as the right-hand side. Return its square, and the scales."""
+        system, rules = self.system, self._precision
+        square, scales = Var(0.0), Vars(zeros(rules.scale_count))
         for tile in each_bit(tiles):
             member = live & self._islands.contains(island, tile)
             inertial = self._move(tile, member & (alpha > 0), alpha)
             force = where(member, system.read(self._new_qfrc, tile), zeros(system.size))
-            # At convergence the two are equal, and the inertial force is free of the rounding in stiff constraints.
-            reported = where(capped | (not self._single), force, inertial)
+            reported = rules.constraint_force(force, inertial, capped)
             system.write(self.qfrc, tile, where(member, reported, system.read(self.qfrc, tile)))
             descent = where(member, force - inertial, zeros(system.size))
             system.write(system.solution, tile, descent)
-            mobility = system.read(self._mobility, tile)
-            weighted = (total(w * x * x for w, x in zip(mobility, vector)) for vector in (descent, force))
-            work = inertial @ (system.read(self.qacc, tile) - system.read(self._qacc_smooth, tile))
-            sums.add((descent @ descent, *weighted, where(member, work, 0.0)))
-        return sums.get()
+            square.add(descent @ descent)
+            scales.add(rules.scales(tile, member, force, inertial, descent))
+        return square.get(), scales.get()
 
     def _direction(self, tiles: Int, live: Mask, cost: Real) -> tuple[Real, Real, "_Line"]:
         """Solve for the Newton direction. Return the slope along it, its length, and the cost along it."""
