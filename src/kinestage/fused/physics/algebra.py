@@ -8,9 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from mujoco import mjMINVAL
+
 from kinestage.jit import Kind, Real, Var, atan2, divide, is_zero, maximum, sincos, sqrt, total, where
 
-MINVAL = 1e-15  # mjMINVAL
+MINVAL: float = mjMINVAL
 
 Row: TypeAlias = dict[int, Real]  # a sparse row over the DOFs
 Matrix: TypeAlias = dict[tuple[int, int], Real]  # a sparse matrix over the DOFs
@@ -98,6 +100,7 @@ def zeros(size: int) -> Vec:
     return Vec([0.0] * size)
 
 
+CYCLE = ((0, 1, 2), (1, 2, 0), (2, 0, 1))  # each axis, and the two that follow it
 ZERO3 = zeros(3)
 IDENTITY = vec(1.0, 0.0, 0.0, 0.0)
 

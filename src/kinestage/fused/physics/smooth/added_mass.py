@@ -2,10 +2,9 @@
 
 import math
 
-from kinestage.fused.physics.algebra import MINVAL, Vec, vec
+from kinestage.fused.physics.algebra import CYCLE, MINVAL, Vec, vec
 from kinestage.jit import Buffer, Lookup, Real, Var, loop, maximum, power, sqrt
 
-_CYCLE = ((0, 1, 2), (1, 2, 0), (2, 0, 1))
 # Half of the symmetric 15-point Gauss-Kronrod rule on [-1, 1]: (abscissa, weight).
 _KRONROD = (
     (0.0, 0.2094821410847278),
@@ -32,7 +31,7 @@ def added_mass(radius: Vec) -> Vec:
         return volume / 5 * flattening**2 * abs(spread) / maximum(MINVAL, abs(divisor))
 
     masses = (volume * each / maximum(MINVAL, 2 - each) for each in kappa.read())
-    return vec(*masses, *(inertia(j, k) for _, j, k in _CYCLE))
+    return vec(*masses, *(inertia(j, k) for _, j, k in CYCLE))
 
 
 def _kappa(a: Real, b: Real, c: Real) -> Real:

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from mujoco import mjtDisableBit
 
-from kinestage.fused.physics.algebra import MINVAL, ZERO3, Frame, Mat, Vec, cross, norm, normalize, vec, zeros
+from kinestage.fused.physics.algebra import CYCLE, MINVAL, ZERO3, Frame, Mat, Vec, cross, norm, normalize, vec, zeros
 from kinestage.fused.physics.collision.primitives import CAPSULE, CYLINDER, SPHERE
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.smooth.kinematics import origin, point_velocity, wrench_at
 from kinestage.jit import Real, divide, is_zero, maximum, minimum, sqrt, total, where
 
-_CYCLE = ((0, 1, 2), (1, 2, 0), (2, 0, 1))
 _UNIT6 = [Vec(float(i == j) for j in range(6)) for i in range(6)]
 
 
@@ -71,10 +70,10 @@ def _stokes(m: TracedModel, diameter: Real) -> tuple[Real, Real]:
 def _inertia_box(m: TracedModel, body: int, spin: Vec, flow: Vec) -> _Load:
     """Viscous and quadratic drag along each axis of the box that has the body's inertia."""
     inertia, mass = m.body_inertia[body], maximum(MINVAL, m.body_mass[body])
-    side = [sqrt(6 * maximum(MINVAL, inertia[j] + inertia[k] - inertia[i]) / mass) for i, j, k in _CYCLE]
+    side = [sqrt(6 * maximum(MINVAL, inertia[j] + inertia[k] - inertia[i]) / mass) for i, j, k in CYCLE]
     turning, moving = _stokes(m, total(side) / 3)
-    quadratic = [m.opt.density * side[i] * (side[j] ** 4 + side[k] ** 4) / 64 for i, j, k in _CYCLE]
-    quadratic += [m.opt.density * side[j] * side[k] / 2 for _, j, k in _CYCLE]
+    quadratic = [m.opt.density * side[i] * (side[j] ** 4 + side[k] ** 4) / 64 for i, j, k in CYCLE]
+    quadratic += [m.opt.density * side[j] * side[k] / 2 for _, j, k in CYCLE]
     axes = list(zip([turning] * 3 + [moving] * 3, quadratic, (*spin, *flow)))
     return _Load(
         Vec(-(a + b * abs(speed)) * speed for a, b, speed in axes),
@@ -107,7 +106,7 @@ def _ellipsoid(m: TracedModel, geom: int, spin: Vec, flow: Vec) -> _Load:
 
     # The outline seen along the flow. Shapes are scaled to the longest radius, to stay in range in float32.
     heading, speed = normalize(flow)
-    faces = Vec(divide(radius[j] * radius[k], longest**2) ** 2 for _, j, k in _CYCLE)
+    faces = Vec(divide(radius[j] * radius[k], longest**2) ** 2 for _, j, k in CYCLE)
     normal = _times(faces, heading)
     facing, normal_square = normal @ heading, normal @ normal
     area = math.pi * longest**2 * sqrt(divide(normal_square, facing))
@@ -116,7 +115,7 @@ def _ellipsoid(m: TracedModel, geom: int, spin: Vec, flow: Vec) -> _Load:
     lift = kutta * density * speed * area * divide(facing, normal_square)
     lift_direction = heading * facing - normal
 
-    sweep = [8 / 15 * math.pi * radius[i] * maximum(radius[j], radius[k]) ** 4 for i, j, k in _CYCLE]
+    sweep = [8 / 15 * math.pi * radius[i] * maximum(radius[j], radius[k]) ** 4 for i, j, k in CYCLE]
     widest_sweep = 8 / 15 * math.pi * middle * longest**4
     paddles = Vec(angular * moment + slender * (widest_sweep - moment) for moment in sweep)
     swirl = norm(_times(paddles, spin))
