@@ -13,6 +13,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
+from kinestage.fused.abi import interface_mismatch
 from kinestage.fused.physics.actuation.servo import controller_states
 from kinestage.fused.physics.smooth.tiling import MAX_TILES, Tiling
 
@@ -231,6 +232,8 @@ def _members(enum: str) -> dict[int, str]:
 
 
 def _features(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
+    if mismatch := interface_mismatch():
+        yield mismatch
     if Tiling.best(model.dof_parentid.tolist()) is None:
         yield f"{model.nv} DOFs in {model.ntree} trees, which is more than {MAX_TILES} chains of up to 6 DOFs"
     for field, feature in _ABSENT.items():

@@ -3,19 +3,19 @@
 import mujoco
 import numpy as np
 
+from kinestage.fused.abi import PRECONTACT
 from kinestage.fused.cpu.native import addresses, write_lane
 from kinestage.fused.physics.untraced import PlacedGeom
 from kinestage.jit import Buffer, Int, Kind, Mask, Real, Records, Var, each_bit, lane_bits, loop, maximum
 from kinestage.jit.foreign import address_of, call, get_lane, peek, set_lane
 
 _TYPES = int(mujoco.mjtGeom.mjNGEOMTYPES)
-_PRECONTACT = {"dist": 1, "pos": 3, "normal": 3, "tangent": 3}  # the doubles of an mjPreContact
 
 
 def collide_natively(
     context: Int, lanes: Mask, a: PlacedGeom, b: PlacedGeom, margin: Real, points: Records, count: Var
 ) -> None:
-    """`Untraced.collide`. `context` is the address of this thread's row of `Contexts.rows`."""
+    """`Untraced.collide`. `context` is the address of this thread's row of `Native.contexts`."""
     address = addresses(context)
     function = peek(address["mjCOLLISIONFUNC"] + (a.type * _TYPES + b.type) * 8)
     inputs = [
@@ -24,7 +24,7 @@ def collide_natively(
         for name, values in geom.fields.items()
     ]
     margins, first = Buffer.of([margin]), count.get()
-    doubles = sum(_PRECONTACT.values())
+    doubles = sum(PRECONTACT.values())
     output = address_of(Buffer(mujoco.mjMAXCONPAIR * doubles, Kind.DOUBLE))
     for lane in each_bit(lane_bits(lanes)):
         write_lane(inputs, lane)
@@ -34,7 +34,7 @@ def collide_natively(
         count.set(maximum(count.get(), first + found))
         for contact in loop(found):
             source = output + contact * (8 * doubles)
-            for name, size in _PRECONTACT.items():
+            for name, size in PRECONTACT.items():
                 for i in range(size):
                     set_lane(points[first + contact].array(name), i, lane, peek(source + 8 * i, "double"))
                 source += 8 * size
