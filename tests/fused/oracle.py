@@ -7,6 +7,7 @@ from fused.random_models import random_state
 from kinestage.fused.physics.actuation.forces import actuation
 from kinestage.fused.physics.actuation.transmission import transmission
 from kinestage.fused.physics.algebra import Mat, Vec
+from kinestage.fused.physics.collision.pairs import Pairs
 from kinestage.fused.physics.data import Contact, Data, Limit
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.smooth.kinematics import com_pos, com_vel, kinematics
@@ -45,14 +46,21 @@ def smooth_stages(mj_model, state=0):
         name: list(map(Vec, getattr(mj_data, name).tolist())) for name in ("mocap_pos", "mocap_quat", "xfrc_applied")
     }
     m, d = TracedModel(mj_model), Data(**vectors, **lists, time=mj_data.time)
-    d.contacts = [_contact(mj_model, mj_data, index) for index in range(mj_data.ncon)]
+    pairs = Pairs(m)
+    labels = {
+        pair[1:3]: (pairs.group_of[i], *pair[1:3], rank)
+        for i, (pair, rank) in enumerate(zip(pairs.pairs, pairs.ranks()))
+    }
+    contacts = (_contact(mj_model, mj_data, index, labels) for index in range(mj_data.ncon))
+    d.contacts = sorted(contacts, key=lambda contact: (contact.group, contact.geom1, contact.geom2))  # as in the kernel
+    d.contact_geoms = pairs.geoms_by_group()
     d.contact_bodies = {(contact.body1, contact.body2) for contact in d.contacts}
     for stage in (kinematics, com_pos, com_vel, tendon, passive, transmission, actuation):
         stage(m, d)
     return mj_data, m, d
 
 
-def _contact(mj_model, mj_data, index):
+def _contact(mj_model, mj_data, index, labels):
     contact, force = mj_data.contact[index], np.zeros(6)
     mujoco.mj_contactForce(mj_model, mj_data, index, force)
     body1, body2 = mj_model.geom_bodyid[contact.geom].tolist()
@@ -66,6 +74,7 @@ def _contact(mj_model, mj_data, index):
         pos=Vec(contact.pos.tolist()),
         frame=Mat(map(Vec, contact.frame.reshape(3, 3).tolist())),
         force=Vec(force.tolist()),
+        **dict(zip(("group", "geom1", "geom2", "rank"), labels[tuple(contact.geom.tolist())])),
     )
 
 

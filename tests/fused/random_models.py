@@ -10,6 +10,7 @@ FEATURES = ("springs", "limits", "tendons", "actuators", "fluid", "equalities", 
 INTEGRATORS = ("Euler", "RK4", "implicit", "implicitfast")
 SHAPES = {"sphere": 1, "capsule": 2, "cylinder": 2, "ellipsoid": 3, "box": 3}
 ACTUATORS = ("motor", "position", "intvelocity", "general", "muscle", "dcmotor", "pid", "orientation", "adhesion")
+CONTACT_FIELDS = ("found", "force", "torque", "dist", "pos", "normal", "tangent", "linvel", "angvel")
 RANDOMISED = [
     "opt.gravity",
     "opt.wind",
@@ -169,6 +170,7 @@ class _Scene:
         self.joints = {"free": [], "ball": [], "scalar": []}
         self.limited = []
         self.wraps = []
+        self.hilly = False
         self.armed_tendons = []
         self.iterations = self.maybe(self.pick([1, 2, 5]), 0.25, "flags")
         self.add_options(integrator)
@@ -288,7 +290,8 @@ class _Scene:
             assets, "hfield", name="hills", nrow=4, ncol=5, size=[0.6, 0.5, 0.15, 0.1], elevation=self.uniform(0, 1, 20)
         )
         _add(world, "geom", name="floor", type="plane", size=[5, 5, 0.1], euler=[0.05, -0.08, 0.3], pos=[0, 0, -0.2])
-        if self.chance(0.3):
+        self.hilly = self.chance(0.3)
+        if self.hilly:
             _add(world, "geom", type="hfield", hfield="hills", pos=[0.3, 0, -0.2], euler=[0, 0.1, 1])
 
     def add_joint(self, body, name, kind):
@@ -597,3 +600,20 @@ class _Scene:
             _add(section, tag, **self.frame("obj"))
         for tag in ("clock", "e_potential", "e_kinetic"):
             _add(section, tag)
+        for _ in range(4 if "contacts" in self.features else 0):
+            self.add_contact_sensor(section)
+
+    def add_contact_sensor(self, section):
+        # The order of a height field's contacts among others is not reproduced.
+        reduce = self.pick(["mindist", "netforce"] + ["none", "maxforce"] * (not self.hilly))
+        sides = {}
+        for side in (1, 2):
+            bodies = ["world", *self.pick(self.bodies, 2)]
+            names = {"geom": ["floor", *self.pick(self.geoms, 2)], "body": bodies, "subtree": bodies}
+            if kind := self.maybe(self.pick(list(names)), 0.5):
+                sides[f"{kind}{side}"] = self.pick(names[kind])
+            elif side == 1:
+                sides["site"] = self.maybe(self.pick(self.sites), 0.3)
+        fields = CONTACT_FIELDS[: 7 if reduce == "netforce" else None]
+        data = [name for name in fields if self.chance()] or ["found"]
+        _add(section, "contact", **sides, data=data, reduce=reduce, num=self.pick([1, 1, 2, 5]))

@@ -45,6 +45,13 @@ def arrays(worlds, names, dtype=np.float64):
     }
 
 
+def sensor_readings(kernel, model, starts, dtype=np.float64):
+    """The kernel's sensordata after one step from each MjData."""
+    results = arrays(starts, RESULTS, dtype)
+    kernel.step(arrays(starts, STATE + INPUTS, dtype), results, model.opt.timestep)
+    return results["sensordata"]
+
+
 def vigorous_controls(model, steps, worlds, seed=0):
     """Controls from all over their ranges, (steps, worlds, nu), each held for ten steps."""
     low, high = np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, [-1, 1]).T

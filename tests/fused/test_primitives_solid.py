@@ -32,6 +32,6 @@ def test_contacts_are_mujocos(kinds, aligned):
         )
         ours = [(p.dist, *p.pos, *p.normal) for p in SOLID_COLLIDERS[kinds](a, b, MARGIN) if p.found]
         theirs = [(c.dist, *c.pos, *c.frame[:3]) for c in mj_data.contact]
-        close(*(sorted(points, key=lambda point: np.round(point, 9).tolist()) for points in (ours, theirs)), "contacts")
+        close(ours, theirs, "contacts")
         counts.add(len(theirs))
     assert len(counts) > 1

@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 
 from kinestage.fused.abi import interface_mismatch
 from kinestage.fused.physics.actuation.servo import controller_states
+from kinestage.fused.physics.collision.pairs import dynamic_pairs
+from kinestage.fused.physics.model import TracedModel
+from kinestage.fused.physics.sensors.contact import ContactForm, Sides
 from kinestage.fused.physics.smooth.tiling import MAX_TILES, Tiling
 
 
@@ -64,7 +67,7 @@ _SHARED = _fields(
     wrap="type objid",
     actuator="trntype dyntype gaintype biastype ctrladr ctrlnum ctrlspec outadr outnum actadr actnum trnid actlimited"
     " actearly group forcelimited ctrllimited",
-    sensor="type datatype needstage objtype objid reftype refid dim adr",
+    sensor="type datatype needstage objtype objid reftype refid dim adr intprm",
 )
 # Shapes that MuJoCo's own narrow phase reads from the one model.
 _SHARED_FAMILIES = ("mesh_", "nmesh", "hfield_", "nhfield")
@@ -85,7 +88,7 @@ _INERT = _fields(
     tendon="tensionref capadr capnum slipadr matid actuatorid group plasticadr treenum treeid width springyield user"
     " rgba",
     actuator="history historyadr user plugin length0",
-    sensor="intprm noise history historyadr user plugin",
+    sensor="noise history historyadr user plugin",
 )
 _INERT_FAMILIES = (
     *(f"{count}{family}" for family in ("cam", "light", "skin", "tex", "name", "key", "tuple") for count in ("", "n")),
@@ -133,7 +136,7 @@ _CHOICES = {
         " ACTUATORPOS ACTUATORVEL ACTUATORFRC JOINTACTFRC TENDONACTFRC BALLQUAT BALLANGVEL JOINTLIMITPOS JOINTLIMITVEL"
         " JOINTLIMITFRC TENDONLIMITPOS TENDONLIMITVEL TENDONLIMITFRC FRAMEPOS FRAMEQUAT FRAMEXAXIS FRAMEYAXIS"
         " FRAMEZAXIS FRAMELINVEL FRAMEANGVEL FRAMELINACC FRAMEANGACC SUBTREECOM SUBTREELINVEL SUBTREEANGMOM"
-        " E_POTENTIAL E_KINETIC CLOCK",
+        " E_POTENTIAL E_KINETIC CLOCK CONTACT",
     ),
     "sensor_objtype": ("sensor on", "mjtObj", "UNKNOWN BODY XBODY JOINT GEOM SITE CAMERA TENDON ACTUATOR"),
     "sensor_reftype": ("sensor relative to", "mjtObj", "UNKNOWN BODY XBODY GEOM SITE CAMERA"),
@@ -169,7 +172,7 @@ def unsupported(model: mujoco.MjModel, varying: Varying | None = None) -> str | 
             as (worlds, ...) arrays.
     """
     varying = varying or {}
-    for check in (_features, _choices, _variation, _tendons, _actuators, _sensors):
+    for check in (_features, _choices, _variation, _tendons, _actuators, _sensors, _contact_order):
         for reason in check(model, varying):
             return reason
     return None
@@ -326,7 +329,29 @@ def _sensors(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
     for kinds, ids in ((model.sensor_objtype, model.sensor_objid), (model.sensor_reftype, model.sensor_refid)):
         if (model.cam_mode[ids[kinds == mujoco.mjtObj.mjOBJ_CAMERA]] != mujoco.mjtCamLight.mjCAMLIGHT_FIXED).any():
             yield "a sensor on a camera that tracks a body (cam_mode)"
-    zones = model.sensor_objid[model.sensor_type == mujoco.mjtSensor.mjSENS_TOUCH]
-    for name in {_members("mjtGeom")[kind] for kind in model.site_type[zones].tolist()}:
-        if name not in ("SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX"):
-            yield f"a touch sensor on a {name.lower()} site (site_type)"
+    for s in np.flatnonzero(model.sensor_objtype == mujoco.mjtObj.mjOBJ_SITE):
+        sensor = _members("mjtSensor")[model.sensor_type[s]]
+        zone = _members("mjtGeom")[model.site_type[model.sensor_objid[s]]]
+        if sensor in ("TOUCH", "CONTACT") and zone not in ("SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX"):
+            yield f"a {sensor.lower()} sensor on a {zone.lower()} site (site_type)"
+
+
+def _contact_order(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
+    """Between two bodies, MuJoCo's midphase places a height field's pairs by how many of its prisms are near."""
+    m, is_terrain = TracedModel(model), model.geom_type == mujoco.mjtGeom.mjGEOM_HFIELD
+    sensors = np.flatnonzero(model.sensor_type == mujoco.mjtSensor.mjSENS_CONTACT).tolist()
+    if not (sensors and is_terrain.any()) or m.disabled(mujoco.mjtDisableBit.mjDSBL_MIDPHASE):
+        return
+    pairs = np.array(list(dynamic_pairs(model)), int).reshape(-1, 2)
+    # The fields in which the order does not show. Forces often tie, at zero; distances tie only by rounding.
+    unaffected = {"none": {"found"}, "maxforce": {"found", "force", "torque"}}
+    for s in sensors:
+        fields, reduce, *_ = ContactForm.of(m, s)
+        if reduce in unaffected and not unaffected[reduce].issuperset(fields):
+            matched = pairs[Sides.of(m, s).match(*pairs.T)]
+            bodies = model.geom_bodyid[matched] @ (model.nbody, 1)
+            if (np.bincount(bodies)[bodies[is_terrain[matched].any(axis=1)]] > 1).any():
+                yield (
+                    f"the contact sensor {model.sensor(s).name or s!r}, whose reduce={reduce!r} depends on the order of"
+                    " several geom pairs between two bodies, one of them with a height field (sensor_intprm)"
+                )

@@ -38,6 +38,10 @@ def if_any(mask: Mask, compute: Callable[[], Sequence[Real]], otherwise: Sequenc
 
 def repeat_while(condition: Callable[[], Mask]) -> Iterator[None]:
     """In a `for` statement, repeat the body while `condition()` holds in any lane. The body must not `break`."""
+    if not tracing():
+        while condition():
+            yield
+        return
     program = current()
     test: list[Value] = []
     body: list[Value] = []

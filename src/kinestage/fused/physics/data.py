@@ -32,6 +32,10 @@ class Contact(NamedTuple):
     pos: Vec
     frame: Mat  # rows: the normal, from body1 to body2, and the two tangents
     force: Vec  # (6,) force and torque in `frame`, as mj_contactForce; known once the solver has run; 0 if not active
+    group: Int  # an index into `Data.contact_geoms`
+    geom1: Real
+    geom2: Real
+    rank: Real  # mjData.contact is in order of this, and of the slots where it is equal
 
 
 class Equality(NamedTuple):
@@ -118,6 +122,7 @@ class Data:
     # constraints
     contacts: Iterable[Contact] = ()  # iterating emits a loop over the slots
     contact_bodies: Iterable[tuple[int, int]] = ()  # the (body1, body2) that can occur
+    contact_geoms: Sequence[Sequence[tuple[int, int]]] = ()  # for each class of pairs, the (geom1, geom2) in it
     equalities: list[Equality] = field(init=False)
     eq_force: list[Vec] = field(init=False)
     jnt_limit: dict[int, Limit] = field(init=False)

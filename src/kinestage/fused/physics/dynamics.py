@@ -63,6 +63,7 @@ def forward(m: TracedModel, d: Data, env: Environment) -> Evaluation:
         tendon(m, d, env.untraced.solve_chains(m, d))
     d.contacts = contacts = collide(m, d, env.untraced)
     d.contact_bodies = {(group.body1, group.body2) for group in contacts.pairs.groups}
+    d.contact_geoms = contacts.pairs.geoms_by_group()
     with stage("mass_matrix"):
         motions, d.M = Motions(d, env.system.tiling), MassEntries(m, env.system)
         mass_matrix(m, d, env.system, motions)

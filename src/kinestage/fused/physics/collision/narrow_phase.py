@@ -47,6 +47,7 @@ class Contacts:
 
     Attributes:
         count: The number of slots in use.
+        labels: For each slot, each lane's geoms and their rank. Writing them costs nothing unless they are read.
         forces: Six numbers for each slot, filled in after the solver has run.
     """
 
@@ -54,6 +55,7 @@ class Contacts:
         self.pairs = pairs
         self.capacity = sum(most_contacts(m, pair.geom1, pair.geom2) for pair in pairs.pairs)
         self.slots = Records(self.capacity + 1, {**_POINT, "pair": None}, ["group"])
+        self.labels = Records(self.capacity + 1, {"label": 3})
         self.count = Var(0)
         self.forces = Buffer(6 * self.capacity)
 
@@ -67,8 +69,9 @@ class Contacts:
             margin = self.pairs.margin_and_gap(group.margin1, group.margin2)[0]
             dist, frame = slot["dist"], _contact_frame(Vec(slot["normal"]), Vec(slot["tangent"]))
             force = Vec(self.forces.read(6, 6 * index))
-            place = (dist, Vec(slot["pos"]), frame)
-            yield index, Contact(group.body1, group.body2, group.dim, dist < math.inf, dist < margin, *place, force)
+            kind, place = (group.body1, group.body2, group.dim), (dist, Vec(slot["pos"]), frame)
+            labels = slot["group"], *self.labels[index]["label"]
+            yield index, Contact(*kind, dist < math.inf, dist < margin, *place, force, *labels)
 
     def __iter__(self) -> Iterator[Contact]:
         return (contact for _, contact in self.each_slot())
@@ -105,7 +108,7 @@ class _Detector:
         methods = [kinds if kinds in _COLLIDERS else kinds[0] == PLANE for kinds in types]
         self.methods = list(dict.fromkeys(methods))
         self.method = Lookup(map(self.methods.index, methods), Kind.INT)
-        boxed = {geom for pair, method in zip(pairs, methods) if isinstance(method, bool) for geom in pair[1:]}
+        boxed = {geom for pair, method in zip(pairs, methods) if isinstance(method, bool) for geom in pair[1:3]}
         self.geoms = Geoms(m, d, contacts.pairs, boxed)
         self.hull = FieldLookup({geom: hull_numbers(m, geom) for geom in self.geoms.ids}, self.geoms.ids)
         self.points, self.point_count = Records(mujoco.mjMAXCONPAIR + MOST_POINTS, _POINT), Var(None, Kind.INT)
@@ -177,7 +180,10 @@ class _Packer:
     """Puts each point in its lane's first free slot of the group. The slot after the last in use is kept empty."""
 
     def __init__(self, contacts: Contacts) -> None:
-        self.slots, self.count = contacts.slots, contacts.count
+        self.slots, self.labels, self.count = contacts.slots, contacts.labels, contacts.count
+        pairs = zip(contacts.pairs.pairs, contacts.pairs.ranks())
+        labels = [Vec(map(float, (pair.geom1, pair.geom2, rank))) for pair, rank in pairs]
+        self.label_of = FieldLookup(labels, range(len(labels)))
         self.group, self.first_slot = Var(-1), Var(0)
         self._clear(0)
 
@@ -199,6 +205,8 @@ class _Packer:
             slot["dist"] = where(here, point["dist"], slot["dist"])
             for name in ("pos", "normal", "tangent"):
                 slot[name] = where(here, Vec(point[name]), Vec(slot[name]))
+            labels = self.labels[index.get()]
+            labels["label"] = where(here, self.label_of[pair], Vec(labels["label"]))
             waiting.set(waiting.get() & taken)
             index.add(1)
         with when(index.get() > self.count.get()):

@@ -1,5 +1,6 @@
 """Which geoms may collide, and with what parameters."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -43,6 +44,7 @@ class Pair(NamedTuple):
     group: PairClass
     geom1: int
     geom2: int
+    explicit: int | None  # its index among the model's explicit pairs
 
 
 def most_contacts(m: TracedModel, geom1: int, geom2: int) -> int:
@@ -79,7 +81,8 @@ class Pairs:
         self._margins: dict[tuple[Real, Real], int] = {}
         disabled = m.disabled(mjtDisableBit.mjDSBL_CONTACT) or m.disabled(mjtDisableBit.mjDSBL_CONSTRAINT)
         pairs = [] if disabled else [*self._dynamic(), *self._explicit()]
-        self.pairs = sorted(pair for pair in pairs if m.geom_type[pair.geom2] not in (PLANE, HFIELD))
+        pairs = [pair for pair in pairs if m.geom_type[pair.geom2] not in (PLANE, HFIELD)]
+        self.pairs = sorted(pairs, key=lambda pair: (pair.group, pair.geom1, pair.geom2))
         self.groups = sorted({pair.group for pair in self.pairs})
         index = {group: i for i, group in enumerate(self.groups)}
         self.group_of = Lookup((index[pair.group] for pair in self.pairs), Kind.INT)
@@ -90,6 +93,28 @@ class Pairs:
     def group(self, index: Int) -> PairClass:
         """Return a group, given its index."""
         return PairClass(*(table[index] for table in self._group_tables))
+
+    def geoms_by_group(self) -> list[list[tuple[int, int]]]:
+        """Return the (geom1, geom2) of each group's pairs."""
+        runs = itertools.groupby(self.pairs, lambda pair: pair.group)
+        return [[(pair.geom1, pair.geom2) for pair in members] for _, members in runs]
+
+    def ranks(self) -> list[int]:
+        """Return each pair's place in the order in which MuJoCo lists contacts.
+
+        That goes by bodies, and between two bodies the explicit pairs come first. The midphase sorts the rest with the
+        lower type first. It moves most pairs with a height field to the end, in a way that this does not follow.
+        """
+        midphase = not self._m.disabled(mjtDisableBit.mjDSBL_MIDPHASE)
+
+        def place(pair: Pair) -> tuple[int, ...]:
+            bodies, geoms = sorted((pair.group.body1, pair.group.body2)), (pair.geom1, pair.geom2)
+            if pair.explicit is not None:
+                return *bodies, 0, pair.explicit
+            return *bodies, 1, *(geoms if midphase else sorted(geoms))
+
+        rank = {pair: i for i, pair in enumerate(sorted(self.pairs, key=place))}
+        return [rank[pair] for pair in self.pairs]
 
     def reach(self, pair: Int) -> Real:
         """Return the distance [m] within which a pair, given by index, is in contact: its margin and its gap."""
@@ -107,12 +132,14 @@ class Pairs:
         margin, gap = (table[first] + table[second] for table in self._margin_tables)
         return margin, gap
 
-    def _pair(self, geom1: int, geom2: int, dim: int, surfaces: list[int], margins: list[int]) -> Pair:
+    def _pair(
+        self, geom1: int, geom2: int, dim: int, surfaces: list[int], margins: list[int], explicit: int | None = None
+    ) -> Pair:
         m = self._m
         if m.geom_type[geom1] > m.geom_type[geom2]:
             geom1, geom2 = geom2, geom1
         on_plane, body1, body2 = m.geom_type[geom1] == PLANE, m.geom_bodyid[geom1], m.geom_bodyid[geom2]
-        return Pair(PairClass(on_plane, body1, body2, dim, *sorted(surfaces), *sorted(margins)), geom1, geom2)
+        return Pair(PairClass(on_plane, body1, body2, dim, *sorted(surfaces), *sorted(margins)), geom1, geom2, explicit)
 
     def _dynamic(self) -> Iterator[Pair]:
         m = self._m
@@ -136,7 +163,7 @@ class Pairs:
             own = Surface(m.pair_friction[i], m.pair_solref[i], m.pair_solreffriction[i], m.pair_solimp[i])
             surface = self._surfaces.setdefault(own, len(self._surfaces))
             half = self._margins.setdefault((0.5 * m.pair_margin[i], 0.5 * m.pair_gap[i]), len(self._margins))
-            yield self._pair(m.pair_geom1[i], m.pair_geom2[i], m.pair_dim[i], [surface] * 2, [half] * 2)
+            yield self._pair(m.pair_geom1[i], m.pair_geom2[i], m.pair_dim[i], [surface] * 2, [half] * 2, i)
 
 
 def mix(m: TracedModel, a: Surface, b: Surface) -> Surface:

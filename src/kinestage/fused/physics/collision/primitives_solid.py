@@ -1,7 +1,6 @@
 """Contacts of planes and spheres with boxes, cylinders and ellipsoids, point for point as MuJoCo finds them."""
 
 import math
-from itertools import product
 
 from kinestage.fused.physics.algebra import MINVAL, ZERO3, Vec, cross, norm, normalize, vec
 from kinestage.fused.physics.collision.primitives import (
@@ -15,15 +14,26 @@ from kinestage.fused.physics.collision.primitives import (
     Point,
     plane_ball,
 )
-from kinestage.jit import Real, clip, epsilon, maximum, where
+from kinestage.jit import Real, clip, epsilon, maximum, minimum, where
 
 
 def plane_box(plane: Geom, box: Geom, margin: Real) -> list[Point]:
-    """Return a candidate for the lower corner of each of the box's four diagonals."""
+    """Return a candidate for the lower corner of each of the box's four diagonals, in order of corner."""
     normal = plane.mat.column(2)
     x, y, z = (box.mat.column(k) * box.size[k] for k in range(3))
-    corners = [x * i + y * j - z for j, i in product((-1.0, 1.0), repeat=2)]
-    return [plane_ball(plane, box.pos + where(corner @ normal > 0, -corner, corner), 0.0, margin) for corner in corners]
+    # A corner's number has a bit for each axis along which it is positive, so those of a diagonal add up to 7.
+    numbers = [where(_corner(x, y, z, k) @ normal > 0, 7.0 - k, k) for k in (0.0, 1.0, 2.0, 3.0)]
+    for i, j in ((0, 1), (2, 3), (0, 2), (1, 3), (1, 2)):
+        numbers[i], numbers[j] = minimum(numbers[i], numbers[j]), maximum(numbers[i], numbers[j])
+    return [plane_ball(plane, box.pos + _corner(x, y, z, number), 0.0, margin) for number in numbers]
+
+
+def _corner(x: Vec, y: Vec, z: Vec, number: Real) -> Vec:
+    offset = ZERO3
+    for half_edge, bit in ((z, 4.0), (y, 2.0), (x, 1.0)):
+        offset += half_edge * where(number >= bit, 1.0, -1.0)
+        number = where(number >= bit, number - bit, number)
+    return offset
 
 
 def plane_cylinder(plane: Geom, cylinder: Geom, margin: Real) -> list[Point]:

@@ -1,6 +1,6 @@
 """Sensors. Like MuJoCo's, they read the state at the start of the step and the accelerations that follow from it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from kinestage.fused.physics.algebra import (
 )
 from kinestage.fused.physics.data import Data, Limit
 from kinestage.fused.physics.model import TracedModel
+from kinestage.fused.physics.sensors.contact import contact_readings
 from kinestage.fused.physics.sensors.loads import proper_acceleration, subtree, support_wrench
 from kinestage.fused.physics.sensors.touch import touch
 from kinestage.fused.physics.smooth.kinematics import origin, point_velocity
@@ -44,11 +45,18 @@ def sensors(m: TracedModel, d: Data) -> None:
     if m.disabled(mjtDisableBit.mjDSBL_SENSOR):
         d.sensordata = [0.0] * m.nsensordata
         return
-    d.sensordata = []
+    d.sensordata = [value for values in measure(m, d, range(m.nsensor)) for value in values]
+
+
+def measure(m: TracedModel, d: Data, chosen: Iterable[int]) -> list[Sequence[Real]]:
+    """Return what some sensors read now."""
+    kinds = {s: mjtSensor(m.sensor_type[s]).name.removeprefix("mjSENS_") for s in chosen}
+    contacts = contact_readings(m, d, (s for s, kind in kinds.items() if kind == "CONTACT"))  # these have no cutoff
     support = cache(partial(support_wrench, m, d))  # it loops over the contacts, and force and torque sensors share it
-    for s, kind in enumerate(m.sensor_type):
-        values = _reading(m, d, s, mjtSensor(kind).name.removeprefix("mjSENS_"), support)
-        d.sensordata += [_cut_off(m, s, value) for value in values]
+    return [
+        contacts[s] if s in contacts else [_cut_off(m, s, value) for value in _reading(m, d, s, kind, support)]
+        for s, kind in kinds.items()
+    ]
 
 
 def _cut_off(m: TracedModel, s: int, value: Real) -> Real:
