@@ -4,7 +4,7 @@ import pytest
 from fused.oracle import close
 
 from kinestage.fused.physics.algebra import Mat, Vec
-from kinestage.fused.physics.collision.primitives import Geom
+from kinestage.fused.physics.collision.primitives import CYLINDER, PLANE, Geom
 from kinestage.fused.physics.collision.primitives_solid import SOLID_COLLIDERS
 
 MARGIN = 0.02
@@ -33,5 +33,7 @@ def test_contacts_are_mujocos(kinds, aligned):
         ours = [(p.dist, *p.pos, *p.normal) for p in SOLID_COLLIDERS[kinds](a, b, MARGIN) if p.found]
         theirs = [(c.dist, *c.pos, *c.frame[:3]) for c in mj_data.contact]
         close(ours, theirs, "contacts")
+        if kinds == (PLANE, CYLINDER) and len(theirs) > 2:
+            assert ours[-1][0] == ours[-2][0] and theirs[-1][0] == theirs[-2][0]
         counts.add(len(theirs))
     assert len(counts) > 1

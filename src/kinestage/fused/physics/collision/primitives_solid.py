@@ -44,8 +44,11 @@ def plane_cylinder(plane: Geom, cylinder: Geom, margin: Real) -> list[Point]:
     spoke = where(tilt < max(MINVAL, 8 * epsilon()), cylinder.mat.column(0), downhill) * radius
     lower, upper = cylinder.pos + axis * half, cylinder.pos - axis * half
     sideways = cross(spoke, axis) * (math.sqrt(3) / 2)
-    rim = [lower + spoke, upper + spoke, lower - spoke * 0.5 + sideways, lower - spoke * 0.5 - sideways]
-    return [plane_ball(plane, point, 0.0, margin) for point in rim]
+    *lowest, between = (
+        plane_ball(plane, point, 0.0, margin) for point in (lower + spoke, upper + spoke, lower - spoke * 0.5)
+    )
+    # The last two share one distance, so that a sensor that sorts by it finds MuJoCo's exact tie.
+    return [*lowest, between._replace(pos=between.pos + sideways), between._replace(pos=between.pos - sideways)]
 
 
 def plane_ellipsoid(plane: Geom, ellipsoid: Geom, margin: Real) -> list[Point]:
