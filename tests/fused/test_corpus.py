@@ -11,7 +11,7 @@ from fused.rollouts import INPUTS, STATE, arrays, check_rollout, check_steps, si
 from kinestage.fused import unsupported
 
 MODELS = 43
-REFUSED = {"kitchen_sink": "sdf", "springdamper_ball": "contact"}
+REFUSED = {"kitchen_sink": "sdf"}
 WORLDS = 3
 
 
