@@ -1,5 +1,6 @@
 """Which colliders pass through each other: filtered pairs, collision groups, self-collision and jointed bodies."""
 
+import functools
 import itertools
 import zlib
 from collections import defaultdict
@@ -17,6 +18,7 @@ from kinestage.spatial import Arr
 
 MAX_PAIRS = 2_000_000
 _LARGEST_LISTED_SET = 300  # shapes; a larger set that ignores itself gets a collision group instead of pairs
+_UNGROUPED = -1  # stands for the group of the colliders that are in none
 
 
 def parent_filters(reader: Reader, links: Links, joints: Joints, static: Arr, mujoco_scene: bool) -> Arr:
@@ -48,8 +50,11 @@ class _Filters:
             return np.asarray(self.active[shapes.body[self.active] == owner])
         if shapes.first[row] >= 0:
             return np.asarray(self.active[shapes.prim[self.active] == row])
-        below = self.reader.prims.nearest(np.arange(len(self.reader.paths)) == row) >= 0
-        return np.asarray(self.active[below[shapes.prim[self.active]]])
+        return np.asarray(self.active[self.below(row)[shapes.prim[self.active]]])
+
+    def below(self, row: int) -> Arr:
+        """Return the mask of prims at or below one."""
+        return np.asarray(self.reader.prims.nearest(np.arange(len(self.reader.paths)) == row) >= 0)
 
     def between(self, row: int, first: Arr, second: Arr) -> None:
         """Keep two sets of shapes apart, on the word of the prim `row`."""
@@ -89,32 +94,21 @@ def add_filters(
 ) -> None:
     """Add the filter rows. `self_collisions` holds for articulations that do not say."""
     filters = _Filters(reader, bodies, shapes, scene.tables.read("shape_collision_group").copy())
-    for row in np.flatnonzero(reader.sample("physics:filteredPairs").authored).tolist():
-        for target in reader.targets(row, "physics:filteredPairs", required=False):
-            filters.between(row, filters.shapes_of(row), filters.shapes_of(target))
+    tree = joints.articulation >= 0
+    of_body = np.full(len(bodies.rows) + 1, -1)
+    of_body[joints.child[tree]] = joints.articulation[tree]
+    _filtered_pairs(reader, filters, links, joints, of_body)
     _collision_groups(reader, filters)
+    _jointed_scenery(reader, filters, links, joints)
 
     roots = np.array(forest.roots, int)
     names = ("newton:selfCollisionEnabled", "physxArticulation:enabledSelfCollisions")
     marked, collides = roots[roots >= 0], np.full(len(roots), self_collisions)
     collides[roots >= 0] = reader.first(marked, {name: reader.numbers(marked, name) for name in names}, self_collisions)
-    tree = joints.articulation >= 0
-    of_body = np.full(len(bodies.rows) + 1, -1)
-    of_body[joints.child[tree]] = joints.articulation[tree]
     sizes = np.bincount(joints.articulation[tree], minlength=len(roots))
     for number in np.flatnonzero(~collides & (sizes > 1)):
         filters.within(roots[number], filters.active[of_body[shapes.body[filters.active]] == number])
-
-    # To USD a static collider is a body of its own, which a joint to it passes through.
-    to_static = (links.bodies < 0) & (links.ends >= 0) & ~links.equality[:, None] & (joints.of_link >= 0)[:, None]
-    to_static &= ~reader.flags(links.rows, "physics:collisionEnabled")[:, None]
-    is_post = (
-        np.isin(links.ends, shapes.holder[filters.active]) | reader.prims.with_schema("PhysicsRigidBodyAPI")[links.ends]
-    )
-    for link, side in np.argwhere(to_static & is_post):
-        post = filters.shapes_of(links.ends[link, side])
-        moving = filters.shapes_of(bodies.rows[links.bodies[link, 1 - side]])
-        filters.between(links.rows[link], post[shapes.body[post] < 0], moving)
+    _spare_welded_neighbours(scene, filters, joints, np.append(collides, False)[joints.articulation])
 
     for table, found, owner in (
         ("body", filters.body_pairs, np.arange(len(bodies.rows))),
@@ -128,6 +122,76 @@ def add_filters(
         scene.tables.open("shape_collision_group")[:] = filters.groups.tolist()
 
 
+def _filtered_pairs(reader: Reader, filters: _Filters, links: Links, joints: Joints, of_body: Arr) -> None:
+    """`of_body` is the articulation of each body, with -1 for the world at the end."""
+    prims, bodies = reader.prims, filters.bodies
+    is_root = prims.with_schema("PhysicsArticulationRootAPI")
+    is_body = np.isin(np.arange(len(is_root)), bodies.rows)
+    if _from_mujoco(reader):
+        is_root &= ~is_body  # MuJoCo's exclusions are between single bodies
+    closes_loop = np.append(joints.articulation < 0, False)[joints.of_link]
+
+    @functools.cache
+    def articulations(row: int) -> Arr:
+        """Those of a body, or else of the bodies and joints at or below the prim."""
+        if bodies.owner[row] >= 0 and not prims.type_names[row].endswith("Joint"):
+            return np.asarray(of_body[bodies.owner[[row]]])
+        below = filters.below(row)
+        members = np.append(np.flatnonzero(below[bodies.rows]), links.bodies[below[links.rows] & ~closes_loop])
+        return np.setdiff1d(of_body[members], [-1])
+
+    def meant(row: int, other: int) -> Arr:
+        """A root stands for its articulation. One that is a body is just a link to the other links."""
+        own = filters.shapes_of(row)
+        if not is_root[row] or (is_body[row] and np.isin(articulations(row), articulations(other)).any()):
+            return own
+        linked = np.isin(of_body[filters.shapes.body[filters.active]], articulations(row))
+        return np.union1d(own, filters.active[linked])
+
+    for row in np.flatnonzero(reader.sample("physics:filteredPairs").authored).tolist():
+        for target in reader.targets(row, "physics:filteredPairs", required=False):
+            filters.between(row, meant(row, target), meant(target, row))
+
+
+def _jointed_scenery(reader: Reader, filters: _Filters, links: Links, joints: Joints) -> None:
+    """Let a body pass through the subtree that its joint points at, where that end is on no body."""
+    to_static = (links.bodies < 0) & (links.ends >= 0) & ~links.equality[:, None] & (joints.of_link >= 0)[:, None]
+    to_static &= ~reader.flags(links.rows, "physics:collisionEnabled")[:, None]
+    is_post = np.isin(links.ends, filters.shapes.holder[filters.active])
+    is_post |= reader.prims.with_schema("PhysicsRigidBodyAPI")[links.ends]
+    from_mujoco = _from_mujoco(reader)
+    for link, side in np.argwhere(to_static):
+        end, body = links.ends[link, side], filters.bodies.rows[links.bodies[link, 1 - side]]
+        # A prim that has the body in it, such as /World, is how files name the world.
+        encloses = reader.paths[body].startswith(reader.paths[end] + "/")
+        if is_post[link, side] or not (encloses or from_mujoco):
+            subtree = filters.shapes_of(end)
+            apart = subtree[filters.shapes.body[subtree] < 0] if encloses else subtree
+            filters.between(links.rows[link], apart, filters.shapes_of(body))
+
+
+def _spare_welded_neighbours(scene: BuilderBase, filters: _Filters, joints: Joints, self_colliding: Arr) -> None:
+    """USD filters a joint's two bodies alone. Name the pair where MuJoCo's filter would take those welded to them too.
+
+    `self_colliding` is the (J,) mask of the joints of articulations whose links collide.
+    """
+    if _from_mujoco(filters.reader):
+        return
+    carrier, solid = np.append(joints.carriers(len(filters.bodies.rows)), [-1]), filters.sizes > 0
+    welded = np.bincount(carrier + 1, solid, len(carrier))
+    parent, child = joints.parent, joints.child
+    wider = welded[carrier[parent] + 1] * welded[carrier[child] + 1] > (solid[parent] & solid[child])
+    wider &= self_colliding & (carrier[parent] >= 0) & (carrier[child] == child)
+    wider &= scene.tables.read("joint_collision_filter_parent")
+    for joint in np.flatnonzero(wider).tolist():
+        scene.tables.open("joint_collision_filter_parent")[joint] = False
+    filters.body_pairs.append(np.stack([parent[wider], child[wider]], axis=1))
+
+
+def _from_mujoco(reader: Reader) -> bool:
+    return bool(reader.prims.with_schema("MjcSceneAPI", "MjcJointAPI", "MjcCollisionAPI").any())
+
+
 def _collision_groups(reader: Reader, filters: _Filters) -> None:
     rows = np.flatnonzero(reader.prims.of_type("PhysicsCollisionGroup"))
     if not len(rows):
@@ -138,21 +202,22 @@ def _collision_groups(reader: Reader, filters: _Filters) -> None:
         row: leaders.setdefault(name or row, row)
         for row, name in zip(rows.tolist(), reader.tokens(rows, "physics:mergeGroup", ""))
     }
-    listed: dict[int, set[int]] = defaultdict(set)
-    for row in rows.tolist():
+    # Each prim's rule stands on its own, also in a merged group: none allows a pair that another forbids.
+    refused: dict[int, set[int]] = defaultdict(set)
+    for row, inverted in zip(rows.tolist(), reader.flags(rows, "physics:invertFilteredGroups")):
         targets = reader.targets(row, "physics:filteredGroups", required=False)
         if not merged.keys() >= set(targets):
             reader.invalid([row], "physics:filteredGroups must point at PhysicsCollisionGroup prims")
-        listed[merged[row]] |= {merged[target] for target in targets if target in merged}
-    inverted = {merged[row] for row in rows[reader.flags(rows, "physics:invertFilteredGroups")].tolist()}
+        listed = {merged[target] for target in targets if target in merged}
+        refused[merged[row]] |= {_UNGROUPED, *leaders.values()} - listed if inverted else listed
 
     classes: dict[frozenset[int], list[int]] = defaultdict(list)
     for shape in filters.active.tolist():
         groups = reader.targets(filters.shapes.holder[shape], "resolved:collisionGroups")
-        classes[frozenset(merged[group] for group in groups if group in merged)].append(shape)
+        classes[frozenset([merged[group] for group in groups if group in merged] or [_UNGROUPED])].append(shape)
 
     def refusing(own: frozenset[int], other: frozenset[int]) -> list[int]:
-        return [group for group in own if bool(listed[group] & other) != (group in inverted)]
+        return [group for group in own if refused[group] & other]
 
     for first, second in itertools.combinations_with_replacement(classes, 2):
         for group in (refusing(first, second) + refusing(second, first))[:1]:
