@@ -11,7 +11,7 @@ from kinestage.bridge.importer.bodies import Bodies
 from kinestage.bridge.importer.geometry import Geometry
 from kinestage.bridge.importer.materials import materials_of
 from kinestage.bridge.importer.meshes import Triangles
-from kinestage.bridge.importer.reader import POSITIVE_OR_ZERO_FOR_UNSET, UNSET, Reader, Rule, filled, given
+from kinestage.bridge.importer.reader import ANY, POSITIVE_OR_ZERO_FOR_UNSET, UNSET, Reader, Rule, filled, given
 from kinestage.bridge.importer.shapes import Shapes
 from kinestage.model.enums import GeoType
 from kinestage.model.geometry import Mesh
@@ -45,6 +45,11 @@ def read_masses(
     from_geom = reader.tokens(scene, "mjc:compiler:inertiaFromGeom", "auto", ("auto", "true", "false"))
     owners = bodies.owner[geometry.rows]
     counted = shapes.collider & (geometry.kind != GeoType.NONE) & (owners >= 0) & ("false" not in from_geom)
+    # To MuJoCo, a geom that does not collide still weighs.
+    prims = reader.prims
+    mujoco_scene = prims.with_schema("MjcSceneAPI")[scene].any()
+    from_mujoco = prims.with_schema("MjcCollisionAPI")[geometry.holders] | mujoco_scene
+    counted &= from_mujoco | reader.flags(geometry.holders, "physics:collisionEnabled", True)
     for low, high in zip(*(reader.numbers(scene, f"mjc:compiler:inertiaGroupRange:{end}") for end in ("min", "max"))):
         group = reader.numbers(geometry.rows, "mjc:group", 0)
         counted &= ~(group < low) & ~(group > high)
@@ -59,18 +64,23 @@ def read_masses(
     # A body may be a mere frame, unless it has to move and nothing that is welded to it has mass either.
     loaded = np.bincount(carrier + 1, mass, len(mass) + 1)[1:] > 0
     lacking = ((carrier == np.arange(len(mass))) & ~loaded & ~bodies.kinematic) | (given(own.inertia) & (mass == 0))
-    reader.note("default-mass", bodies.rows[lacking], "the body has neither a mass nor a collider, and was given 1 kg")
-    mass[lacking] = 1.0
+    text = f"the body has neither a mass nor a collider that weighs, and was given {reader.mass:g} kg"
+    reader.note("default-mass", bodies.rows[lacking], text)
+    mass[lacking] = reader.mass
     com = filled(own.com, total.com)
     per_kilogram = _divided(total.inertia_about(com), total.mass, _SPHERE * np.eye(3))
     inertia = filled(own.inertia, per_kilogram * mass[:, None, None])
+    by_openusd = np.setdiff1d(owners[counted], owners[from_mujoco])
+    mixed, completed = _half_stated(reader, bodies, by_openusd, per_kilogram * mass[:, None, None], moments)
+    inertia[mixed] = completed
+    axes[mixed] = UNSET
     mass, inertia = _apply_compiler(reader, scene, mass, inertia)
 
     small, _, large = np.linalg.eigvalsh(inertia).T
     reader.invalid(bodies.rows[small < -1e-6 * large], "newton:inertia is not positive definite")
     # As in MuJoCo, a lone collider lends the body its axes; fluid forces depend on them.
     lone = counted & (np.append(np.bincount(owners[counted], minlength=len(mass)), [0])[owners] == 1)
-    lone &= ~np.append(given(own.inertia), True)[owners]
+    lone &= ~np.append(given(own.inertia), True)[owners] & ~np.isin(owners, mixed)
     axes[owners[lone]] = geometry.pose[lone, 3:]
     return {
         "body_mass": mass,
@@ -106,6 +116,40 @@ def _authored(reader: Reader, bodies: Bodies, rows: Arr) -> tuple[Masses, Arr, A
     return Masses(mass, com, inertia * signs[:, None, :] * signs[:, :, None]), axes, moments
 
 
+def _stated_axes(reader: Reader, bodies: Bodies, rows: Arr) -> Arr:
+    """Return `physics:principalAxes` as (n, 3, 3) rotations in each prim's rigid frame, or `UNSET`."""
+    axes = spatial.normalize(reader.numbers(rows, "physics:principalAxes", rule=_AXES, width=4))
+    signs = np.where(np.diagonal(bodies.stretch[rows], axis1=1, axis2=2) < 0, -1, 1)
+    return np.asarray(spatial.quat_to_matrix(axes) * signs[:, None, :] * signs[:, :, None])
+
+
+def _half_stated(reader: Reader, bodies: Bodies, candidates: Arr, computed: Arr, moments: Arr) -> tuple[Arr, Arr]:
+    """Return the bodies that state their principal moments or axes but not both, and their inertias.
+
+    The other half is that of `computed`, the (B, 3, 3) inertias of the colliders.
+    """
+    rows = bodies.rows[candidates]
+    axes = _stated_axes(reader, bodies, rows)
+    half = (given(axes) != given(moments[candidates])) & ~reader.authored(rows, "newton:inertia")
+    found = candidates[half]
+    own_moments, own_axes = _nearest_principal_axes(computed[found])
+    return found, tensor(filled(axes[half], own_axes), filled(moments[found], own_moments))
+
+
+def _nearest_principal_axes(inertia: Arr) -> tuple[Arr, Arr]:
+    """Return (n, 3) moments and (n, 3, 3) axes in OpenUSD's order, which Jacobi's method gives: the least turns."""
+    axes, each = np.tile(np.eye(3), (len(inertia), 1, 1)), np.arange(len(inertia))
+    for _ in range(12):
+        local = axes.mT @ inertia @ axes
+        about = np.abs(local[:, [1, 2, 0], [2, 0, 1]]).argmax(axis=1)
+        i, j = (about + 1) % 3, (about + 2) % 3
+        product, difference = local[each, i, j], local[each, i, i] - local[each, j, j]
+        product[np.abs(product) < 1e-6 * np.trace(inertia, axis1=1, axis2=2)] = 0.0
+        angle = np.arctan2(2 * product * np.where(difference < 0, -1, 1), np.abs(difference)) / 2
+        axes = axes @ spatial.quat_to_matrix(spatial.quat_from_rotvec(np.eye(3)[about] * angle[:, None]))
+    return np.diagonal(axes.mT @ inertia @ axes, axis1=1, axis2=2), axes
+
+
 def _collider_masses(
     reader: Reader, bodies: Bodies, geometry: Geometry, indices: Arr, default_density: float
 ) -> Masses:
@@ -119,16 +163,28 @@ def _collider_masses(
     density = filled(density * reader.mass / reader.length**3, default_density)
 
     unit = _unit_masses(reader, geometry, indices)
-    own = _authored(reader, bodies, rows)[0]
-    for values in own:
+    own, turn = _authored(reader, bodies, rows)[0], _stated_axes(reader, bodies, rows)
+    for values in (*own, turn):
         values[bodies.rows[bodies.owner[rows]] == rows] = UNSET  # on the body's own prim, these are the body's
-    mass = _share_container_masses(
-        reader, bodies, rows, geometry.holders[indices], filled(own.mass, unit.mass * density)
-    )
+    mass = filled(own.mass, np.where(_weightless(reader, rows), 0.0, unit.mass * density))
+    mass = _share_container_masses(reader, bodies, rows, geometry.holders[indices], mass)
     pose, frame = geometry.pose[indices], bodies.local_pose(rows)
-    com = filled(spatial.transform_point(frame, own.com), spatial.transform_point(pose, unit.com))
-    computed = _divided(unit.inertia, unit.mass, _SPHERE * np.eye(3)) * mass[:, None, None]
-    return Masses(mass, com, filled(_rotated(frame, own.inertia), _rotated(pose, computed)))
+    inertia = _rotated(pose, _divided(unit.inertia, unit.mass, _SPHERE * np.eye(3)) * mass[:, None, None])
+    # Axes that come without moments turn the shape's own inertia, and a stated centre moves it.
+    turned = given(turn)
+    turn = _rotated(frame[turned], turn[turned])
+    inertia[turned] = turn @ inertia[turned] @ turn.mT
+    shape = Masses(mass, spatial.transform_point(pose, unit.com), inertia)
+    com = filled(spatial.transform_point(frame, own.com), shape.com)
+    return Masses(mass, com, filled(_rotated(frame, own.inertia), shape.inertia_about(com)))
+
+
+def _weightless(reader: Reader, rows: Arr) -> Arr:
+    """Return which colliders are MuJoCo's geoms with a mass or density of zero. To UsdPhysics, zero means unset."""
+    weightless = reader.prims.with_schema("MjcCollisionAPI")[rows]
+    mass, density = (reader.numbers(rows[weightless], f"physics:{name}", rule=ANY) for name in ("mass", "density"))
+    weightless[weightless] = filled(mass, density) == 0
+    return np.asarray(weightless)
 
 
 def _share_container_masses(reader: Reader, bodies: Bodies, rows: Arr, holders: Arr, mass: Arr) -> Arr:
