@@ -14,7 +14,7 @@ from kinestage.errors import KinestageError, logger
 from kinestage.scenes.text import printable
 
 _SHOWN_PER_CODE = 3
-_ANNOUNCED = ("fused-compile",)
+_ANNOUNCED = ("fused-compile", "mesh-decomposing")
 
 
 class Diagnostic(NamedTuple):

@@ -1,6 +1,8 @@
 """What a mesh collider collides as, given its `physics:approximation` and whether it moves."""
 
+import functools
 import logging
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from kinestage import spatial
 from kinestage.bridge.importer import convex, meshes
 from kinestage.bridge.importer.bodies import Bodies
+from kinestage.bridge.importer.decomposition import Decomposer
 from kinestage.bridge.importer.geometry import Geometry
 from kinestage.bridge.importer.meshes import Triangles
 from kinestage.bridge.importer.reader import Reader
@@ -44,6 +47,7 @@ def approximate(reader: Reader, bodies: Bodies, geometry: Geometry, colliders: A
 
     result: dict[int, Pieces] = {}
     cache: dict[tuple[int, str, bytes], Pieces] = {}
+    decomposer = Decomposer()
     for index, row, mode, moves, frame in zip(indices.tolist(), rows, modes, dynamic, from_world):
         mesh = geometry.meshes[index]
         if mode in ("boundingSphere", "boundingCube"):
@@ -52,7 +56,9 @@ def approximate(reader: Reader, bodies: Bodies, geometry: Geometry, colliders: A
         upwards = spatial.quat_rotate(frame[3:], up)
         key = (id(mesh), mode, b"" if moves else upwards.round(6).tobytes())
         if key not in cache:
-            cache[key] = _pieces(mesh, mode, None if moves else upwards, spatial.transform_point(frame, origins))
+            decompose = functools.partial(decomposer.pieces, path=reader.paths[row])
+            inside = spatial.transform_point(frame, origins)
+            cache[key] = _pieces(mesh, mode, None if moves else upwards, inside, decompose)
         result[index] = pieces = cache[key]
         if pieces.note:
             reader.note(pieces.note[0], [row], *pieces.note[1:])
@@ -86,7 +92,9 @@ def _holds_a_space(surface: Triangles, origins: Arr) -> bool:
     return any(meshes.winding_number(surface, origin) < -0.5 for origin in origins[boxed][:100])
 
 
-def _pieces(mesh: Triangles, mode: str, up: Arr | None, origins: Arr) -> Pieces:
+def _pieces(
+    mesh: Triangles, mode: str, up: Arr | None, origins: Arr, decompose: Callable[[Triangles], list[Triangles]]
+) -> Pieces:
     """Split one mesh. `up` and the dynamic bodies' `origins` are in its frame; `up` is None if the mesh is on one."""
     flat = meshes.is_flat(mesh.points)
     if mode == "convexHull" and not flat:
@@ -103,7 +111,7 @@ def _pieces(mesh: Triangles, mode: str, up: Arr | None, origins: Arr) -> Pieces:
         return Pieces([mesh], ("mesh-convex-hull", text, logging.WARNING))
     small_solid = len(surface.faces) <= convex.MAX_CUTTING_PLANES and meshes.is_closed(surface)
     if not (small_solid or flat) and (up is None or mode == "convexDecomposition"):
-        pieces = convex.approximate_pieces(surface)
+        pieces = decompose(surface)
         level = logging.INFO if mode == "convexDecomposition" else logging.WARNING
         return Pieces(pieces, ("mesh-decomposed", f"approximated by {len(pieces)} convex pieces", level))
     if len(surface.faces) > convex.MAX_TRIANGLES:

@@ -51,15 +51,6 @@ def _solid_pieces(solid: Triangles) -> list[Triangles]:
     return [_slab(patch, thickness) for patch in patches]
 
 
-def approximate_pieces(mesh: Triangles) -> list[Triangles]:
-    """Return a few convex pieces that together come close to a concave mesh."""
-    import coacd
-
-    coacd.set_log_level("off")
-    parts = coacd.run_coacd(coacd.Mesh(mesh.points, mesh.faces), mcts_iterations=40, mcts_nodes=10, seed=0)
-    return [Triangles(points, faces) for points, faces in parts if not meshes.is_flat(points)]
-
-
 def thickened_hull(mesh: Triangles, up: Arr | None) -> tuple[Triangles, float]:
     """Return the hull of a flat mesh with some thickness: below it if `up` is given, else a little on both sides."""
     normal = np.linalg.svd(mesh.points - mesh.points.mean(axis=0), full_matrices=False)[2][2]
