@@ -6,7 +6,9 @@ import xml.etree.ElementTree as ET
 import mujoco
 import numpy as np
 
-FEATURES = ("springs", "limits", "tendons", "actuators", "fluid", "equalities", "contacts", "sensors", "flags")
+FEATURES = (
+    "springs", "limits", "tendons", "actuators", "fluid", "equalities", "contacts", "sensors", "flags", "history",
+)  # fmt: skip
 INTEGRATORS = ("Euler", "RK4", "implicit", "implicitfast")
 SHAPES = {"sphere": 1, "capsule": 2, "cylinder": 2, "ellipsoid": 3, "box": 3}
 ACTUATORS = ("motor", "position", "intvelocity", "general", "muscle", "dcmotor", "pid", "orientation", "adhesion")
@@ -92,6 +94,9 @@ RANDOMISED = [
     "actuator_dampingpoly",
     "actuator_armature",
     "sensor_cutoff",
+    "actuator_delay",
+    "sensor_delay",
+    "sensor_interval",
 ]
 
 
@@ -115,7 +120,20 @@ def random_state(model, seed, *, spread=1.0, speed=2.0):
     data.xfrc_applied[1:] = 0.1 * rng.normal(size=(model.nbody - 1, 6))
     data.mocap_pos += 0.05 * spread * rng.normal(size=(model.nmocap, 3))
     data.time = rng.uniform()
+    _fill_history(model, data, rng)
     return data
+
+
+def _fill_history(model, data, rng):
+    """Move the samples up to the present, give them values, and turn each ring to a cursor of its own."""
+    starts = (*model.actuator_historyadr, *model.sensor_historyadr)
+    counts = (*model.actuator_history[:, 0], *model.sensor_history[:, 0])
+    for start, count, width in zip(starts, counts, (*model.actuator_ctrlnum, *model.sensor_dim)):
+        if count:
+            ring, turn = data.history[start:], rng.integers(count)
+            ring[:2] = ring[0] + data.time, (count - 1 + turn) % count
+            ring[2 : 2 + count] = np.roll(ring[2 : 2 + count] + data.time, turn)
+            ring[2 + count :][: count * width] = rng.normal(size=count * width)
 
 
 def perturbed(model, seed, fields=RANDOMISED):
@@ -175,7 +193,7 @@ class _Scene:
         self.iterations = self.maybe(self.pick([1, 2, 5]), 0.25, "flags")
         self.add_options(integrator)
         self.add_tree(bodies)
-        for feature in ("tendons", "actuators", "equalities", "contacts", "sensors"):
+        for feature in ("tendons", "actuators", "equalities", "contacts", "sensors", "history"):
             if feature in features:
                 getattr(self, f"add_{feature}")()
 
@@ -602,6 +620,18 @@ class _Scene:
             _add(section, tag)
         for _ in range(4 if "contacts" in self.features else 0):
             self.add_contact_sensor(section)
+
+    def add_history(self):
+        step = 0.002
+        for section in ("actuator", "sensor"):
+            for element in self.root.findall(f"{section}/*"):
+                if self.chance(0.4) and element.get("input") != "none":
+                    samples, period = self.pick([1, 2, 3, 5, 8]), self.pick([2 * step, 3 * step, 2.6 * step])
+                    delay = self.pick([0, self.rng.integers(1, samples + 1), self.uniform(0, samples + 1)]) * step
+                    element.attrib |= {"nsample": str(samples), "delay": f"{delay:.9g}"}
+                    element.set("interp", self.pick(["zoh", "linear", "cubic"]))
+                    if section == "sensor" and self.chance(0.4):
+                        element.set("interval", f"{period:.9g} {self.pick([0, -step, -0.3 * step]):.9g}")
 
     def add_contact_sensor(self, section):
         # The order of a height field's contacts among others is not reproduced.

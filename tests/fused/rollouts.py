@@ -9,7 +9,7 @@ import numpy as np
 from kinestage.fused import Simulator, unsupported
 from kinestage.jit.targets import machine
 
-STATE = ("time", "qpos", "qvel", "act", "qacc_warmstart")
+STATE = ("time", "qpos", "qvel", "act", "history", "qacc_warmstart")
 INPUTS = ("eq_active", "mocap_pos", "mocap_quat", "ctrl", "qfrc_applied", "xfrc_applied")
 RESULTS = (*STATE, "sensordata")
 POSITION_TOLERANCE, ANGLE_TOLERANCE = 1e-6, 1e-5  # [m] and [rad]
@@ -39,7 +39,7 @@ def simulator(models, dtype=np.float64, *, optimise=False):
 
 def arrays(worlds, names, dtype=np.float64):
     """The fields of some MjData, as the kernel takes them."""
-    types = {"time": np.float64, "eq_active": np.bool_}
+    types = {"time": np.float64, "history": np.float64, "eq_active": np.bool_}
     return {
         name: np.array([np.ravel(getattr(data, name)) for data in worlds], types.get(name, dtype)) for name in names
     }

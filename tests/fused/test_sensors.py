@@ -2,7 +2,7 @@ import mujoco
 import numpy as np
 import pytest
 from fused.oracle import close, smooth_stages, take_solution
-from fused.random_models import SHAPES, random_model
+from fused.random_models import FEATURES, SHAPES, random_model
 
 from kinestage.fused.physics.sensors.readings import sensors
 
@@ -21,7 +21,7 @@ def check_sensors(mj_model, seed):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("seed", range(40))
 def test_sensors_are_mujocos(seed):
-    check_sensors(random_model(seed), seed)
+    check_sensors(random_model(seed, set(FEATURES) - {"history"}), seed)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -55,7 +55,6 @@ def test_accepts_the_covered_features(seed):
         ({"top": '<option><flag diagexact="enable"/></option>'}, "diagexact"),
         ({"top": '<sensor><rangefinder site="tip"/></sensor>'}, "rangefinder"),
         ({"top": '<sensor><framepos objtype="camera" objname="eye"/></sensor>'}, "camera"),
-        ({"top": '<sensor><jointpos joint="hinge" nsample="2" delay=".01"/></sensor>'}, "history"),
         ({"top": '<actuator><general joint="hinge" gaintype="user"/></actuator>'}, "user"),
         ({"top": '<actuator><general joint="hinge" dyntype="user" actdim="2"/></actuator>'}, "user"),
         ({"top": tendon('<site site="side0" capstan=".3"/>')}, "capstan"),

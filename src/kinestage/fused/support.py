@@ -44,14 +44,14 @@ _PER_WORLD = _fields(
     " dampingpoly armature frictionloss lengthspring length0 invweight0",
     wrap="prm",
     actuator="cranklength dynprm gainprm biasprm actrange damping dampingpoly armature forcerange ctrlrange gear"
-    " acc0 lengthrange",
-    sensor="cutoff",
+    " acc0 lengthrange delay",
+    sensor="cutoff delay interval",
 )
 
 # Simulated, but compiled into the kernel, so the same in every world.
 _SHARED = _fields(
     bare="nq nv nu nactuator nout na nbody njnt ntree ngeom nsite nmocap npair nexclude neq ntendon nwrap nsensor"
-    " nsensordata",
+    " nsensordata nhistory",
     opt="timestep integrator cone solver iterations ls_iterations disableflags enableflags disableactuator "
     "ccd_tolerance ccd_iterations fricmix solmix",
     body="parentid rootid weldid mocapid jntnum jntadr dofnum dofadr treeid geomnum geomadr",
@@ -66,8 +66,8 @@ _SHARED = _fields(
     tendon="type adr num limited actfrclimited",
     wrap="type objid",
     actuator="trntype dyntype gaintype biastype ctrladr ctrlnum ctrlspec outadr outnum actadr actnum trnid actlimited"
-    " actearly group forcelimited ctrllimited",
-    sensor="type datatype needstage objtype objid reftype refid dim adr intprm",
+    " actearly group forcelimited ctrllimited history historyadr",
+    sensor="type datatype needstage objtype objid reftype refid dim adr intprm history historyadr",
 )
 # Shapes that MuJoCo's own narrow phase reads from the one model.
 _SHARED_FAMILIES = ("mesh_", "nmesh", "hfield_", "nhfield")
@@ -87,8 +87,8 @@ _INERT = _fields(
     eq="active0",
     tendon="tensionref capadr capnum slipadr matid actuatorid group plasticadr treenum treeid width springyield user"
     " rgba",
-    actuator="history historyadr user plugin length0",
-    sensor="noise history historyadr user plugin",
+    actuator="user plugin length0",
+    sensor="noise user plugin",
 )
 _INERT_FAMILIES = (
     *(f"{count}{family}" for family in ("cam", "light", "skin", "tex", "name", "key", "tuple") for count in ("", "n")),
@@ -100,10 +100,6 @@ _INERT_FAMILIES = (
 _ABSENT = {
     "nflex": "flexes",
     "nplugin": "plugins",
-    "nhistory": "actuator and sensor history",
-    "actuator_delay": "actuator delays",
-    "sensor_delay": "sensor delays",
-    "sensor_interval": "sensor intervals",
     "nplastic": "plastic springs",
     "ncap": "capstan friction",
     "wrap_capstan": "capstan friction",

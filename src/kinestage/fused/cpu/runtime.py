@@ -121,7 +121,7 @@ class Runner:
 
     def address(self, name: str, array: np.ndarray, steps: tuple[int, ...] = (), *, written: bool = False) -> int:
         """Return the address of an array of shape (*steps, worlds, width), once it is safe for the kernel to use."""
-        dtype = np.dtype({"time": np.float64, "eq_active": np.bool_}.get(name, self.dtype))
+        dtype = np.dtype({"time": np.float64, "history": np.float64, "eq_active": np.bool_}.get(name, self.dtype))
         shape = (*steps, self.worlds, self.widths[name])
         fits = array.shape == shape or (name == "time" and array.shape == shape[:-1])
         if not (fits and array.dtype == dtype and array.flags.c_contiguous and (array.flags.writeable or not written)):

@@ -13,6 +13,7 @@ from kinestage.fused.cpu.runtime import Arrays, Runner, Trace, double_bits, load
 from kinestage.fused.kernels import poses
 from kinestage.fused.kernels.ports import CONTACT_COLUMNS, DERIVED, FORWARD, INPUTS, STATE, Shape
 from kinestage.fused.kernels.step import trace_forward, trace_step
+from kinestage.fused.physics.history import TIMING
 from kinestage.fused.physics.model import fingerprint, readable
 from kinestage.fused.support import structure
 
@@ -44,7 +45,7 @@ class Simulator:
         varying: The fields that differ between worlds, by names such as "body_mass" or "opt.gravity", each of shape
             (worlds, *field.shape). Constants derived from them, such as `body_invweight0`, must be included.
         bodies: The ids of the bodies, in the order wanted for `body_pose` and `body_twist`.
-        dtype: float64 or float32, for all arrays but `time` (float64) and `eq_active` (bool).
+        dtype: float64 or float32, for all arrays but `time` and `history` (float64) and `eq_active` (bool).
         threads: How many threads share the worlds.
     """
 
@@ -77,6 +78,7 @@ class Simulator:
         if key != self._key or mj_model is not self._shape.mj_model or self._native.copied:
             self._native: Native = Native(mj_model, self._threads, varying)
         self._shape: Shape = shape
+        self._delays = {name: np.ascontiguousarray(varying[name], np.float64) for name in TIMING if name in varying}
         self._key, self._parameters, self._timing = key, parameters, None
 
     def _load(self, trace: Trace, shape: Shape, key: object) -> Runner:
@@ -86,6 +88,7 @@ class Simulator:
         if not (0 < dt < np.inf and substeps >= 1):
             raise ValueError(f"dt must be positive and substeps at least 1, not {dt} and {substeps}")
         runner.set(dt=double_bits(dt), substeps=substeps, steps=1, parameters=self._parameters.ctypes.data)
+        runner.set(**{name: values.ctypes.data for name, values in self._delays.items()})
         options = self._shape.mj_model.opt
         runner.set(iterations=options.iterations, ls_iterations=options.ls_iterations)
         runner.set(native=self._native.contexts.ctypes.data, diverged=self._diverged.ctypes.data)

@@ -6,15 +6,16 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from kinestage.fused.physics.history import TIMING
 from kinestage.fused.physics.model import TracedModel, field_of
 from kinestage.jit import Buffer, Int, Kind, Real, loop, minimum, stage, when
 from kinestage.jit.foreign import broadcast, constant_lanes, peek, row_copier
 from kinestage.jit.pool import arguments_of, each_task
 from kinestage.jit.trace import current
 
-INPUTS = ("time", "qpos", "qvel", "act", "qacc_warmstart", "eq_active", "mocap_pos", "mocap_quat", "ctrl")
+INPUTS = ("time", "qpos", "qvel", "act", "history", "qacc_warmstart", "eq_active", "mocap_pos", "mocap_quat", "ctrl")
 APPLIED = ("qfrc_applied", "xfrc_applied")
-STATE = ("time", "qpos", "qvel", "act", "qacc_warmstart")
+STATE = ("time", "qpos", "qvel", "act", "history", "qacc_warmstart")
 DERIVED = ("body_pose", "body_twist", "sensordata")
 FORWARD = (
     "sensordata", "actuator_force", "ten_length", "ten_velocity", "qacc", "qfrc_actuator", "qfrc_constraint",
@@ -31,6 +32,7 @@ SETTINGS = (
     "dt",  # the bits of a float64
     "iterations",
     "ls_iterations",
+    *TIMING,  # where one varies, the address of its float64s, (worlds, ...)
     "steps",
     "substeps",
     "ctrl_stride",  # rows of ctrl from one step to the next
@@ -51,6 +53,7 @@ def widths(mj_model: mujoco.MjModel, bodies: int) -> dict[str, int]:
     result |= {"time": 1, "qpos": m.nq, "act": m.na, "eq_active": m.neq, "ctrl": m.nu, "xfrc_applied": 6 * m.nbody}
     result |= {"mocap_pos": 3 * m.nmocap, "mocap_quat": 4 * m.nmocap, "body_pose": 7 * bodies, "body_twist": 6 * bodies}
     return result | {
+        "history": m.nhistory,
         "sensordata": m.nsensordata,
         "actuator_force": m.nout,
         "ten_length": m.ntendon,

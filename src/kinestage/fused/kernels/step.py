@@ -7,6 +7,7 @@ from kinestage.fused.cpu.grouping import likeness, regroup
 from kinestage.fused.cpu.native import CONTEXT
 from kinestage.fused.cpu.native_pairs import collide_natively
 from kinestage.fused.cpu.native_tendons import solve_chains
+from kinestage.fused.kernels.history import load_history, store_history
 from kinestage.fused.kernels.ports import CONTACT_COLUMNS, FORWARD, SLOT, Lanes, Shape, each_group
 from kinestage.fused.kernels.poses import rows_of, store_bodies
 from kinestage.fused.physics.algebra import IDENTITY, ZERO3, Vec
@@ -66,6 +67,12 @@ class _Worlds:
             _Calls(group.argument("native") + thread * (8 * len(CONTEXT))),
             group.load_optional("qfrc_applied"),
             group.argument("source.xfrc_applied") > 0,
+            load_history(self.m, self.time, group.dt, self._row_of),
+        )
+
+    def _row_of(self, name: str, lane: Int, width: int) -> Int:
+        return (
+            self.group.argument("source.history" if name == "history" else name) + 8 * width * self.group.worlds[lane]
         )
 
     def evaluate(self, elapsed: Real) -> tuple[Data, Evaluation]:
@@ -130,7 +137,9 @@ def _control_step(worlds: _Worlds, sensordata: Buffer) -> None:
     """Take the substeps of one control. A world that diverges goes back to where it was."""
     group, m, diverged = worlds.group, worlds.m, Var(False)
     saved = [Buffer(array.storage.size) for array in worlds.state]
-    for array, copy in zip(worlds.state, saved):
+    history = worlds.environment.history.rows
+    saved_history = Buffer(history.storage.size, Kind.DOUBLE)
+    for array, copy in (*zip(worlds.state, saved), (history, saved_history)):
         for i in loop(array.storage.size):
             copy[i] = array[i]
     substeps = group.argument("substeps")
@@ -140,16 +149,16 @@ def _control_step(worlds: _Worlds, sensordata: Buffer) -> None:
 
     for substep in loop(substeps):
 
-        def evaluate(elapsed: Real, first: Mask, substep: Int = substep) -> Data:
+        def evaluate(elapsed: Real, first: Mask, substep: Int = substep) -> tuple[Data, Evaluation]:
             d, evaluation = worlds.evaluate(elapsed)
             diverged.set(diverged.get() | evaluation.diverged)
             if m.nsensordata:
                 with when(sensed & first & equal(substep + 1, substeps)):
                     sense(m, d, evaluation)
                     sensordata.write(d.sensordata)
-            return d
+            return d, evaluation
 
-        failed = step(m, worlds.state, worlds.environment.system, evaluate)
+        failed = step(m, worlds.state, worlds.environment, evaluate)
         diverged.set(diverged.get() | failed)
         worlds.time.add([group.dt] * group.lanes)
 
@@ -162,6 +171,8 @@ def _control_step(worlds: _Worlds, sensordata: Buffer) -> None:
             sensordata[i] = where(lanes, kept[i], sensordata[i])
         for lane in each_bit(lane_bits(lanes)):
             worlds.time[lane] = start[lane]
+            for i in loop(m.nhistory):
+                history[lane * m.nhistory + i] = saved_history[lane * m.nhistory + i]
             poke(group.argument("diverged") + group.worlds[lane], 1, "int8")
         poke(group.argument("diverged") + group.argument("worlds"), 1, "int8")
 
@@ -173,6 +184,9 @@ def _write(worlds: _Worlds, shape: Shape, sensordata: Buffer, role: Int, skip: I
     with when(group.wants("time", role)):
         for lane in loop(group.last_lane + 1):
             poke(group.argument("target.time", role) + 8 * (skip + group.worlds[lane]), worlds.time[lane], "double")
+    with when(group.wants("history", role)):
+        first_row, size = group.argument("target.history", role), 8 * worlds.m.nhistory
+        store_history(worlds.environment.history, lambda lane: first_row + size * (skip + group.worlds[lane]))
     store_bodies(group, shape.bodies, state.qpos, state.qvel, worlds.mocap, role, skip)
 
 

@@ -105,6 +105,7 @@ class Data:
     ten_J: list[Row] = field(init=False)
     ten_velocity: list[Real] = field(init=False)
     wraps: dict[int, Wrap] = field(default_factory=dict)  # by path item, for tendons with a chain; in the world frame
+    delayed_ctrl: dict[int, Vec] = field(default_factory=dict)  # by actuator: what acts in place of its `ctrl`
     actuator_length: list[Real] = field(init=False)
     actuator_moment: list[Row] = field(init=False)
     actuator_velocity: list[Real] = field(init=False)

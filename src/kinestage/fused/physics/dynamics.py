@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kinestage.fused.physics.actuation.forces import actuation
+from kinestage.fused.physics.actuation.forces import actuation, controls
 from kinestage.fused.physics.actuation.transmission import transmission
 from kinestage.fused.physics.algebra import Vec, zeros
 from kinestage.fused.physics.collision.narrow_phase import Contacts, collide
@@ -11,6 +11,7 @@ from kinestage.fused.physics.constraint.assembly import Constraints
 from kinestage.fused.physics.constraint.equality import equalities
 from kinestage.fused.physics.constraint.newton import Newton
 from kinestage.fused.physics.data import Data
+from kinestage.fused.physics.history import History
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.sensors.readings import sensors
 from kinestage.fused.physics.smooth.inertia import MassEntries, Motions, applied_force, bias_force, mass_matrix
@@ -31,6 +32,7 @@ class Environment(NamedTuple):
     untraced: Untraced
     qfrc_applied: Buffer
     has_xfrc: Mask  # a flag: whether `xfrc_applied` was given
+    history: History
 
 
 class Evaluation(NamedTuple):
@@ -40,6 +42,7 @@ class Evaluation(NamedTuple):
     constraints: Constraints
     diverged: Mask
     iterations: Real  # of the solver
+    history: History
 
 
 def is_bad(*vectors: Sequence[Real]) -> Mask:
@@ -71,6 +74,8 @@ def forward(m: TracedModel, d: Data, env: Environment) -> Evaluation:
         d.qfrc_bias = bias_force(m, d)
         for dof, entry in tendon_bias(m, d).items():
             d.qfrc_bias[dof] += entry
+    with stage("delayed_controls"):
+        d.delayed_ctrl = env.history.read("actuator", controls(m, d))
     with stage("smooth_forces"):
         passive(m, d)
         transmission(m, d)
@@ -80,10 +85,11 @@ def forward(m: TracedModel, d: Data, env: Environment) -> Evaluation:
         env.system.solution.write(env.system.tiling.pad(d.qfrc_smooth))
     with stage("equalities"):
         d.equalities = equalities(m, d)
-    return _accelerate(m, d, env.system, contacts, motions)
+    return _accelerate(m, d, env, contacts, motions)
 
 
-def _accelerate(m: TracedModel, d: Data, system: System, contacts: Contacts, motions: Motions) -> Evaluation:
+def _accelerate(m: TracedModel, d: Data, env: Environment, contacts: Contacts, motions: Motions) -> Evaluation:
+    system = env.system
     system.make_room(system.all_tiles)
     system.solve(system.all_tiles, False)
     qacc = Buffer.of(system.solution.read())
@@ -96,7 +102,7 @@ def _accelerate(m: TracedModel, d: Data, system: System, contacts: Contacts, mot
     else:
         system.multiply_and_restore(system.all_tiles)
     d.qacc = system.unpad(qacc)
-    return Evaluation(contacts, constraints, failed | is_bad(d.qacc), iterations)
+    return Evaluation(contacts, constraints, failed | is_bad(d.qacc), iterations, env.history)
 
 
 def sense(m: TracedModel, d: Data, evaluation: Evaluation) -> None:
@@ -104,4 +110,4 @@ def sense(m: TracedModel, d: Data, evaluation: Evaluation) -> None:
     with stage("constraint_forces"):
         evaluation.constraints.report_forces()
     with stage("sensors"):
-        sensors(m, d)
+        sensors(m, d, evaluation.history)

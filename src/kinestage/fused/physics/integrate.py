@@ -6,17 +6,20 @@ from typing import NamedTuple
 
 from mujoco import mjtDisableBit, mjtIntegrator
 
-from kinestage.fused.physics.actuation.forces import next_activation
+from kinestage.fused.physics.actuation.forces import controls, next_activation
 from kinestage.fused.physics.algebra import MINVAL, Matrix, Vec, cross, normalize, quat_integrate, zeros
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.derivative import bias_derivative, smooth_derivative
-from kinestage.fused.physics.dynamics import is_bad
+from kinestage.fused.physics.dynamics import Environment, Evaluation, is_bad
+from kinestage.fused.physics.history import History
 from kinestage.fused.physics.model import TracedModel
+from kinestage.fused.physics.sensors.readings import measure
 from kinestage.fused.physics.smooth.kinematics import BALL, FREE
 from kinestage.fused.physics.smooth.linalg import System, solve_unsymmetric
 from kinestage.fused.physics.smooth.passive import damping_derivative
 from kinestage.jit import (
     Buffer,
+    Kind,
     Lookup,
     Mask,
     Real,
@@ -34,7 +37,7 @@ from kinestage.jit import (
 
 
 class Integrated(NamedTuple):
-    """What a step changes, apart from the time."""
+    """What a step changes, apart from the time and the history."""
 
     qpos: Buffer
     qvel: Buffer
@@ -44,18 +47,21 @@ class Integrated(NamedTuple):
 
 # Runs forward dynamics at the state. Its arguments: the time [s] since the step began, and whether this is the
 # step's first evaluation.
-Evaluate = Callable[[Real, Mask], Data]
+Evaluate = Callable[[Real, Mask], tuple[Data, Evaluation]]
 
 
-def step(m: TracedModel, state: Integrated, system: System, evaluate: Evaluate) -> Mask:
-    """Advance `state` by `m.opt.timestep`. Return where an implicit update was not finite."""
+def step(m: TracedModel, state: Integrated, env: Environment, evaluate: Evaluate) -> Mask:
+    """Advance `state` and the history by `m.opt.timestep`. Return where an implicit update was not finite."""
     if m.opt.integrator == int(mjtIntegrator.mjINT_RK4):
-        _runge_kutta(m, state, evaluate)
+        _runge_kutta(m, state, env.history, evaluate)
         return False
-    d = evaluate(0.0, True)
+    d, evaluation = evaluate(0.0, True)
+    with stage("record_history"):
+        env.history.record("actuator", controls(m, d))
+        _record_sensors(m, d, evaluation)
     with stage("implicit_update"):
         euler = m.opt.integrator == int(mjtIntegrator.mjINT_EULER)
-        qacc = _euler(m, d, system) if euler else _implicit(m, d, system)
+        qacc = _euler(m, d, env.system) if euler else _implicit(m, d, env.system)
     with stage("advance"):
         qvel = d.qvel + Vec(qacc) * m.opt.timestep
         state.qpos.write(integrate_positions(m, d.qpos, qvel, m.opt.timestep))
@@ -63,6 +69,15 @@ def step(m: TracedModel, state: Integrated, system: System, evaluate: Evaluate) 
         state.act.write(next_activation(m, d, d.act_dot))
         state.qacc_warmstart.write(d.qacc)
         return is_bad(qacc)
+
+
+def _record_sensors(m: TracedModel, d: Data, evaluation: Evaluation) -> None:
+    if chosen := evaluation.history.owners("sensor"):
+        evaluation.constraints.report_forces()
+        readings = measure(m, d, chosen)
+        if m.disabled(mjtDisableBit.mjDSBL_SENSOR):  # MuJoCo then still samples those that have a delay
+            readings = {s: [where(m.sensor_delay[s] > 0, x, 0.0) for x in values] for s, values in readings.items()}
+        evaluation.history.record("sensor", readings)
 
 
 def integrate_positions(m: TracedModel, qpos: Vec, qvel: Vec, dt: Real) -> list[Real]:
@@ -137,16 +152,23 @@ def _chart_rates(m: TracedModel, qvel: Vec, moved: Vec) -> Vec:
     return Vec(rates)
 
 
-def _runge_kutta(m: TracedModel, state: Integrated, evaluate: Evaluate) -> None:
+def _runge_kutta(m: TracedModel, state: Integrated, history: History, evaluate: Evaluate) -> None:
     h = m.opt.timestep
     qpos, qvel, act = (Vec(array.read()) for array in (state.qpos, state.qvel, state.act))
     moved, *means = (Buffer.of(zeros(size)) for size in (m.nv, m.nv, m.nv, m.na))
     first_length, first_velocity = Buffer(m.nout), Buffer(m.nout)
     nodes, weights = Lookup((0.0, 0.5, 0.5, 1.0, 1.0)), Lookup((1 / 6, 1 / 3, 1 / 3, 1 / 6))
     for i in loop(4):
-        d, last = evaluate(nodes[i] * h, equal(i, 0)), equal(i, 3)
+        first, last = equal(i, 0), equal(i, 3)
+        d, evaluation = evaluate(nodes[i] * h, first)
+        with stage("record_history"):
+            history.look_ahead(Lookup((1, 1, 2, 0), Kind.INT)[i])
+            with when(first):
+                _record_sensors(m, d, evaluation)
+            with when(last):  # not before, since the later stages read the old controls
+                history.record("actuator", controls(m, d))
         with stage("runge_kutta"):
-            with when(equal(i, 0) & (m.na > 0)):
+            with when(first & (m.na > 0)):
                 first_length.write(d.actuator_length)
                 first_velocity.write(d.actuator_velocity)
             rates = []

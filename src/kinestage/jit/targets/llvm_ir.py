@@ -65,7 +65,7 @@ class _Module:
     def table(self, table: Lookup) -> str:
         if table not in self._tables:
             name = self._tables[table] = f"@table.{len(self._tables)}"
-            cell = self.scalar if table.kind is Kind.REAL else "i64"
+            cell = self.scalar if table.kind is Kind.REAL else self.types[table.kind]
             items = ", ".join(f"{cell} {int(x) if cell == 'i64' else self.number(x, cell)}" for x in table.values)
             self.declarations[f"{name} = private constant [{len(table.values)} x {cell}] [{items}]"] = None
         return self._tables[table]
@@ -259,7 +259,7 @@ class _Writer:
         self.lines.append(f"store {self.module.scalar} {self.narrowed(args[4])}, ptr {self.lane(*args)}")
 
     def _lookup(self, kind: Kind, table: Lookup, index: Value) -> str:
-        cell = self.module.scalar if kind is Kind.REAL else "i64"
+        cell = self.module.scalar if kind is Kind.REAL else self.types[kind]
         pointer = self.put(f"getelementptr {cell}, ptr {self.module.table(table)}, {self.typed(index)}")
         entry = self.put(f"load {cell}, ptr {pointer}, !invariant.load !0")
         return self.spread(entry, cell) if kind is Kind.REAL else entry

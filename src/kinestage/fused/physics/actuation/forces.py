@@ -43,6 +43,11 @@ def actuation(m: TracedModel, d: Data) -> None:
             d.qfrc_actuator[dof] = clip(d.qfrc_actuator[dof], *m.jnt_actfrcrange[joint])
 
 
+def controls(m: TracedModel, d: Data) -> dict[int, Vec]:
+    """Return each actuator's part of `d.ctrl`."""
+    return {i: _controls_of(m, d, i) for i in range(m.nactuator)}
+
+
 def force_slopes(m: TracedModel, d: Data) -> list[Real]:
     """Return d force / d velocity for each actuator. It is zero for one that a limit holds."""
     if m.disabled(mjtDisableBit.mjDSBL_ACTUATION):
@@ -71,6 +76,10 @@ def next_activation(m: TracedModel, d: Data, act_dot: list[Real]) -> list[Real]:
             act = vec(nearest(act[0], d.actuator_length[m.actuator_outadr[i]], period(m, i)))
         result += act
     return result
+
+
+def _controls_of(m: TracedModel, d: Data, i: int) -> Vec:
+    return Vec(d.ctrl[m.actuator_ctrladr[i] :][: m.actuator_ctrlnum[i]])
 
 
 def _enabled(m: TracedModel, i: int) -> bool:
@@ -116,8 +125,8 @@ def _within_range(m: TracedModel, i: int, response: Response) -> Response:
 def _response(m: TracedModel, d: Data, i: int) -> Response:
     clamps = not m.disabled(mjtDisableBit.mjDSBL_CLAMPCTRL)
     ctrl = Vec(
-        clip(d.ctrl[k], *m.actuator_ctrlrange[k]) if clamps and m.actuator_ctrllimited[k] else d.ctrl[k]
-        for k in range(m.actuator_ctrladr[i], m.actuator_ctrladr[i] + m.actuator_ctrlnum[i])
+        clip(value, *m.actuator_ctrlrange[k]) if clamps and m.actuator_ctrllimited[k] else value
+        for k, value in enumerate(d.delayed_ctrl.get(i, _controls_of(m, d, i)), m.actuator_ctrladr[i])
     )
     laws = {mjtGain.mjGAIN_DCMOTOR: dc_motor, mjtGain.mjGAIN_SO3: orientation_servo}
     response = laws.get(m.actuator_gaintype[i], _gain_and_bias)(m, d, i, ctrl)

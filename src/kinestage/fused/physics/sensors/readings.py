@@ -20,6 +20,7 @@ from kinestage.fused.physics.algebra import (
     quat_to_mat,
 )
 from kinestage.fused.physics.data import Data, Limit
+from kinestage.fused.physics.history import History
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.sensors.contact import contact_readings
 from kinestage.fused.physics.sensors.loads import proper_acceleration, subtree, support_wrench
@@ -40,23 +41,25 @@ class _Frame(NamedTuple):
     mat: Mat
 
 
-def sensors(m: TracedModel, d: Data) -> None:
-    """Fill in `sensordata`."""
+def sensors(m: TracedModel, d: Data, history: History | None = None) -> None:
+    """Fill in `sensordata`: with a history, as delays and intervals have it."""
     if m.disabled(mjtDisableBit.mjDSBL_SENSOR):
         d.sensordata = [0.0] * m.nsensordata
         return
-    d.sensordata = [value for values in measure(m, d, range(m.nsensor)) for value in values]
+    current = measure(m, d, range(m.nsensor))
+    readings = history.read("sensor", current) if history else current
+    d.sensordata = [value for values in readings.values() for value in values]
 
 
-def measure(m: TracedModel, d: Data, chosen: Iterable[int]) -> list[Sequence[Real]]:
+def measure(m: TracedModel, d: Data, chosen: Iterable[int]) -> dict[int, Sequence[Real]]:
     """Return what some sensors read now."""
     kinds = {s: mjtSensor(m.sensor_type[s]).name.removeprefix("mjSENS_") for s in chosen}
     contacts = contact_readings(m, d, (s for s, kind in kinds.items() if kind == "CONTACT"))  # these have no cutoff
     support = cache(partial(support_wrench, m, d))  # it loops over the contacts, and force and torque sensors share it
-    return [
-        contacts[s] if s in contacts else [_cut_off(m, s, value) for value in _reading(m, d, s, kind, support)]
+    return {
+        s: contacts[s] if s in contacts else [_cut_off(m, s, value) for value in _reading(m, d, s, kind, support)]
         for s, kind in kinds.items()
-    ]
+    }
 
 
 def _cut_off(m: TracedModel, s: int, value: Real) -> Real:
