@@ -67,7 +67,7 @@ UNSUPPORTED = [
     (prim("BasisCurves", "x", "PhysicsCollisionAPI"), "cannot collide"),
     (prim("Plane", "x", BODY), "infinite"),
     (cube("x", "int physxRigidBody:lockedPosAxis = 1"), "D6"),
-    (hinge(schemas="PhysxTendonAxisRootAPI:t"), "tendons"),
+    (cube("x", schemas=BODY + " PhysxTendonAttachmentRootAPI:t"), "spatial tendons"),
     (on_hinge("MjcActuator", "rel mjc:target = </j>", 'token mjc:dynType = "user"'), "callback"),
 ]
 

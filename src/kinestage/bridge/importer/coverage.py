@@ -16,7 +16,7 @@ _REFUSED_SCHEMAS = {
         "PhysxParticleClothAPI",
     ),
     "particles": ("PhysxParticleSetAPI", "PhysxParticleSamplingAPI"),
-    "PhysX tendons (MjcTendon is imported)": ("PhysxTendon*API",),
+    "PhysX's spatial tendons (its fixed ones and MjcTendon are imported)": ("PhysxTendonAttachment*API",),
     "PhysX vehicles and characters": ("PhysxVehicleAPI", "PhysxCharacterControllerAPI"),
     "applied forces and force fields": ("PhysxForceAPI", "PhysxForceField*API"),
     "surface velocities": ("PhysxSurfaceVelocityAPI",),

@@ -4,13 +4,13 @@ import numpy as np
 
 from kinestage.bridge.importer.axes import acceleration_drives
 from kinestage.bridge.importer.joints import Joints
+from kinestage.bridge.importer.mobility import inverse_mass_matrices
 from kinestage.bridge.importer.reader import Reader
 from kinestage.mjmodel.options import CHOICES
-from kinestage.model import kinematics
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import MAXVAL, DofType
 from kinestage.model.model import Model
-from kinestage.spatial import IDENTITY, Arr, quat_rotate, quat_to_matrix, transform_multiply, transform_point
+from kinestage.spatial import Arr
 
 _INTEGRATOR = "mujoco:integrator"
 
@@ -71,31 +71,8 @@ def _overshoots(ke: Arr, kd: Arr, inertia: Arr, step: float) -> Arr:
 
 def _felt_inertia(model: Model, joints: Joints, wanted: Arr) -> Arr:
     """Return the inertia that the DOFs in the mask `wanted` feel in the initial pose, with the other joints loose."""
-    dofs, inertia = joints.dofs, np.ones(len(wanted))
-    articulation = joints.articulation[dofs.joint]
-    body_q = kinematics.forward(model, model.tables.read("joint_q"), model.tables.read("joint_qd"))[0]
-    basis = kinematics.joint_motion(model, model.tables.read("joint_q")).basis
-    for number in np.unique(articulation[wanted]):
-        members = np.flatnonzero(articulation == number)
-        matrix = _mass_matrix(model, joints, body_q, basis, members, np.flatnonzero(joints.articulation == number))
-        inertia[members] = 1 / np.maximum(np.diag(np.linalg.pinv(matrix, hermitian=True)), 1e-30)
-    inertia[dofs.balls] = 1 / (1 / inertia[dofs.balls]).mean(axis=1, keepdims=True)
+    balls, inertia = joints.dofs.balls, np.ones(len(wanted))
+    for members, inverse in inverse_mass_matrices(model, joints, model.tables.read("joint_q"), wanted):
+        inertia[members] = 1 / np.maximum(np.diag(inverse), 1e-30)
+    inertia[balls] = 1 / (1 / inertia[balls]).mean(axis=1, keepdims=True)
     return inertia
-
-
-def _mass_matrix(model: Model, joints: Joints, body_q: Arr, basis: Arr, dofs: Arr, tree: Arr) -> Arr:
-    """Return one articulation's joint-space inertia, as the sum of Jᵀ M J over its bodies."""
-    read, owner = model.tables.read, joints.dofs.joint[dofs]
-    frames = transform_multiply(kinematics.with_world(body_q, IDENTITY)[joints.parent[owner]], joints.frames[owner, 0])
-    slide, spin = (quat_rotate(frames[:, 3:], part) for part in (basis[dofs, :3], basis[dofs, 3:]))
-    reaches = {-1: np.zeros(len(dofs), bool)}
-    for joint in tree:
-        reaches[joints.child[joint]] = reaches[joints.parent[joint]] | (owner == joint)
-    bodies = joints.child[tree]
-    moves = np.array([reaches[body] for body in bodies])[:, :, None]
-    com = transform_point(body_q[bodies], read("body_com")[bodies])
-    linear = moves * (slide + np.cross(spin, com[:, None] - frames[:, :3]))
-    angular = (moves * spin) @ quat_to_matrix(body_q[bodies, 3:])
-    matrix = np.tensordot(linear * read("body_mass")[bodies, None, None], linear, ((0, 2), (0, 2)))
-    matrix += np.tensordot(angular @ read("body_inertia")[bodies], angular, ((0, 2), (0, 2)))
-    return np.asarray(matrix + np.diag(read("joint_armature")[dofs]))

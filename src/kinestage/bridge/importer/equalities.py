@@ -114,7 +114,7 @@ def _couplings(reader: Reader, joints: Joints, row: Arr) -> list[tuple[int, int,
         prefix = f"physxMimicJoint:{instance}:"
         target = reader.target(row, prefix + "referenceJoint")[0]
         axis = reader.tokens(row, prefix + "referenceJointAxis", "rotX")[0]
-        follower, leader = _axis(joints, row[0], instance), _axis(joints, target, axis)
+        follower, leader = dofs.named(row[0], instance), dofs.named(target, axis)
         if min(follower, leader) < 0 or follower == leader:
             reader.invalid(row, f"{prefix}referenceJoint must couple a free axis to one of another enabled joint")
             continue
@@ -140,10 +140,3 @@ def _paired(reader: Reader, joints: Joints, row: Arr, target: int) -> list[tuple
     else:
         return list(zip(own, other))
     return []
-
-
-def _axis(joints: Joints, prim: int, instance: str) -> int:
-    """Return the DOF that an instance name picks, or -1. On a revolute or prismatic joint, any name picks its one."""
-    dofs = joints.dofs
-    picked = [dof for dof in dofs.of_prim.get(prim, []) if dofs.instance[dof] in (instance, "angular", "linear")]
-    return picked[0] if picked and dofs.kind[picked[0]] != DofType.BALL else -1

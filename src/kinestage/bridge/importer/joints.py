@@ -83,6 +83,11 @@ class Dofs:
         """The (n, 3) DOFs of each ball."""
         return np.flatnonzero(self.kind == DofType.BALL).reshape(-1, 3)
 
+    def named(self, prim: int, instance: str) -> int:
+        """Return the hinge or slide that an axis name picks, or -1. Any name picks a revolute or prismatic joint's."""
+        picked = [dof for dof in self.of_prim.get(prim, []) if self.instance[dof] in (instance, "angular", "linear")]
+        return picked[0] if picked and self.kind[picked[0]] != DofType.BALL else -1
+
     def stage_unit(self, reader: Reader) -> Arr:
         """Return the metres or radians in one unit of each DOF's position on the stage."""
         return np.where(self.kind == DofType.LINEAR, reader.length, DEGREE)

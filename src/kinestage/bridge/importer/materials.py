@@ -18,6 +18,7 @@ from kinestage.model.columns import condim_of_friction_mode, solref_of_gains
 from kinestage.spatial import Arr
 
 INTEGER = Rule("a 32-bit integer", -(2**31), 2**31 - 1)
+_SIGNED = Rule("finite", unset=-np.inf)
 
 
 def materials_of(reader: Reader, rows: Arr) -> Arr:
@@ -45,12 +46,9 @@ def contact_columns(reader: Reader, scene: BuilderBase, geometry: Geometry, coll
         spread[real] = values
         material[name] = spread[which]
 
-    def lengths(*names: str) -> Arr:
-        return reader.first(rows, {name: reader.numbers(rows, name, rule=NON_NEGATIVE) * length for name in names})
-
     condim = reader.numbers(rows, "mjc:condim", condim_of_friction_mode(cfg.friction_mode), INTEGER)
     reader.invalid(rows[~np.isin(condim, (1, 3, 4, 6))], "mjc:condim must be 1, 3, 4 or 6")
-    rest = np.maximum(reader.numbers(rows, "physxCollision:restOffset", rule=Rule("finite", unset=-np.inf)), 0) * length
+    margin, gap = _margin_and_gap(reader, rows, cfg.margin, scene.rigid_gap if cfg.gap is None else cfg.gap)
     defaults = {
         "mu": cfg.mu,
         "mu_torsional": cfg.mu_torsional,
@@ -62,8 +60,8 @@ def contact_columns(reader: Reader, scene: BuilderBase, geometry: Geometry, coll
     return {
         **{f"shape_material_{name}": filled(material[name], default) for name, default in defaults.items()},
         **{f"reported:shape_material_{name}": material[name] > 0 for name in UNSIMULATED},
-        "shape_margin": filled(lengths("newton:contactMargin", "mjc:margin"), filled(rest, cfg.margin)),
-        "shape_gap": filled(lengths("newton:contactGap", "mjc:gap"), scene.rigid_gap if cfg.gap is None else cfg.gap),
+        "shape_margin": margin,
+        "shape_gap": gap,
         "shape_collision_filter_parent": np.full(len(rows), cfg.collision_filter_parent),
         "mujoco:solref": _solref(reader, rows, material, cfg.ke, cfg.kd),
         "mujoco:geom_solimp": reader.impedance(rows, "mjc:solimp", length),
@@ -71,6 +69,19 @@ def contact_columns(reader: Reader, scene: BuilderBase, geometry: Geometry, coll
         "mujoco:geom_priority": reader.numbers(rows, "mjc:priority", 0, INTEGER),
         "mujoco:geom_group": reader.numbers(rows, "mjc:group", 0, INTEGER),
     }
+
+
+def _margin_and_gap(reader: Reader, rows: Arr, default_margin: float, default_gap: float) -> tuple[Arr, Arr]:
+    """A negative margin shrinks the shape. MuJoCo then needs a gap that reaches out to the real surface."""
+
+    def lengths(rules: dict[str, Rule], default: float = UNSET) -> Arr:
+        stated = {name: reader.numbers(rows, name, rule=rule) * reader.length for name, rule in rules.items()}
+        return reader.first(rows, stated, default)
+
+    margin = lengths({"newton:contactMargin": NON_NEGATIVE, "mjc:margin": _SIGNED})
+    rest = lengths({"physxCollision:restOffset": _SIGNED}, default_margin)
+    gap = lengths({"newton:contactGap": NON_NEGATIVE, "mjc:gap": NON_NEGATIVE}, default_gap)
+    return filled(margin, rest), np.where(given(margin), gap, np.maximum(gap, -rest))
 
 
 def _read_materials(reader: Reader, rows: Arr) -> dict[str, Arr]:
@@ -84,7 +95,7 @@ def _read_materials(reader: Reader, rows: Arr) -> dict[str, Arr]:
     restitution = read("physics:restitution")
     reader.note("restitution-ignored", rows[restitution > 0], "MuJoCo has no restitution; tune mjc:solref to bounce")
     kf = read("newton:contactFrictionGain", unit=reader.mass)
-    ka = read("newton:contactAdhesion", unit=reader.length, rule=Rule("finite", unset=-np.inf))
+    ka = read("newton:contactAdhesion", unit=reader.length, rule=_SIGNED)
     text = "newton:contactFrictionGain and newton:contactAdhesion have no counterpart in MuJoCo"
     reader.note("newton-material-value-ignored", rows[given(kf) | (ka > 0)], text)
     compliance = {

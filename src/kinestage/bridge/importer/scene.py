@@ -15,6 +15,7 @@ from kinestage.bridge.importer.keyframes import add_keyframes
 from kinestage.bridge.importer.links import KINDS, Links, read_links
 from kinestage.bridge.importer.mass import read_masses
 from kinestage.bridge.importer.materials import materials_of
+from kinestage.bridge.importer.physx_tendons import add_physx_tendons, read_physx_tendons
 from kinestage.bridge.importer.reader import Reader, filled
 from kinestage.bridge.importer.settings import find_scene, read_settings
 from kinestage.bridge.importer.shapes import ShapeIndex, add_shapes, read_shapes
@@ -85,9 +86,11 @@ def import_stage(reader: Reader, scene: CoreBuilder, options: Options) -> Import
     add_actuators(reader, scene, bodies, joints, shapes, add_tendons(reader, scene, joints, shapes))
     add_cone_limits(reader, scene, links, joints)
     add_keyframes(reader, scene, bodies, joints)
+    tendons = read_physx_tendons(reader, links, joints)
     reader.check()
 
     initial.settle_state(reader, scene, bodies, links, joints, positions, rates)
+    add_physx_tendons(scene, bodies, joints, tendons)
     settle_drives(reader, scene, joints, options.soften_drives)
     reader.check()
 

@@ -164,7 +164,7 @@ def _independent(links: Links, group: list[int]) -> bool:
 
 def _by_priority(reader: Reader, bodies: Bodies, links: Links, stacks: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
     """Order the stacks by their claim to a place in a tree."""
-    referred = reader.prims.with_schema("NewtonMimicAPI", "PhysxMimicJointAPI")
+    referred = reader.prims.with_schema("NewtonMimicAPI", "PhysxMimicJointAPI", "PhysxTendonAxis*API")
     leaders = [name for name in reader.attributes if name.endswith(":referenceJoint")]
     referred |= reader.referred_to("mjc:target", "mjc:path", "newton:mimicJoint", *leaders)
     driven = np.zeros(len(links.rows), bool)
