@@ -101,16 +101,18 @@ class ModelBuilder(CoreBuilder):
         collapse_fixed_joints: bool = False,
         up_axis: Axis | str = Axis.Z,
         packages: Mapping[str, str | os.PathLike[str]] | None = None,
+        xacro_args: Mapping[str, str | float | bool] | None = None,
     ) -> None:
-        """Add a URDF robot, with a body for every link. On an error, the builder stays as it was.
+        """Add a URDF or xacro robot, with a body for every link. On an error, the builder stays as it was.
 
         Labels are the links' and joints' names, and the root link is fixed by default. What URDF cannot say comes from
-        the builder: drives and armature from `default_joint_cfg`, and contact materials and the density of links with
-        no inertial from `default_shape_cfg`. The arguments not listed are those of `add_mjcf`.
+        the builder: drives and armature from `default_joint_cfg`, and contact materials and, in a robot that states
+        no masses, the density from `default_shape_cfg`. The arguments not listed are those of `add_mjcf`.
 
         Args:
             packages: The folder of each package in a `package://` path. Others are looked for around the file, then in
                 `ROS_PACKAGE_PATH` and `AMENT_PREFIX_PATH`.
+            xacro_args: The values of a xacro file's arguments, by name.
 
         Raises:
             FileNotFoundError: The robot or a collision mesh is missing.
@@ -123,7 +125,7 @@ class ModelBuilder(CoreBuilder):
         mounting = Mounting(
             xform, floating, base_joint, parent_body, enable_self_collisions, collapse_fixed_joints, up_axis
         )
-        import_urdf(self, source, mounting, packages or {})
+        import_urdf(self, source, mounting, packages or {}, xacro_args or {})
 
     def add_usd(
         self,

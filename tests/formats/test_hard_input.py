@@ -82,20 +82,25 @@ BAD_URDF = [
     (mjcf(ARM), INVALID, "add_mjcf"),
     (urdf(), INVALID, "no link"),
     (urdf("<xacro:arm/>"), INVALID, "xacro"),
-    (urdf(link("a", mass="${m}")), INVALID, "link 'a'.*xacro"),
-    (urdf(link("a", "<inertial/>")), INVALID, "link 'a'.*2 <inertial>"),
-    (urdf('<link name="a"><inertial/></link>'), INVALID, "link 'a'.*needs a <mass>"),
-    (urdf(link("a").replace('ixy="0"', "")), INVALID, "link 'a'.*ixy"),
-    (urdf(PAIR, joint("j", "fixed", "a", "b", "<origin/><origin/>")), INVALID, "joint 'j'.*2 <origin>"),
+    (urdf(link("a", mass="${m}")), INVALID, "xacro: name 'm' is not defined"),
+    (urdf(link("a", mass="$(arg m)")), INVALID, "xacro_args={'m'"),
+    (urdf('<xacro:include filename="$(find p)/a.xacro"/>'), FileNotFoundError, "a.xacro.*packages={'p'"),
+    (urdf('<xacro:include filename="a.xml"/>'), INVALID, "xacro.*recursion"),
+    (urdf(link("a", mass="${[each.__class__ for each in [1]]}")), INVALID, "may not use the attribute __class__"),
+    (urdf(link("a").replace('iyy="0.1"', "")), INVALID, "link 'a'.*iyy"),
+    (urdf(link("a", origin='<origin xyz="0,1 0,2 0,3"/>')), INVALID, "decimal points"),
+    (urdf(link("a", origin='<origin rpy="1 0 0" quat_xyzw="0 0 0 1"/>')), INVALID, "both rpy and quat_xyzw"),
+    (urdf(link("a")) + link("b"), INVALID, "junk after"),
+    (urdf("<deformable/>"), UNSUPPORTED, "deformable"),
+    ('<?xml version="1.0" encoding="klingon"?>' + ROBOT, INVALID, "klingon"),
     (urdf(link("a"), link("a")), INVALID, "two links are named 'a'"),
     (urdf(link("a", mass="nan")), INVALID, "link 'a'.*mass"),
     (urdf(link("a", mass=-1)), INVALID, "link 'a'.*non-negative"),
     (urdf(link("a", mass="1,5")), INVALID, 'value="1,5"'),
     (ROBOT.replace('radius=".1"', 'radius="0"'), INVALID, "link 'base'.*positive"),
     (ROBOT.replace('<sphere radius=".1"/>', "<cone/>"), INVALID, "geometry"),
-    (ROBOT.replace('xyz="0 1 1"', 'xyz="0 0 0"'), INVALID, "axis.*'shoulder'"),
+    (ROBOT.replace('xyz="0 1 1"', 'xyz="0 0 0"'), INVALID, "'shoulder'.*axis"),
     (ROBOT.replace('xyz="0 .1 .5"', 'xyz="0 .1"'), INVALID, "joint 'shoulder'.*3 finite numbers"),
-    (ROBOT.replace('lower="-.1"', 'lower="1"'), INVALID, "'shoulder'.*lower limit"),
     (ROBOT.replace('joint="shoulder"', 'joint="ghost"'), INVALID, "mimics 'ghost'"),
     (ROBOT.replace('joint="shoulder"', 'joint="flange"'), INVALID, "mimics 'flange'"),
     (ROBOT.replace("<dynamics", '<mimic joint="grip"/><dynamics'), INVALID, "shoulder -> grip -> shoulder"),
@@ -176,6 +181,21 @@ def test_marks_line_ends_and_names_change_nothing(suffix, tmp_path, monkeypatch)
         assert builder.body_label[1] == "Ünterarm 腕"
         runs.append(our_run(builder.finalize(), np.zeros((5, 0)))[0])
     np.testing.assert_array_equal(runs[1:], runs[:1] * 2)
+
+
+@pytest.mark.parametrize("encoding", ["ISO-8859-1", "windows-1252", "UTF-16", "Shift_JIS"])
+def test_each_file_is_read_in_the_encoding_that_it_declares(encoding, tmp_path):
+    name, declaration = "腕" if encoding == "Shift_JIS" else "é", f'<?xml version="1.0" encoding="{encoding}"?>'
+    attached = '<asset><model name="m" file="d/c.xml"/></asset><include file="b.xml"/>'
+    texts = {
+        "a.xml": mjcf(f'<body name="a{name}"/><attach model="m" body="c{name}" prefix=""/>', attached),
+        "b.xml": mjcf(f'<body name="b{name}"/>'),
+        "d/c.xml": mjcf(f'<body name="c{name}"/>'),
+        "r.urdf": urdf(link(name)),
+    }
+    path = write(tmp_path, {file: (declaration + text).encode(encoding) for file, text in texts.items()})
+    assert sorted(build(path).body_label) == [letter + name for letter in "abc"]
+    assert build(tmp_path / "r.urdf").body_label == build(declaration + texts["r.urdf"]).body_label == [name]
 
 
 NUMBERS = ("0", "-1", "nan", "inf", "1e308", "1e-320", "2000000000", "", "x", "1 2")

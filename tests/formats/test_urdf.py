@@ -1,6 +1,11 @@
+import codecs
+import subprocess
+import sys
+
 import mujoco
 import numpy as np
 import pytest
+import trimesh
 from formats.mjcf_oracle import POSE, assert_exports, assert_moves_like, build, load
 from formats.mjcf_scenes import FACES, POINTS, mjcf, obj, stl, write
 from formats.urdf_text import ROBOT, joint, link, mesh_part, urdf
@@ -12,11 +17,12 @@ TWIN = """<body name="base">{}<inertial pos="0 0 .01" mass="3" diaginertia=".03 
 <body name="arm" pos="0 .1 .5" euler=".3 -.2 .5">
 <joint name="shoulder" axis="0 1 1" range="-.1 .2" damping=".2" frictionloss=".05"/>
 <inertial pos=".2 0 0" euler="0 .4 0" mass="1" diaginertia=".01 .02 .025"/>
-<body name="tool" pos=".4 0 0" euler="0 1 0"><geom type="cylinder" size=".05 .1" contype="0" conaffinity="0"/>
+<body name="tool" pos=".4 0 0" euler="0 1 0"><geom type="cylinder" size=".05 .1" contype="0" conaffinity="0" mass="0"/>
 <body name="finger"><joint name="grip" type="slide" axis="1 0 0" range="-.3 .3"/>
 <inertial pos="0 0 0" mass=".1" diaginertia=".001 .001 .001"/></body></body></body></body>"""
 TWIN_REST = """<compiler angle="radian" eulerseq="XYZ"/><option integrator="implicitfast"/>
-<equality><joint joint1="grip" joint2="shoulder" polycoef=".01 -.5"/></equality>"""
+<default><joint solreflimit=".004 1" solimplimit=".9999 .9999"/></default>
+<equality><joint joint1="grip" joint2="shoulder" polycoef=".01 -.5" solref=".004 1" solimp=".9999 .9999"/></equality>"""
 
 
 def codes(caplog):
@@ -30,6 +36,8 @@ def test_a_robot_moves_as_its_mjcf_twin(floating, tmp_path):
     assert model.body_label == ["base", "arm", "tool", "finger"]
     assert model.joint_label == ["base_joint", "shoulder", "flange", "grip"]
     assert model.body_mass[0] == 3
+    assert model.joint_q[-1] == 0.01  # where the mimic holds
+    model.joint_q[-1] = 0.0
     assert_moves_like(model, load(mjcf(TWIN.format("<freejoint/>" if floating else ""), TWIN_REST)), steps=300)
     assert_exports(model, tmp_path / "out.xml")
 
@@ -54,12 +62,11 @@ def test_a_lone_bound_leaves_the_other_at_zero():
 def test_drives_and_materials_come_from_the_builder():
     builder = ks.ModelBuilder(gravity=(0, 0, 0))
     builder.default_joint_cfg = builder.JointDofConfig(target_ke=300.0, target_kd=10.0, armature=0.02, damping=0.7)
-    builder.default_shape_cfg = builder.ShapeConfig(mu=0.3, density=500.0, ke=1e4, kd=50.0)
+    builder.default_shape_cfg = builder.ShapeConfig(mu=0.3, ke=1e4, kd=50.0)
     model = build(ROBOT, builder)
     assert model.joint_target_ke.tolist() == [300, 0]  # the second follows the first
     assert model.joint_damping.tolist() == [0.2, 0.7]
     assert model.joint_armature.tolist() == [0.02, 0.02]
-    assert model.body_mass[2] == pytest.approx(500 * np.pi * 0.05**2 * 0.2)
     collider = model.shape_label.index("barrel")
     assert (model.shape_material_mu[collider], *model.mujoco.solref[collider]) == pytest.approx((0.3, 0.04, 0.25))
     state, control = model.state(), model.control()
@@ -137,6 +144,13 @@ def text_stl():
         ("package://renamed/meshes/a.stl", "src/bot/meshes/a.stl", {}),
         ("..\\meshes\\größe.stl", "src/bot/meshes/größe.stl", {}),
         ("file://{}/a%20b.stl", "a b.stl", {}),
+        ("file://localhost{}/a.stl", "a.stl", {}),
+        ("file:{}/a.stl", "a.stl", {}),
+        ("file://../a.stl", "src/bot/a.stl", {}),
+        ("package://bot/gr%C3%B6%C3%9Fe.stl", "src/bot/größe.stl", {}),
+        ("100%25.stl", "src/bot/urdf/100%25.stl", {}),
+        ("package://a.stl", "src/bot/urdf/a.stl", {}),
+        ("bot/meshes/a.stl", "src/bot/meshes/a.stl", {}),
     ],
 )
 @pytest.mark.parametrize("content", [stl, text_stl])
@@ -198,19 +212,31 @@ def test_what_real_files_get_away_with():
 
 
 def collada():
-    """The test mesh in millimetres, moved 1 m along X by its node, with a material that is missing."""
+    """The test mesh in millimetres, moved 1 m along X by its node, with a missing material and a broken camera."""
     numbers, corners = (" ".join(map(str, np.ravel(each))) for each in (POINTS * 1000, FACES))
     return f"""<COLLADA xmlns="http://www.collada.org/2005/11/COLLADASchema" version="1.4.1">
-    <asset><unit meter="0.001"/><up_axis>Y_UP</up_axis></asset><library_geometries><geometry id="g"><mesh>
+    <asset><unit meter="0.001"/><up_axis>Y_UP</up_axis></asset>
+    <library_cameras><camera id="c"><optics/></camera></library_cameras><library_geometries><geometry id="g"><mesh>
     <source id="p"><float_array id="f" count="{POINTS.size}">{numbers}</float_array><technique_common>
     <accessor source="#f" count="{len(POINTS)}" stride="3"><param name="X"/><param name="Y"/><param name="Z"/>
     </accessor></technique_common></source><vertices id="v"><input semantic="POSITION" source="#p"/></vertices>
     <triangles count="{len(FACES)}"><input semantic="VERTEX" source="#v" offset="0"/><p>{corners}</p></triangles>
     </mesh></geometry></library_geometries><library_visual_scenes><visual_scene id="s"><node id="n">
-    <translate>1000 0 0</translate><instance_geometry url="#g"><bind_material><technique_common>
+    <translate>1000 0 0</translate><instance_camera url="#c"/>
+    <instance_geometry url="#g"><bind_material><technique_common>
     <instance_material symbol="m" target="#gone"/></technique_common></bind_material></instance_geometry>
     </node></visual_scene></library_visual_scenes>
     <scene><instance_visual_scene url="#s"/></scene></COLLADA>"""
+
+
+def textured():
+    return trimesh.Trimesh(POINTS, FACES, visual=trimesh.visual.TextureVisuals(uv=POINTS[:, :2]))
+
+
+def placed():
+    scene = trimesh.Scene()
+    scene.add_geometry(textured(), transform=trimesh.transformations.translation_matrix((1, 0, 0)))
+    return scene
 
 
 def large_stl():
@@ -225,12 +251,43 @@ def large_stl():
         ("a.stl", large_stl, 0),
         ("a.stl", lambda: stl() + b"\r\n", 0),
         ("a.stl", lambda: text_stl().upper(), 0),
+        ("a.stl", lambda: text_stl().replace("solid s", "solid größe").encode("latin-1"), 0),
+        ("a.obj", lambda: codecs.BOM_UTF8 + obj().replace(b"\n", b"\r"), 0),
+        ("a.ply", lambda: textured().export(file_type="ply"), 0),
+        ("a.glb", lambda: placed().export(file_type="glb"), 1),
+        ("a.gltf", lambda: placed().export(file_type="gltf", embed_buffers=True)["model.gltf"], 1),
     ],
 )
 def test_meshes_that_mujoco_cannot_read(name, content, shift, tmp_path):
     model = build(write(tmp_path, {"r.urdf": urdf(link("a", mesh_part("collision", name))), name: content()}))
     corners = ks.spatial.transform_point(model.shape_transform[0], model.shape_source[0].vertices)
     np.testing.assert_allclose(np.sort(corners, 0), np.sort(POINTS, 0) + np.array([shift, 0, 0]), atol=1e-6)
+
+
+def test_textured_meshes_need_no_imaging_library(tmp_path):
+    files = {f"a.{kind}": textured().export(file_type=kind) for kind in ("ply", "glb")} | {"a.dae": collada()}
+    path = write(tmp_path, {"r.urdf": urdf(link("a", "".join(mesh_part("collision", name) for name in files)))} | files)
+    script = "import sys; sys.modules['PIL'] = None; import kinestage; kinestage.ModelBuilder().add_urdf(sys.argv[1])"
+    assert subprocess.run([sys.executable, "-c", script, path], timeout=120).returncode == 0
+
+
+def test_gltf_with_its_buffers_beside_it(tmp_path):
+    robot = urdf(link("a", mesh_part("collision", "model.gltf")))
+    model = build(write(tmp_path, {"r.urdf": robot, **placed().export(file_type="gltf")}))
+    assert len(model.shape_source[0].triangles) == len(FACES)
+
+
+@pytest.mark.parametrize("text", ["v 0 1 0\nf 1 2 3", "v 1 1 0\nv 0 1 0\nf 1 2 3 4"])
+def test_a_flat_mesh_is_shown_and_carries_a_ball(text, tmp_path, caplog):
+    builder = ks.ModelBuilder()
+    robot = urdf(link("a", mesh_part("visual", "a.obj") + mesh_part("collision", "a.obj")))
+    builder.add_urdf(write(tmp_path, {"r.urdf": robot, "a.obj": "v 0 0 0\nv 1 0 0\n" + text}))
+    builder.add_shape_sphere(builder.add_body(xform=ks.transform((0.2, 0.2, 0.15))), radius=0.1)
+    model = builder.finalize()
+    state = model.state()
+    ks.solvers.SolverMuJoCo(model, backend="native").step(state, state, substeps=300)
+    assert (model.shape_count, codes(caplog)) == (3, [])
+    assert state.body_q[1, 2] == pytest.approx(0.1, abs=1e-3)
 
 
 def test_a_collider_needs_no_volume_where_the_link_states_its_mass(tmp_path):
@@ -276,6 +333,9 @@ BOX = '<collision name="part"><origin xyz="1 0 0"/><geometry><box size=".1 .1 .2
         (link("b", mass=1e-9, inertia=(1e-18,) * 3), 1e-9, 1e-12, 0),
         (link("b", BOX, mass=0, inertia=(0, 0, 0)), 2, 2 * 0.02 / 12, 1),
         (link("b", BOX, mass=0), 2, 2 * 0.02 / 12, 1),
+        (link("b", BOX.replace("collision", "visual"), mass=0), 2, 2 * 0.02 / 12, 1),
+        (link("b", BOX, mass=3, inertia=(0, 0, 0)), 3, 3 * 0.02 / 12, 0),
+        (link("b", mass=3, inertia=(1, 1, 0)), 3, 1e-6, 0),
     ],
 )
 def test_a_moving_link_with_zeros_in_its_inertial(moving, mass, moment, centre, caplog):

@@ -1,1 +1,1 @@
-"""MJCF and URDF import. MuJoCo parses and compiles; the result is read into a builder's tables."""
+"""MJCF and URDF import. Each becomes an `MjSpec`; what MuJoCo compiles from it is read into a builder's tables."""

@@ -1,6 +1,8 @@
 """Running MuJoCo's parser and compiler, with their errors and warnings turned into ours."""
 
 import re
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import mujoco
@@ -23,9 +25,9 @@ _HINTS = {
 }
 
 
-def parse(source: ModelText) -> Any:
-    """Return the `MjSpec` of a model, without what only a renderer needs."""
-    files: dict[str, bytes] = {}
+def parse(source: ModelText, included: Mapping[Path, bytes]) -> Any:
+    """Return the `MjSpec` of a model, without what only a renderer needs. `included` has its other files in UTF-8."""
+    files = {str(path): text for path, text in included.items() if text != path.read_bytes()}
 
     def store(text: bytes) -> str:
         name = f"kinestage-part-{len(files)}.xml"

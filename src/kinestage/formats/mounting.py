@@ -107,8 +107,8 @@ class Mount:
             return free
         if kinds and not free:
             raise UnsupportedPhysicsError(
-                f"{self.source.name}: body {body.name!r} is jointed to the world, so there is no base for floating or "
-                "base_joint to move; put a base body around it, or use parent_body"
+                f"{self.source.name}: body {body.name!r} is jointed to the world, so there is no base to set free "
+                "or to give a joint; put a base body around it"
             )
         return not (free and wanted == JointType.FREE)
 

@@ -18,6 +18,8 @@ from kinestage.model.schema import Derived, Getter, Schema, Switch
 from kinestage.spatial import IDENTITY, Arr
 
 SOLIMP = (0.9, 0.95, 0.001, 0.5, 2.0)
+HARD_SOLREF, HARD_SOLIMP = (0.002, 1.0), (0.9999, 0.9999, 0.001, 0.5, 2.0)
+"""The stiffest constraint that is stable: MuJoCo raises the time constant to two steps."""
 ZERO2 = (0.0, 0.0)
 AUTO = int(Limited.AUTO)
 SOLVER_SIZED_STATE = ("act", "history", "plastic", "qacc_warmstart", "sensordata")

@@ -1,5 +1,6 @@
 """The one rule that turns a faulty inertia into a solid's, for one body or for arrays of them."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -68,6 +69,12 @@ def repair_moments(mass: ArrayLike, moments: Arr, keep_zeros: ArrayLike = False)
     least = np.where(point, np.maximum(np.multiply(mass, _POINT_RADIUS**2), POINT_MOMENT), _ROD_SHARE * largest)
     raised = moments + np.where(flaws == Flaw.IMPOSSIBLE, excess, 0.0)[..., None]
     return Repair(np.where((flaws != Flaw.NONE)[..., None], np.maximum(raised, least[..., None]), moments), flaws)
+
+
+def without_excess(moments: Sequence[float]) -> Sequence[float]:
+    """Remove the rounding error by which one moment exceeds the sum of the others. MuJoCo's compiler allows none."""
+    low, middle, high = sorted(moments)
+    return moments if low + middle >= high else [each + (high - middle - low) + 1e-15 * high for each in moments]
 
 
 def tensor(axes: Arr, moments: Arr) -> Arr:

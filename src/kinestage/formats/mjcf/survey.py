@@ -35,22 +35,24 @@ _NAMING = re.compile(
 Tally = Counter[str]
 
 
-def survey(source: ModelText) -> None:
-    """Check a model with the files that it includes and attaches."""
+def survey(source: ModelText) -> dict[Path, bytes]:
+    """Check a model with the files that it includes and attaches, and return the text of those, in UTF-8."""
     root = next(tags(source.text), None)
     if root is None:
-        raise source.invalid("it is not XML in UTF-8")
+        raise source.invalid("it is not XML")
     if root.name != b"mujoco":
         hint = "; use add_urdf" if root.name == b"robot" else ""
         raise source.invalid(f"the root element of MJCF is <mujoco>, not <{root.name.decode()}>{hint}")
-    _Model(source.folder, {}).walk(source, (), 0)
+    model = _Model(source.folder, {}, {})
+    model.walk(source, (), 0)
+    return model.texts
 
 
 class _Model:
     """One model, which may span included files."""
 
-    def __init__(self, folder: Path, known: dict[Path, "_Model"]) -> None:
-        self.folder, self.known = folder, known
+    def __init__(self, folder: Path, known: dict[Path, "_Model"], texts: dict[Path, bytes]) -> None:
+        self.folder, self.known, self.texts = folder, known, texts
         self.total: Tally = Counter()
         self.parts: dict[bytes, Tally] = {}  # what each named body or frame expands to
         self.children: dict[bytes, _Model] = {}
@@ -90,12 +92,12 @@ class _Model:
             path = _find(source, tag, (self.folder, source.folder), trail)
             if path not in self.included:  # MuJoCo refuses the repeat
                 self.included.add(path)
-                self.walk(ModelText.of(path, "MJCF"), (*trail, path), depth)
+                self.walk(self._open(path), (*trail, path), depth)
         elif tag.name == b"model":
             path = _find(source, tag, (self.folder, source.folder), trail)
             if path not in self.known:
-                child = _Model(path.parent, self.known)
-                child.walk(ModelText.of(path, "MJCF"), (*trail, path), 0)
+                child = _Model(path.parent, self.known, self.texts)
+                child.walk(self._open(path), (*trail, path), 0)
                 self.known[path] = child
             self.children[tag.attributes().get(b"name", self.known[path].name)] = self.known[path]
         elif tag.name == b"attach":
@@ -104,6 +106,11 @@ class _Model:
             self._add(source, tag, model.parts.get(given.get(b"body") or given.get(b"frame", b""), model.total).copy())
         elif _HAS_SIZES.search(tag.match[3]):
             self._add(source, tag, {"array entries": _product(tag, *_ARRAY_SIZES), "keyframes": _product(tag, b"nkey")})
+
+    def _open(self, path: Path) -> ModelText:
+        source = ModelText.of(path, "MJCF")
+        self.texts[path] = source.text
+        return source
 
     def _check_plugin(self, source: ModelText, tag: Tag, parent: bytes) -> None:
         """A plugin may be declared, as long as nothing uses it."""

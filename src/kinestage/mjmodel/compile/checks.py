@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from mujoco import mjtSleepPolicy
 
-from kinestage.mjmodel.columns import FIELDS, TRISTATES
+from kinestage.mjmodel.columns import FIELDS, HARD_SOLREF, TRISTATES
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.layout import Layout
 from kinestage.mjmodel.compile.structure import is_limited
@@ -51,6 +51,7 @@ def check_values(cohort: Cohort) -> None:
     ordered = cohort["joint_limit_lower"] <= cohort["joint_limit_upper"]
     require("joint_limit_lower", ordered, "is above joint_limit_upper")
     one_source = (cohort["joint_limit_ke"] == 0) | np.isclose(cohort["mujoco:solreflimit"], SOLREF).all(-1)
+    one_source = one_source | np.isclose(cohort["mujoco:solreflimit"], HARD_SOLREF).all(-1)  # an importer's default
     require("joint_limit_ke", one_source, "and mujoco:solreflimit are both set; set one of them")
     low, high = split(cohort["mujoco:jnt_actfrcrange"])
     require("mujoco:jnt_actfrcrange", low <= high, "is reversed")

@@ -9,6 +9,7 @@ import numpy as np
 from mujoco import mjtBias, mjtCtrlChart, mjtGain
 
 from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
+from kinestage.mjmodel.columns import HARD_SOLIMP, SOLIMP
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.enums import EqFrames, EqType, Limited, TrnType, mjtObj, mjtTendon
 from kinestage.mjmodel.frames import EQ
@@ -51,6 +52,7 @@ def lower(cohort: Cohort) -> Lowered:
     in_tree = np.isin(cohort["joint_dof_joint"][0], carrier)
     _check_nested_free_joints(cohort)
     _lower_mimics(cohort)
+    _soften_sprung_limits(cohort)
     _lower_connects(cohort)
     mocap, kinematic = _lower_kinematic(cohort, carrier)
     return Lowered(carrier, mocap, kinematic, _lower_drives(cohort, in_tree))
@@ -215,6 +217,18 @@ def _lower_mimics(cohort: Cohort) -> None:
         polycoef = join((*split(cohort["joint_mimic_coeffs"][:, joints]), 0.0, 0.0, 0.0))
         ends = {"joint1": joints[None], "joint2": leaders[None, joints], "axis1": axes, "axis2": axes}
         _add_equalities(cohort, EqType.JOINT, len(joints), polycoef=polycoef, **ends)
+        rows = np.arange(-len(joints), 0) + cohort.counts["mujoco:equality_constraint"]
+        for name in ("solref", "solimp"):  # a mimic is as hard as its follower's limits
+            dofs = cohort["joint_qd_start"][0, joints] + axes[0]
+            cohort.put(f"mujoco:eq_{name}", rows, cohort[f"mujoco:{name}limit"][:, dofs])
+
+
+def _soften_sprung_limits(cohort: Cohort) -> None:
+    """A limit with gains gives up an importer's hard impedance, under which it would act as a huge mass."""
+    sprung = cohort["joint_limit_ke"] > 0
+    if sprung.any():
+        hard = np.isclose(cohort["mujoco:solimplimit"], HARD_SOLIMP).all(-1)
+        cohort["mujoco:solimplimit"] = np.where((sprung & hard)[..., None], SOLIMP, cohort["mujoco:solimplimit"])
 
 
 def _lower_connects(cohort: Cohort) -> None:

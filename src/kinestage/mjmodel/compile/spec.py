@@ -17,6 +17,7 @@ from kinestage.mjmodel.compile.structure import MESH_TYPES
 from kinestage.mjmodel.enums import EqType, TrnType, WrapType, mjtCtrlInput, mjtObj
 from kinestage.mjmodel.frames import EQ
 from kinestage.model.enums import DofType, GeoType, ShapeFlags
+from kinestage.model.inertia import without_excess
 
 GEOM_TYPES = {
     GeoType.PLANE: mjtGeom.mjGEOM_PLANE.value,
@@ -146,9 +147,7 @@ class SpecWriter:
         )
         bodies = {-1: self.spec.worldbody}
         for row, each, allowed in list(zip(self.layout.rows["body"].tolist(), self._elements("body"), simple))[1:]:
-            low, middle, high = sorted(each["inertia"])
-            if low + middle < high:  # the compiler allows no rounding here
-                each["inertia"] = [moment + (high - middle - low) + 1e-15 * high for moment in each["inertia"]]
+            each["inertia"] = without_excess(each["inertia"])
             body = bodies[row] = bodies[parents[row]].add_body(**each, mocap=bool(lowered.mocap[row]), sleep=sleep[row])
             body.explicitinertial, body.simple = True, allowed
         return bodies
