@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from kinestage import __version__
+from kinestage.cli.importing import ImportOptions, with_import_options
 from kinestage.cli.terminal import Terminal
 from kinestage.scenes import DEMO
 
@@ -29,14 +30,12 @@ class Dtype(StrEnum):
     float32 = "float32"
 
 
-SceneFile = Annotated[Path, typer.Argument(metavar="SCENE", help="A USD, MJCF or URDF file.")]
+SceneFile = Annotated[Path, typer.Argument(metavar="SCENE", help="A USD, MJCF, URDF or xacro file.")]
 SceneOrDemo = Annotated[
     Path,
-    typer.Argument(metavar="[SCENE]", help="A USD, MJCF or URDF file; else the shipped scene.", show_default=False),
-]
-Variants = Annotated[
-    list[str] | None,
-    typer.Option("--variant", metavar="[PRIM:]SET=CHOICE", help="Select a USD variant. May be repeated."),
+    typer.Argument(
+        metavar="[SCENE]", help="A USD, MJCF, URDF or xacro file; else the shipped scene.", show_default=False
+    ),
 ]
 Worlds = Annotated[int, typer.Option(min=1, help="How many copies of the scene.")]
 BackendOption = Annotated[BackendName, typer.Option(help="What steps the worlds.")]
@@ -57,6 +56,7 @@ def _root(
 
 
 @app.command()
+@with_import_options
 def run(
     scene: SceneOrDemo = DEMO,
     seconds: Annotated[float, typer.Option(help="Simulated time.")] = 5.0,
@@ -71,35 +71,40 @@ def run(
         Path | None, typer.Option(metavar="FILE", help="World 0 as .usd, .usda, .usdc or .usdz, or all worlds as .npz.")
     ] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Step on this Dask cluster.")] = None,
-    variants: Variants = None,
+    *,
+    options: ImportOptions,
 ) -> None:
     """Simulate a scene, and optionally record it."""
     with Terminal() as terminal:
         from kinestage.cli.running import Job, run_job
 
         job = Job(seconds, fps, worlds, controls, seed, backend.value, dtype.value, threads, out, scheduler)
-        run_job(terminal, scene, _parse_variants(variants), job)
+        run_job(terminal, scene, options(), job)
 
 
 @app.command()
+@with_import_options
 def inspect(
     scene: SceneFile,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     worlds: Annotated[int, typer.Option(min=1, help="Choose the backend for this many copies.")] = 1,
-    variants: Variants = None,
+    *,
+    options: ImportOptions,
 ) -> None:
     """Describe a scene. Fails if it cannot be simulated."""
     with Terminal(show_diagnostics=False) as terminal:
         from kinestage.cli.inspection import inspect_scene
 
-        inspect_scene(terminal, scene, _parse_variants(variants), worlds, as_json=as_json)
+        inspect_scene(terminal, scene, options(), worlds, as_json=as_json)
 
 
 @app.command()
+@with_import_options
 def export(
     scene: SceneFile,
     out: Annotated[Path, typer.Argument(metavar="OUT.xml", help="The MJCF file to write.")],
-    variants: Variants = None,
+    *,
+    options: ImportOptions,
 ) -> None:
     """Write a scene as MJCF."""
     with Terminal() as terminal:
@@ -108,7 +113,7 @@ def export(
         from kinestage.solvers import SolverMuJoCo
 
         check_output(out, MJCF_SUFFIXES, [scene])
-        opened = Scene.open(scene, _parse_variants(variants))
+        opened = Scene.open(scene, **options())
         check_output(out, MJCF_SUFFIXES, opened.files())
         with naming_failures(out):
             SolverMuJoCo(opened.model(), backend="native").to_mjcf(out)
@@ -116,6 +121,7 @@ def export(
 
 
 @app.command()
+@with_import_options
 def view(
     scene: SceneOrDemo = DEMO,
     worlds: Worlds = 1,
@@ -126,7 +132,8 @@ def view(
     paused: Annotated[bool, typer.Option("--paused", help="Wait for Play.")] = False,
     backend: BackendOption = BackendName.auto,
     threads: Threads = None,
-    variants: Variants = None,
+    *,
+    options: ImportOptions,
 ) -> None:
     """Show the running scene in a browser."""
     with Terminal() as terminal:
@@ -134,25 +141,13 @@ def view(
         from kinestage.scenes.loading import Scene
         from kinestage.viewer import Viewer
 
-        opened = Scene.open(scene, _parse_variants(variants))
+        opened = Scene.open(scene, **options())
         check_memory(opened.model(), worlds)
         with Viewer(
             opened, worlds, host=host, port=port, paused=paused, backend=backend.value, threads=threads
         ) as viewer:
             terminal.say(f"Open {viewer.url} in a browser. Ctrl-C stops.")
             viewer.serve()
-
-
-def _parse_variants(given: list[str] | None) -> dict[str, str | dict[str, str]] | None:
-    everywhere: dict[str, str] = {}
-    by_prim: dict[str, dict[str, str]] = {}
-    for text in given or ():
-        key, _, choice = text.partition("=")
-        prim, _, name = key.rpartition(":")
-        if not name or not choice or name.startswith("/") or prim[:1] not in ("", "/"):
-            raise ValueError(f"--variant must be SET=CHOICE or /prim/path:SET=CHOICE, got {text!r}")
-        (by_prim.setdefault(prim, {}) if prim else everywhere)[name] = choice
-    return {**everywhere, **by_prim} or None
 
 
 def main() -> None:

@@ -18,7 +18,6 @@ from kinestage.scenes.inputs import Inputs, dof_label
 from kinestage.scenes.loading import Scene
 from kinestage.solvers import SolverMuJoCo
 from kinestage.solvers.backends.choice import choose
-from kinestage.stage.population import Variants
 
 Entry = dict[str, Any]
 
@@ -26,11 +25,11 @@ _DEEP_OVERLAP = 0.05  # [m]
 _MAX_INDENT = 24
 
 
-def inspect_scene(terminal: Terminal, path: Path, variants: Variants | None, worlds: int, *, as_json: bool) -> None:
+def inspect_scene(terminal: Terminal, path: Path, options: dict[str, Any], worlds: int, *, as_json: bool) -> None:
     """Print as much of the report as can be made, then raise what stopped it."""
     report: Entry = {"scene": str(path), "ok": False, "error": None}
     try:
-        scene = Scene.open(path, variants)
+        scene = Scene.open(path, **options)
         single = scene.model()
         report |= describe(single)
         _try_a_step(single)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from kinestage.cli import outputs, timeline
 from kinestage.cli.memory import check_memory, size_text
@@ -15,7 +16,6 @@ from kinestage.model.model import Model
 from kinestage.scenes.inputs import Inputs
 from kinestage.scenes.loading import Scene
 from kinestage.solvers import SolverMuJoCo
-from kinestage.stage.population import Variants
 
 _LONGEST_CALL = 50
 """Steps per call of the solver, which the progress bar and Ctrl-C wait for. A cluster gets more for each round trip."""
@@ -42,11 +42,11 @@ class Job:
                 raise ValueError(f"--{name} must be a positive number, got {value:g}")
 
 
-def run_job(terminal: Terminal, path: Path, variants: Variants | None, job: Job) -> None:
+def run_job(terminal: Terminal, path: Path, options: dict[str, Any], job: Job) -> None:
     """Check all that can be checked, simulate, write the output, and print a summary."""
     if job.out is not None:
         outputs.check_output(job.out, outputs.RUN_SUFFIXES, [path])
-    scene = Scene.open(path, variants)
+    scene = Scene.open(path, **options)
     timestep = float(scene.model().tables.read("mujoco:timestep")[0])
     single = scene.model(dtype=job.dtype)
     frames = timeline.Beat.of(job.fps, timestep, timeline.count_steps(job.seconds, timestep))

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from types import TracebackType
 from typing import NamedTuple, Self
 
+from kinestage.cli.importing import as_flags
 from kinestage.errors import KinestageError, logger
 from kinestage.scenes.text import printable
 
@@ -110,7 +111,7 @@ def explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, KinestageError | ValueError | OSError):
-        return str(error).strip()
+        return as_flags(str(error).strip())
     return f"unexpected {type(error).__name__}: {str(error).strip()} (set KINESTAGE_TRACEBACK=1 to see where)"
 
 

@@ -3,23 +3,23 @@
 import errno
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from numpy.typing import DTypeLike
 
-import kinestage
 from kinestage.builder import ModelBuilder
 from kinestage.errors import InvalidPhysicsError
 from kinestage.formats.mjcf.survey import file_name
-from kinestage.formats.source import require_utf8
+from kinestage.formats.source import ModelText, require_utf8
 from kinestage.mjmodel.xml_text import tags
 from kinestage.model.model import Model
 from kinestage.stage import Stage, population
 from kinestage.stage.records import SUFFIXES as USD_SUFFIXES
 
 MJCF_SUFFIXES = (".xml", ".mjcf")
-SUFFIXES = (*USD_SUFFIXES, *MJCF_SUFFIXES, ".urdf")
+SUFFIXES = (*USD_SUFFIXES, *MJCF_SUFFIXES, ".urdf", ".xacro")
 
 _OPENUSD_ADDRESSES = 1.5e9  # bytes; it reserves most of them for its pools, and crashes if it cannot
 
@@ -38,26 +38,46 @@ class Scene:
     stage: Stage | None
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], variants: population.Variants | None = None) -> "Scene":
-        """Import a USD, MJCF or URDF file, told apart by its suffix. `variants` is as in `population.open_usd`."""
+    def open(
+        cls,
+        path: str | os.PathLike[str],
+        variants: population.Variants | None = None,
+        *,
+        floating: bool | None = None,
+        ignore_paths: Sequence[str] | None = None,
+        packages: Mapping[str, str | os.PathLike[str]] | None = None,
+        xacro_args: Mapping[str, str] | None = None,
+        bound_mass: float | None = None,
+        bound_inertia: float | None = None,
+    ) -> "Scene":
+        """Import a USD, MJCF, URDF or xacro file, told apart by its suffix.
+
+        The options are those of `ModelBuilder.add_usd` and `add_urdf`, and the builder's own bounds for URDF.
+        """
         path, builder, stage = Path(path), ModelBuilder(), None
         suffix = path.suffix.lower()
         if not path.is_file():
             raise FileNotFoundError(errno.ENOENT, "not a file" if path.exists() else "no such file", str(path))
         if suffix not in SUFFIXES:
             raise InvalidPhysicsError(f"{path} is not a scene: its name must end in {', '.join(SUFFIXES)}")
-        if suffix in USD_SUFFIXES:
+        kind = "USD" if suffix in USD_SUFFIXES else "MJCF" if suffix in MJCF_SUFFIXES and not _is_urdf(path) else "URDF"
+        for owner, what, given in (
+            ("USD", "variants", variants),
+            ("USD", "prims to ignore", ignore_paths),
+            ("URDF", "packages", packages),
+            ("URDF", "xacro arguments", xacro_args),
+            ("URDF", "bounds on mass and inertia", bound_mass or bound_inertia),
+        ):
+            if given and kind != owner:
+                raise ValueError(f"only {owner} scenes have {what}, and {path} is not one")
+        if kind == "USD":
             check_for_openusd(path)
-            stage = Stage()
-            population.open_usd_with_desc(stage, path, 1, descs=kinestage.population_desc(), variants=variants)
-            stage.advance_write_floor(1).wait()
-            kinestage.add_ovstage(builder, stage)
-        elif variants:
-            raise ValueError(f"only USD scenes have variants, and {path} is not one")
-        elif suffix in MJCF_SUFFIXES and not _is_urdf(path):
-            builder.add_mjcf(path)
+            stage = builder.add_usd(path, variants=variants, floating=floating, ignore_paths=ignore_paths)["stage"]
+        elif kind == "MJCF":
+            builder.add_mjcf(path, floating=floating)
         else:
-            builder.add_urdf(path)
+            builder.bound_mass, builder.bound_inertia = bound_mass, bound_inertia
+            builder.add_urdf(path, floating=floating, packages=packages, xacro_args=xacro_args)
         return cls(path, builder, stage)
 
     def model(self, worlds: int = 1, dtype: DTypeLike | None = None) -> Model:
@@ -70,7 +90,7 @@ class Scene:
         """Return the scene's own file and, for MJCF, the models that it includes or attaches."""
         files = [self.path.resolve()]
         for file in files if self.path.suffix.lower() in MJCF_SUFFIXES else ():
-            for tag in tags(file.read_bytes()):
+            for tag in tags(ModelText.of(file, "MJCF").text):
                 if tag.name in (b"include", b"model"):
                     found = {(folder / file_name(tag)).resolve() for folder in (self.path.parent, file.parent)}
                     files.extend(each for each in found if each.is_file() and each not in files)
@@ -90,5 +110,5 @@ def check_for_openusd(path: Path) -> None:
 
 def _is_urdf(path: Path) -> bool:
     """URDF is often saved as .xml too."""
-    root = next(tags(path.read_bytes()), None)
+    root = next(tags(ModelText.of(path, "XML").text), None)
     return root is not None and root.name == b"robot"
