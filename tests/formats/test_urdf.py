@@ -253,6 +253,7 @@ def large_stl():
         ("a.stl", lambda: text_stl().upper(), 0),
         ("a.stl", lambda: text_stl().replace("solid s", "solid größe").encode("latin-1"), 0),
         ("a.obj", lambda: codecs.BOM_UTF8 + obj().replace(b"\n", b"\r"), 0),
+        ("a.obj", lambda: b"vn 0 0 1\ng a\n" + obj() + b"\ng b\nf 1//1 2//1 3//1\n", 0),
         ("a.ply", lambda: textured().export(file_type="ply"), 0),
         ("a.glb", lambda: placed().export(file_type="glb"), 1),
         ("a.gltf", lambda: placed().export(file_type="gltf", embed_buffers=True)["model.gltf"], 1),

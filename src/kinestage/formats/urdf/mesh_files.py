@@ -19,6 +19,10 @@ Encoded = tuple[str, bytes]
 _STL_HEADER, _STL_MAX_FACES = 80, 200_000  # bytes, and the most that MuJoCo reads
 _STL_FACE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("extra", "<u2")])
 _OBJ_PART, _OBJ_VERTEX = re.compile(rb"\n[og](?:[ \t][^\n]*)?(?=\n)"), re.compile(rb"\nv\s+(\S+\s+\S+\s+\S+)")
+_OBJ_FACES_WITHOUT = {
+    b"\nvn": re.compile(rb"\nf\s++[-\d]++/?+[-\d]*+/?+\s"),
+    b"\nvt": re.compile(rb"\nf\s++[-\d]++(?://|\s)"),
+}
 _COLLADA_SCENERY = frozenset(
     (
         *("library_images", "library_effects", "library_materials", "bind_material", "extra"),
@@ -37,9 +41,10 @@ def readable(path: Path) -> Encoded:
     if suffix == ".msh" and data:
         return suffix, data
     if suffix == ".obj" and b"\nf" in (data := _obj_text(data)):
-        # MuJoCo reads the first part alone, and wants normals and texture coordinates on all faces or on none.
-        data, parts = _OBJ_PART.subn(b"", data)
-        return suffix, re.sub(rb"/\S*", b"", data) if parts > 1 else data
+        # MuJoCo reads the first part alone, and stumbles on normals and texture coordinates that some faces lack.
+        if any(statement in data and face.search(data) for statement, face in _OBJ_FACES_WITHOUT.items()):
+            data = re.sub(rb"/\S*", b"", re.sub(rb"\nv[nt][^\n]*", b"", data))
+        return suffix, _OBJ_PART.sub(b"", data)
     if suffix == ".stl":
         faces = int.from_bytes(data[_STL_HEADER : _STL_HEADER + 4], "little")
         size = _STL_HEADER + 4 + _STL_FACE.itemsize * faces
@@ -109,8 +114,8 @@ def _flat_side(points: Arr) -> Arr | None:
 
 def _obj_text(data: bytes) -> bytes:
     """Return OBJ in which every statement, the first too, follows a line feed."""
-    lines = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return re.sub(rb"\n[ \t]+", b"\n", b"\n" + lines)
+    lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
+    return b"\n".join([b"", *map(bytes.lstrip, lines), b""])
 
 
 def _load(suffix: str, data: bytes, path: Path | None = None, **options: Any) -> Any:
