@@ -1,7 +1,6 @@
 """Robot simulation with MuJoCo's physics: USD, MJCF and URDF in, thousands of worlds at once."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kinestage import solvers
 from kinestage.builder import ModelBuilder
@@ -29,8 +28,8 @@ from kinestage.model.enums import (
 )
 from kinestage.model.geometry import Heightfield, Mesh
 from kinestage.model.inverse import eval_ik
-from kinestage.model.kinematics import eval_fk
 from kinestage.model.model import Model
+from kinestage.model.poses import eval_fk
 from kinestage.model.state import Control, State
 from kinestage.model.view import View
 from kinestage.spatial import Transform, quat_from_axis_angle, transform
@@ -86,16 +85,19 @@ __all__ = [
     "transform",
 ]
 
-# Imported on first use, so that a program pays only for the parts that it needs.
-_LAZY = {
-    "bridge.usd": ("OvstageImportResult", "add_ovstage", "population_desc", "register_usd_schemas"),
-    "bridge.binding": ("StageBinding", "attach_ovstage"),
-    "solvers.sharding": ("rollout",),
-}
 
+def __getattr__(name: str) -> object:
+    # These are imported on first use, so that a program pays only for the parts that it needs.
+    if name in ("OvstageImportResult", "add_ovstage", "population_desc", "register_usd_schemas"):
+        from kinestage.bridge import usd
 
-def __getattr__(name: str) -> Any:
-    for module, names in _LAZY.items():
-        if name in names:
-            return getattr(importlib.import_module(f"kinestage.{module}"), name)
+        return getattr(usd, name)
+    if name in ("StageBinding", "attach_ovstage"):
+        from kinestage.bridge import binding
+
+        return getattr(binding, name)
+    if name == "rollout":
+        from kinestage.solvers.sharding import rollout
+
+        return rollout
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from kinestage.formats.source import PathOrText
-from kinestage.mjmodel.columns import declare_mujoco
 from kinestage.mjmodel.options import option_values
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.columns import declare_core
 from kinestage.model.enums import Axis
 from kinestage.model.schema import Schema
+from kinestage.solvers.mujoco.columns import declare_mujoco
 
 if TYPE_CHECKING:
     from pxr import Usd

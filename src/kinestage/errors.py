@@ -1,10 +1,13 @@
 """Error classes, and the log of recoverable decisions."""
 
+import contextlib
+import contextvars
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 logger = logging.getLogger("kinestage")
+_silenced = contextvars.ContextVar("silenced", default=False)
 
 
 class KinestageError(Exception):
@@ -37,24 +40,45 @@ class SimulationError(KinestageError, RuntimeError):
 
     Attributes:
         worlds: Indices of the diverged worlds, ascending.
+        cause: What went wrong.
+        advice: What may keep it from happening, if anything is known to.
         records: After a rollout, what it recorded, with NaN for those worlds.
     """
 
     records: Any = None
 
-    def __init__(self, worlds: Iterable[int], cause: str = "a position, velocity or force is NaN or huge") -> None:
+    def __init__(self, worlds: Iterable[int], error: str = "", implicit: bool = False) -> None:
+        """`error` is MuJoCo's, if it raised one; `implicit` says that such an integrator is in use already."""
         self.worlds = sorted(int(world) for world in worlds)
-        super().__init__(self.worlds, cause)
+        self.cause = (
+            f"MuJoCo raised an error: {' '.join(error.split())}"
+            if error
+            else "a position, velocity or force is NaN or huge"
+        )
+        self.advice = (
+            f"a smaller timestep, {'' if implicit else 'the implicitfast integrator, '}or gentler gains or controls"
+        )
+        self.advice = "" if error else self.advice
+        super().__init__(self.worlds, error, implicit)
 
     def __str__(self) -> str:
         shown = ", ".join(map(str, self.worlds[:8])) + (", ..." if len(self.worlds) > 8 else "")
-        return (
-            f"{len(self.worlds)} world(s) diverged ({shown}): {self.args[1]}. They keep their input state. "
-            "Reset them, or use a smaller timestep or the implicitfast integrator."
-        )
+        way_out = f" Reset them, or use {self.advice}." if self.advice else ""
+        return f"{len(self.worlds)} world(s) diverged ({shown}): {self.cause}. They keep their input state.{way_out}"
 
 
 def diagnose(code: str, message: str, prim_path: str | None = None, level: int = logging.WARNING) -> None:
     """Log a recoverable decision to the `kinestage` logger, with `diagnostic_code` and `prim_path` attached."""
     text = f"{prim_path}: {message}" if prim_path else message
-    logger.log(level, "%s", text, extra={"diagnostic_code": code, "prim_path": prim_path})
+    if not _silenced.get():
+        logger.log(level, "%s", text, extra={"diagnostic_code": code, "prim_path": prim_path})
+
+
+@contextlib.contextmanager
+def undiagnosed() -> Iterator[None]:
+    """Drop this thread's diagnostics, where they would repeat or be about something that is not simulated."""
+    token = _silenced.set(True)
+    try:
+        yield
+    finally:
+        _silenced.reset(token)

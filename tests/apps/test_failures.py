@@ -115,14 +115,24 @@ def test_an_unwritable_folder_is_found_first(refused, monkeypatch):
     assert "cannot write a.npz: permission denied" in refused("run missing.xml --out a.npz")
 
 
-def test_divergence_keeps_the_earlier_output_and_leaves_no_log(folder):
-    np.save("u.npy", [[[0, 0], [0, 1e9]]])
-    (folder / "a.npz").write_text("earlier")
-    message = finish(start("run arm.xml --worlds 2 --controls u.npy --out a.npz"), 1)
+def test_a_diverged_world_is_marked_and_the_others_are_written(folder):
+    controls = np.zeros((100, 2, 2))
+    controls[50:, 1, 1] = 1e9
+    np.save("u.npy", controls)
+    message = finish(start("run arm.xml --worlds 2 --seconds .2 --controls u.npy --out a.npz"), 1)
     assert "error: world 1 diverged by t = " in message
     assert "WARNING" not in message
     assert sorted(os.listdir()) == ["a.npz", "arm.xml", "u.npy"]
-    assert (folder / "a.npz").read_text() == "earlier"
+    written = np.load("a.npz")
+    finite = np.isfinite(written["joint_q"]).all(-1)
+    assert written["diverged"].tolist() == [False, True]
+    assert finite[:, 0].all() and finite[0, 1] and not finite[-1, 1]
+
+
+def test_a_run_in_which_every_world_diverges_keeps_the_earlier_output(folder, refused):
+    np.save("u.npy", [[[0, 1e9], [0, 1e9]]])
+    (folder / "a.npz").write_text("earlier")
+    assert "diverged by t = " in refused("run arm.xml --worlds 2 --controls u.npy --out a.npz")
 
 
 @posix

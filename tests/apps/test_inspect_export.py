@@ -10,7 +10,7 @@ from kinestage.scenes import DEMO
 
 def test_the_report_has_the_tree_and_all_its_parts(command):
     report = json.loads(command("inspect arm.xml --json").stdout)
-    assert (report["ok"], report["backend"], report["mass"], report["dof_count"]) == (True, "native", 3.5, 8)
+    assert (report["ok"], report["backend"], report["mass"], report["dof_count"]) == (True, "fused", 3.5, 8)
     tree = [(body["label"], body["parent"], body["mass"]) for body in report["bodies"]]
     assert tree == [("upper", None, 1), ("lower", 0, 0.5), ("ball", None, 2)]
     assert report["joints"][0]["dofs"][0]["limits"] == pytest.approx(np.radians([-80, 80]))

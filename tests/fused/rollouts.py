@@ -1,55 +1,30 @@
 """Rollouts of the compiled kernel beside MuJoCo's, one MjModel and one MjData per world."""
 
 import copy
-from unittest import mock
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
 
-from kinestage.fused import Simulator, unsupported
-from kinestage.jit.targets import machine
-
-STATE = ("time", "qpos", "qvel", "act", "history", "qacc_warmstart")
-INPUTS = ("eq_active", "mocap_pos", "mocap_quat", "ctrl", "qfrc_applied", "xfrc_applied")
-RESULTS = (*STATE, "sensordata")
+RESULTS = ("time", "qpos", "qvel", "act", "history", "qacc_warmstart", "sensordata")
 POSITION_TOLERANCE, ANGLE_TOLERANCE = 1e-6, 1e-5  # [m] and [rad]
+EXCUSED_STEPS, EXCUSED_ROLLOUTS = 0.05, 0.2  # the shares that MuJoCo's own drift may excuse
 
 
-def varying_fields(models):
-    """The float fields in which the worlds differ."""
-    first = models[0]
-    readers = {name: lambda model, name=name: getattr(model, name) for name in dir(first) if name[0] != "_"}
-    readers |= {
-        f"opt.{name}": lambda model, name=name: getattr(model.opt, name) for name in dir(first.opt) if name[0] != "_"
-    }
-    reals = [name for name, read in readers.items() if np.asarray(read(first)).dtype.kind == "f"]
-    stacked = {name: np.stack([readers[name](model) for model in models]) for name in reals}
-    return {name: values for name, values in stacked.items() if (values != values[0]).any()}
+class Bounds(NamedTuple):
+    """The relative error of a step's worst field, and the size of rounding."""
+
+    median: float
+    each: float
+    nudge: float
 
 
-def simulator(models, dtype=np.float64, *, optimise=False):
-    """A simulator with one world per model. Unoptimised code compiles several times quicker."""
-    first = models[0]
-    varying = varying_fields(models) if first is not models[-1] else {}
-    assert unsupported(first, varying) is None
-    target = machine.host() if optimise else machine.host()._replace(level=0)
-    with mock.patch.object(machine, "host", return_value=target):
-        return Simulator(first, len(models), varying=varying, bodies=range(first.nbody), dtype=dtype, threads=1)
+BOUNDS = {"float64": Bounds(1e-9, 1e-7, 1e-13), "float32": Bounds(1e-5, 2e-3, 2e-7)}
 
 
-def arrays(worlds, names, dtype=np.float64):
-    """The fields of some MjData, as the kernel takes them."""
-    types = {"time": np.float64, "history": np.float64, "eq_active": np.bool_}
-    return {
-        name: np.array([np.ravel(getattr(data, name)) for data in worlds], types.get(name, dtype)) for name in names
-    }
-
-
-def sensor_readings(kernel, model, starts, dtype=np.float64):
-    """The kernel's sensordata after one step from each MjData."""
-    results = arrays(starts, RESULTS, dtype)
-    kernel.step(arrays(starts, STATE + INPUTS, dtype), results, model.opt.timestep)
-    return results["sensordata"]
+def arrays(worlds):
+    """The results in some MjData, (worlds, n) each."""
+    return {name: np.array([np.ravel(getattr(data, name)) for data in worlds]) for name in RESULTS}
 
 
 def vigorous_controls(model, steps, worlds, seed=0):
@@ -59,9 +34,9 @@ def vigorous_controls(model, steps, worlds, seed=0):
     return np.repeat(held, 10, axis=0)[:steps].copy()
 
 
-def mujoco_poses(model, start, controls, nudge=None):
-    """Body poses (steps, nbody, 7; xyzw) after each step, up to the one at which MuJoCo diverges."""
-    data, probe, poses = copy.copy(start), mujoco.MjData(model), []
+def mujoco_qpos(model, start, controls, nudge=None):
+    """`qpos` after each step, up to the one at which MuJoCo diverges."""
+    data, qpos = copy.copy(start), []
     if nudge is not None:
         _nudge(model, data, nudge)
     for ctrl in controls:
@@ -69,9 +44,16 @@ def mujoco_poses(model, start, controls, nudge=None):
         mujoco.mj_step(model, data)
         if _has_diverged(data):
             break
-        probe.qpos, probe.mocap_pos, probe.mocap_quat = data.qpos, data.mocap_pos, data.mocap_quat
+        qpos.append(data.qpos.copy())
+    return qpos
+
+
+def poses_of(model, start, qpos):
+    """Body poses (steps, nbody, 7) along a rollout."""
+    probe, poses = copy.copy(start), []
+    for probe.qpos in qpos:
         mujoco.mj_kinematics(model, probe)
-        poses.append(np.hstack([probe.xpos, np.roll(probe.xquat, -1, axis=1)]))
+        poses.append(np.hstack([probe.xpos, probe.xquat]))
     return np.reshape(poses, (-1, model.nbody, 7))
 
 
@@ -82,26 +64,7 @@ def pose_error(a, b):
     return np.array([np.linalg.norm(a[..., :3] - b[..., :3], axis=-1).max(initial=0), 2 * chord.max(initial=0)])
 
 
-def rollout_errors(kernel, models, starts, controls):
-    """Per world, our error and what is allowed: the tolerances, or ten times MuJoCo's drift from a 1e-13 nudge."""
-    steps, worlds, nbody = len(controls), len(models), models[0].nbody
-    source, poses = arrays(starts, STATE + INPUTS), np.empty((steps, worlds, 7 * nbody))
-    kernel.rollout(
-        source, {name: source[name] for name in STATE}, models[0].opt.timestep, controls, {"body_pose": poses}
-    )
-    for world, (model, start) in enumerate(zip(models, starts)):
-        expected = mujoco_poses(model, start, controls[:, world])
-        assert len(expected), "MuJoCo diverges at once"
-        error = pose_error(poses[:, world].reshape(steps, nbody, 7), expected)
-        allowed = np.array([POSITION_TOLERANCE, ANGLE_TOLERANCE])
-        for nudge in np.random.default_rng(world).normal(size=(2, model.nv)) * 1e-13:
-            if (error > allowed).any():
-                drift = pose_error(mujoco_poses(model, start, controls[:, world], nudge), expected)
-                allowed = np.maximum(allowed, 10 * drift)
-        yield error, allowed
-
-
-def step_errors(kernel, models, starts, controls, dtype=np.float64):
+def step_errors(kernel, models, starts, controls):
     """Take each step from MuJoCo's own state. Yield the MjData before it, and each field's relative error per world.
 
     A step at which MuJoCo diverges is not compared, and that world starts again.
@@ -110,32 +73,46 @@ def step_errors(kernel, models, starts, controls, dtype=np.float64):
     for step_controls in controls:
         for data, ctrl in zip(worlds, step_controls):
             data.ctrl = ctrl
-        before, source = [copy.copy(data) for data in worlds], arrays(worlds, STATE + INPUTS, dtype)
-        ours = arrays(worlds, RESULTS, dtype)
-        kernel.step(source, ours, models[0].opt.timestep)
+        before, ours = [copy.copy(data) for data in worlds], kernel.step(worlds)
         for model, data in zip(models, worlds):
             mujoco.mj_step(model, data)
-        errors, lost = _relative_errors(ours, arrays(worlds, RESULTS)), list(map(_has_diverged, worlds))
+        errors, lost = _relative_errors(ours, arrays(worlds)), list(map(_has_diverged, worlds))
         assert not all(lost), "MuJoCo diverges in every world"
         yield before, {name: np.where(lost, 0, values) for name, values in errors.items()}
         worlds = [copy.copy(start) if gone else data for data, start, gone in zip(worlds, starts, lost)]
 
 
-def check_steps(kernel, models, starts, controls, dtype=np.float64):
-    """Each step must match MuJoCo's to rounding, or to within ten times what rounding does to MuJoCo's own."""
-    tolerance, nudge = (1e-7, 1e-13) if dtype == np.float64 else (2e-2, 2e-7)
-    for step, (before, errors) in enumerate(step_errors(kernel, models, starts, controls, dtype)):
+def check_steps(kernel, models, starts, controls, excusable=EXCUSED_STEPS):
+    """Each step must match MuJoCo's to rounding, apart from a few that rounding changes as much in MuJoCo itself."""
+    bounds, worst, excused = BOUNDS[kernel.dtype.name], [], 0
+    for step, (before, errors) in enumerate(step_errors(kernel, models, starts, controls)):
+        worst.extend(np.max(list(errors.values()), axis=0))
         for world, model in enumerate(models):
-            if off := {name: values[world] for name, values in errors.items() if not values[world] <= tolerance}:
+            if off := {name: values[world] for name, values in errors.items() if not values[world] <= bounds.each}:
                 # Convex collisions jump now and then under a nudge, so it can take many to show that.
-                drifts = (step_drift(model, before[world], nudge, seed) for seed in range(20))
-                excused = any(all(off[name] <= 10 * drift[name] for name in off) for drift in drifts)
-                assert excused, f"step {step}, world {world}: {off}"
+                drifts = (step_drift(model, before[world], bounds.nudge, seed) for seed in range(20))
+                as_large = any(all(off[name] <= 10 * drift[name] for name in off) for drift in drifts)
+                assert as_large, f"step {step}, world {world}: {off}"
+                excused += 1
+    assert excused <= excusable * len(worst), f"{excused} of {len(worst)} steps differ, as MuJoCo's own drift"
+    assert np.median(worst) <= bounds.median
 
 
 def check_rollout(kernel, models, starts, controls):
-    for world, (error, allowed) in enumerate(rollout_errors(kernel, models, starts, controls)):
-        assert (error <= allowed).all(), f"world {world} is off by {error} m and rad, where {allowed} is allowed"
+    """Bodies must stay within the tolerances of MuJoCo's, or within ten times its own drift from a 1e-13 nudge."""
+    qpos, excused = kernel.rollout(starts, controls)[0], []
+    for world, (model, start) in enumerate(zip(models, starts)):
+        expected = poses_of(model, start, mujoco_qpos(model, start, controls[:, world]))
+        assert len(expected), "MuJoCo diverges at once"
+        error = pose_error(poses_of(model, start, qpos[: len(expected), world]), expected)
+        if not (error <= [POSITION_TOLERANCE, ANGLE_TOLERANCE]).all():
+            nudges = np.random.default_rng(world).normal(size=(2, model.nv)) * 1e-13
+            nudged = (poses_of(model, start, mujoco_qpos(model, start, controls[:, world], each)) for each in nudges)
+            drift = np.max([pose_error(each, expected) for each in nudged], 0)
+            allowed = np.maximum([POSITION_TOLERANCE, ANGLE_TOLERANCE], 10 * drift)
+            assert (error <= allowed).all(), f"world {world} is off by {error} m and rad, where {allowed} is allowed"
+            excused.append(world)
+    assert len(excused) <= EXCUSED_ROLLOUTS * len(models), f"worlds {excused} differ, as MuJoCo's own drift"
 
 
 def step_drift(model, start, size=1e-13, seed=0):
@@ -145,7 +122,7 @@ def step_drift(model, start, size=1e-13, seed=0):
         _nudge(model, data, nudge)
     for data in worlds:
         mujoco.mj_step(model, data)
-    errors = _relative_errors(arrays(worlds[1:], RESULTS), arrays(worlds[:1], RESULTS))
+    errors = _relative_errors(arrays(worlds[1:]), arrays(worlds[:1]))
     return {name: values.max() for name, values in errors.items()}
 
 
@@ -160,4 +137,4 @@ def _nudge(model, data, nudge):
 
 def _relative_errors(ours, theirs):
     sizes = {name: 1 + np.abs(values).max(axis=1, initial=0) for name, values in theirs.items()}
-    return {name: np.abs(ours[name] - theirs[name]).max(axis=1, initial=0) / sizes[name] for name in ours}
+    return {name: np.abs(ours[name] - theirs[name]).max(axis=1, initial=0) / sizes[name] for name in theirs}

@@ -2,7 +2,6 @@
 
 import mujoco
 import numpy as np
-from fused.rollouts import INPUTS, STATE, arrays
 
 # Two limbs that can hit each other, the floor and a loose box: limits, friction loss, a tendon, several islands.
 CRAWLER = """
@@ -54,8 +53,3 @@ def scattered(model, worlds, seed=0, steps=40):
         mujoco.mj_step(model, data, steps)
         result.append(data)
     return result
-
-
-def source_of(worlds, dtype=np.float64):
-    source = arrays(worlds, STATE + INPUTS, dtype)
-    return source | {"time": source["time"].ravel()}

@@ -4,10 +4,10 @@ import mujoco
 import numpy as np
 import pytest
 from fused.random_models import perturbed, random_state
-from fused.rollouts import INPUTS, RESULTS, STATE, arrays, simulator, step_errors, varying_fields, vigorous_controls
+from fused.raw import RawKernel
+from fused.rollouts import step_errors, vigorous_controls
 
 import kinestage
-from kinestage.fused import Simulator, unsupported
 from kinestage.solvers import SolverMuJoCo
 from kinestage.solvers import mujoco as helpers
 
@@ -70,8 +70,8 @@ def starts_for(models):
     return [random_state(model, world, spread=0.3) for world, model in enumerate(models)]
 
 
-def worst_error(kernel, models, dtype=np.float64):
-    steps = step_errors(kernel, models, starts_for(models), vigorous_controls(models[0], 10, len(models)), dtype)
+def worst_error(kernel, models):
+    steps = step_errors(kernel, models, starts_for(models), vigorous_controls(models[0], 10, len(models)))
     return np.max([list(errors.values()) for _, errors in steps])
 
 
@@ -82,27 +82,22 @@ def test_matches_mujoco(layout, integrator):
     models = [chain_model(layout, 0, integrator)] * WORLDS
     if layout == "scrambled":
         models[0].opt.jacobian = mujoco.mjtJacobian.mjJAC_SPARSE
-    assert worst_error(simulator(models), models) < 1e-8
+    assert worst_error(RawKernel(models), models) < 1e-8
 
 
 def test_float32():
     models = [chain_model("overlapping", 1)] * WORLDS
-    assert worst_error(simulator(models, np.float32), models, np.float32) < 2e-3
+    assert worst_error(RawKernel(models, np.float32), models) < 2e-3
 
 
 def test_worlds_that_differ_on_any_thread_and_in_any_order():
     model = chain_model("scrambled", 2)
     models = [perturbed(model, world, VARIED) for world in range(WORLDS)]
-    varying, source = varying_fields(models), arrays(starts_for(models), STATE + INPUTS)
-    assert unsupported(model, varying) is None
-    results = []
-    for threads, order in ((2, np.arange(WORLDS)[::-1]), (1, np.arange(WORLDS))):
-        fields, inputs = ({name: values[order] for name, values in group.items()} for group in (varying, source))
-        kernel = Simulator(model, WORLDS, varying=fields, bodies=[], dtype=np.float64, threads=threads)
-        target = arrays(starts_for(models), RESULTS)
-        assert not kernel.step(inputs, target, model.opt.timestep, substeps=10)
-        results.append({name: values[order] for name, values in target.items()})
-    np.testing.assert_equal(*results)
+    starts = starts_for(models)
+    kernel, backwards = RawKernel(models), RawKernel(models[::-1], threads=2)
+    ours, theirs = kernel.step(starts, substeps=10), backwards.step(starts[::-1], substeps=10)
+    np.testing.assert_equal(ours, {name: values[::-1] for name, values in theirs.items()})
+    assert (ours["time"].ravel() > [start.time for start in starts]).all()
     assert worst_error(kernel, models) < 1e-8
 
 

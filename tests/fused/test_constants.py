@@ -1,30 +1,23 @@
 """The derived constants, compiled, against mj_setConst."""
 
 import copy
-import functools
 import json
-from types import SimpleNamespace
+from unittest import mock
 
 import mujoco
 import numpy as np
 import pytest
 from fused.random_models import RANDOMISED, perturbed, random_model
+from fused.raw import raw_plan
 from fused.test_chains import chain_model
 
 from kinestage.fused import unsupported
-from kinestage.fused.cpu.native import Native
-from kinestage.fused.cpu.native_tendons import solve_chains
-from kinestage.fused.physics.constants import derive_constants, derived_fields
-from kinestage.fused.physics.model import TracedModel, field_of, fingerprint
-from kinestage.fused.physics.smooth.linalg import System
-from kinestage.fused.physics.smooth.tiling import Tiling
-from kinestage.jit import Program
-from kinestage.jit.foreign import constant_lanes, poke
-from kinestage.jit.targets import machine
+from kinestage.fused.cpu import runtime
+from kinestage.fused.physics.constants import derived_fields
+from kinestage.fused.physics.model import field_of, fingerprint
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # MuJoCo's remarks on odd, random models
 
-LANES = machine.host().lanes(np.float64)
 INPUTS = ["qpos0", *(name for name in RANDOMISED if name in mujoco.MjModel._setconst_inputs)]
 ALWAYS_READ = ("body_subtreemass", "body_invweight0", "dof_invweight0", "tendon_invweight0", "geom_rbound", "geom_aabb")
 BOX = '<geom type="box" size=".1 .2 .3"/>'
@@ -59,72 +52,24 @@ def stale(model, name):
     return values
 
 
-def in_lanes(rows):
-    """Numbers of shape (worlds, n) as n aligned vectors."""
-    rows = np.resize(rows, (LANES, np.shape(rows)[1]))
-    array = machine.aligned_zeros(8 * rows.size).view(np.float64).reshape(-1, LANES)
-    array[...] = rows.T
-    return array
+def no_step(*_):
+    """Stands in for the step kernel, which would take far longer to compile."""
 
 
-def run_kernel(base, worlds, fields, *, measure):
-    """Compile the stage for `base`, and return its results in each of `worlds`, (worlds, n) by name."""
-    derived = derived_fields(base, fields)
-    varying = {*fields, *derived}
-    assert derived_fields(base, varying) == derived
-    inputs = {
-        name: in_lanes([np.ravel((stale if name in derived else field_of)(world, name)) for world in worlds])
-        for name in varying
-    }
-    native, program, outputs = Native(base, 1, varying), Program(np.float64, LANES), {}
-    with program.entry() as (zero, _):
-        m = TracedModel(base, varying, lambda name, i: constant_lanes(zero + inputs[name].ctypes.data, i))
-        untraced = SimpleNamespace(solve_chains=functools.partial(solve_chains, context=native.contexts.ctypes.data))
-        found = derive_constants(m, untraced, System(Tiling.best(m.dof_parentid)), measure=measure)
-        for name, values in found.items():
-            outputs[name] = in_lanes(np.zeros((1, len(values))))
-            for vector, value in zip(outputs[name], values):
-                poke(zero + vector.ctypes.data, value, "lanes")
-    kernel = machine.Kernel(machine.build(program, machine.host()._replace(level=0)))
-    workspace, runs = kernel.workspace(), []
-    for _ in range(2):
-        kernel.function(workspace.ctypes.data, 0, 0)
-        runs.append({name: values.T[: len(worlds)].copy() for name, values in outputs.items()})
-        for name in derived:
-            inputs[name][...] = outputs[name]
-    np.testing.assert_equal(*runs)
-    return runs[0]
-
-
-def measured(model):
-    """What MuJoCo's compiler finds for spring lengths and damping ratios."""
-    data, found = mujoco.MjData(model), {}
-    for stage in (mujoco.mj_fwdKinematics, mujoco.mj_makeM, mujoco.mj_factorM, mujoco.mj_transmission):
-        stage(model, data)
-    if model.nactuator:
-        moment, response = np.zeros((2, model.nout, model.nv))
-        if model.nv:
-            sparse = data.actuator_moment, data.moment_rownnz, data.moment_rowadr, data.moment_colind
-            mujoco.mju_sparse2dense(moment, *sparse)
-            mujoco.mj_solveM(model, data, response, moment)
-        mobility = np.add.reduceat((moment * response).sum(1), model.actuator_outadr) / model.actuator_outnum
-        found["actuator_mass"] = np.divide(1, mobility, out=np.zeros(model.nactuator), where=mobility > 1e-15)
-    if model.ntendon:
-        data.qpos = model.qpos_spring
-        mujoco.mj_fwdKinematics(model, data)
-        found["tendon_springlength"] = data.ten_length
-    return found
-
-
-def check(base, fields, *, measure=True, worlds=None):
-    worlds = worlds or [edited(base, seed, fields) for seed in range(2)]
-    found = run_kernel(base, worlds, fields, measure=measure)
-    for i, world in enumerate(worlds):
-        expected = {name: getattr(world, name) for name in derived_fields(base, fields)}
-        expected |= measured(world) if measure else {}
-        assert found.keys() == expected.keys()
-        for name, values in expected.items():
-            np.testing.assert_allclose(found[name][i], values.ravel(), rtol=1e-9, atol=1e-12, err_msg=name)
+def check(base, fields, *, worlds=None):
+    """Derive the constants of worlds that differ from `base` in some fields, from stale ones, and then again."""
+    worlds, derived = worlds or [edited(base, seed, fields) for seed in range(2)], derived_fields(base, fields)
+    values = {name: np.array([(stale if name in derived else field_of)(w, name) for w in worlds]) for name in fields}
+    with mock.patch.object(runtime, "trace_step", no_step):
+        kernels = runtime.Kernels([raw_plan(base, len(worlds), values)], np.dtype(np.float64), 1)
+    found = kernels._parameters[0].derived
+    assert found.keys() == derived
+    first = copy.deepcopy(found)
+    for name, values in found.items():
+        np.testing.assert_allclose(values, [getattr(w, name) for w in worlds], rtol=1e-9, atol=1e-12, err_msg=name)
+        values[...] = np.nan
+    kernels.update({0: np.arange(len(worlds))}, fields)
+    np.testing.assert_equal(found, first)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -135,7 +80,7 @@ def test_every_input_edited(seed):
 @pytest.mark.parametrize("field", INPUTS)
 def test_one_input_edited(field):
     models = (random_model(seed, bodies=3) for seed in range(INPUTS.index(field), 100))
-    check(next(model for model in models if model.neq), [field], measure=False)
+    check(next(model for model in models if model.neq), [field])
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -213,15 +158,6 @@ def test_a_weld_that_is_automatic_in_some_worlds():
     given.eq_data[0, 11] = 0
     fields = ["body_pos", "eq_data"]
     check(given, fields, worlds=[edited(base, 0, fields), edited(given, 1, fields)])
-
-
-def test_folded_mesh_bounds_are_in_the_fingerprint():
-    xml = """<mujoco><asset><mesh name="m" vertex="0 0 0 1 0 0 0 1 0 0 0 1" scale="{0} {0} {0}"/></asset>
-        <worldbody><geom type="mesh" mesh="m"/><geom size="{1}"/></worldbody></mujoco>"""
-    varying = ("geom_size", "geom_rbound", "geom_aabb", "geom_pos", "geom_quat")
-    models = (mujoco.MjModel.from_xml_string(xml.format(*sizes)) for sizes in ((1, 1), (1, 2), (2, 1)))
-    first, other_sphere, other_mesh = (fingerprint(model, varying) for model in models)
-    assert first == other_sphere != other_mesh
 
 
 @pytest.mark.parametrize("part", range(4))

@@ -6,7 +6,8 @@ import mujoco
 import numpy as np
 import pytest
 from fused.random_models import CONTACT_FIELDS, SHAPES, perturbed, random_state
-from fused.rollouts import check_steps, sensor_readings, simulator
+from fused.raw import RawKernel
+from fused.rollouts import check_steps
 from fused.test_sensors import check_sensors
 
 from kinestage.fused import unsupported
@@ -95,7 +96,7 @@ def test_compiled_in_worlds_that_differ(seed):
     model = heap(seed, all_reductions(), shapes=("sphere", "capsule"), midphase=seed == 0)  # the rest amplify rounding
     models = [model] + [perturbed(model, world, ["site_size", "site_pos", "geom_gap"]) for world in range(4)]
     starts = starts_in(models)
-    for own, start, ours in zip(models, starts, sensor_readings(simulator(models), model, starts)):
+    for own, start, ours in zip(models, starts, RawKernel(models).step(starts)["sensordata"]):
         mujoco.mj_forward(own, start)
         np.testing.assert_allclose(ours, start.sensordata, rtol=1e-7, atol=1e-7)
         assert start.ncon > 10
@@ -104,10 +105,10 @@ def test_compiled_in_worlds_that_differ(seed):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_a_world_reads_the_same_bits_beside_any_neighbours(dtype):
     models = [heap(3, all_reductions(), shapes=("sphere", "capsule", "box"))] * 9
-    kernel, starts = simulator(models, dtype), starts_in(models)
-    together = sensor_readings(kernel, models[0], starts, dtype)
+    kernel, starts = RawKernel(models, dtype), starts_in(models)
+    together = kernel.step(starts)["sensordata"]
     for world, start in enumerate(starts):
-        np.testing.assert_array_equal(sensor_readings(kernel, models[0], [start] * 9, dtype)[0], together[world])
+        np.testing.assert_array_equal(kernel.step([start] * 9)["sensordata"][0], together[world])
     assert together.any(axis=1).all()
 
 
@@ -124,7 +125,7 @@ def test_a_flat_box_lists_its_tied_corners_as_mujoco_does():
     starts = [mujoco.MjData(model) for _ in range(6)]
     for start, quat in zip(starts, [*np.eye(4), (0.5, 0.5, 0.5, 0.5), (0.5, -0.5, 0.5, 0.5)]):
         start.qpos[3:] = quat
-    check_steps(simulator([model] * 6), [model] * 6, starts, np.zeros((1, 6, 0)))
+    check_steps(RawKernel([model] * 6), [model] * 6, starts, np.zeros((1, 6, 0)))
 
 
 def on_hills(sensors, top=""):
@@ -167,7 +168,7 @@ def test_only_an_order_among_a_height_fields_pairs_is_refused(attributes, top, r
 
 def test_compiled_on_a_height_field():
     models = [on_hills('<contact geom1="sole" num="30" data="found dist pos normal"/>')] * 5
-    check_steps(simulator(models), models, starts_in(models, 0.1), np.zeros((5, 5, 0)))
+    check_steps(RawKernel(models), models, starts_in(models, 0.1), np.zeros((5, 5, 0)))
 
 
 def test_a_mesh_site_is_refused():

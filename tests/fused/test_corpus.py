@@ -6,7 +6,8 @@ import mujoco
 import numpy as np
 import pytest
 from fused.random_models import random_state
-from fused.rollouts import INPUTS, STATE, arrays, check_rollout, check_steps, simulator, vigorous_controls
+from fused.raw import RawKernel
+from fused.rollouts import check_rollout, check_steps, vigorous_controls
 
 from kinestage.fused import unsupported
 
@@ -40,8 +41,10 @@ def test_matches_mujoco_or_is_refused(corpus, entries, index):
         return
     if entry["name"] == "dcmotor":  # under its own integrator MuJoCo diverges within three steps
         model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    if entry["name"] == "tendon_sidesites":  # a side site is exactly as near to either way round, so rounding chooses
+        model.site_pos += np.random.default_rng(0).uniform(-0.01, 0.01, model.site_pos.shape)
     models, starts, controls = [model] * WORLDS, starts_for(model, entry), vigorous_controls(model, 200, WORLDS)
-    kernel = simulator(models)
+    kernel = RawKernel(models)
     check_rollout(kernel, models, starts, controls)
     check_steps(kernel, models, starts, controls[:40])
 
@@ -54,10 +57,9 @@ def test_float32_stays_close_and_finite(corpus, entries, name):
     controls = vigorous_controls(model, round(10 / model.opt.timestep), worlds)
     if name == "unitree_g1":  # at full range, its few solver iterations let it diverge in MuJoCo too
         controls *= 0.3
-    kernel = simulator(models, np.float32, optimise=True)
-    check_steps(kernel, models, starts, controls[:20], np.float32)
-    source = arrays(starts, STATE + INPUTS, np.float32)
-    state = {field: source[field] for field in STATE}
-    assert not kernel.rollout(source, state, model.opt.timestep, controls.astype(np.float32), {})
+    kernel = RawKernel(models, np.float32)
+    check_steps(kernel, models, starts, controls[:20])
+    _, state, diverged = kernel.rollout(starts, controls)
+    assert not diverged
     assert np.isfinite(state["qvel"]).all()
     np.testing.assert_allclose(state["time"].ravel(), [start.time + 10 for start in starts])

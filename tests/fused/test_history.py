@@ -7,7 +7,8 @@ import mujoco
 import numpy as np
 import pytest
 from fused.random_models import INTEGRATORS, random_state
-from fused.rollouts import check_steps, simulator, step_errors
+from fused.raw import RawKernel
+from fused.rollouts import check_steps, step_errors
 
 import kinestage as ks
 from kinestage.solvers import SolverMuJoCo
@@ -67,7 +68,7 @@ def starts_for(models):
 
 def check_closely(models, starts, steps, dtype=np.float64, tolerance=1e-9):
     controls = random_controls(models[0], steps)
-    for step, (_, errors) in enumerate(step_errors(simulator(models, dtype), models, starts, controls, dtype)):
+    for step, (_, errors) in enumerate(step_errors(RawKernel(models, dtype), models, starts, controls)):
         assert max(map(max, errors.values())) < tolerance, (step, errors)
 
 
@@ -106,7 +107,7 @@ def test_a_history_that_no_delay_reads_is_kept():
     xml = '<worldbody><body><joint name="j"/><geom size="1"/></body></worldbody>'
     model = mujoco.MjModel.from_xml_string(f'<mujoco>{xml}<actuator><motor joint="j" nsample="2"/></actuator></mujoco>')
     models = [model] * WORLDS
-    check_steps(simulator(models), models, starts_for(models), random_controls(model, 4))
+    check_steps(RawKernel(models), models, starts_for(models), random_controls(model, 4))
 
 
 def batch():

@@ -7,7 +7,8 @@ import mujoco
 import numpy as np
 import pytest
 from fused.random_models import random_model, random_state
-from fused.rollouts import INPUTS, STATE, arrays, check_steps, simulator, vigorous_controls
+from fused.raw import RawKernel
+from fused.rollouts import check_steps, vigorous_controls
 
 from kinestage.fused.physics.model import fingerprint
 from kinestage.jit import Program
@@ -24,16 +25,14 @@ def with_options(model, **options):
 
 def sweep(base, settings):
     """Check steps against MuJoCo's under each setting, with one kernel. Return how many results are distinct."""
-    kernel, results = simulator([base] * WORLDS), set()
-    starts = [random_state(base, seed, spread=0.4) for seed in range(WORLDS)]
+    starts, results = [random_state(base, seed, spread=0.4) for seed in range(WORLDS)], set()
+    RawKernel([base] * WORLDS)
     with mock.patch.object(Program, "entry", side_effect=AssertionError("traced again")):
         for options in settings:
-            model = with_options(base, **options)
-            kernel.update(model, {})
-            check_steps(kernel, [model] * WORLDS, starts, vigorous_controls(model, 3, WORLDS))
-            target = arrays(starts, ["qvel"])
-            kernel.step(arrays(starts, STATE + INPUTS), target, model.opt.timestep)
-            results.add(np.round(target["qvel"], 9).tobytes())
+            models = [with_options(base, **options)] * WORLDS
+            kernel = RawKernel(models)
+            check_steps(kernel, models, starts, vigorous_controls(base, 3, WORLDS))
+            results.add(np.round(kernel.step(starts)["qvel"], 9).tobytes())
     return len(results)
 
 

@@ -12,40 +12,45 @@ import llvmlite.binding as llvm
 import mujoco
 import numpy as np
 import pytest
-from fused.rollouts import STATE, check_steps, varying_fields, vigorous_controls
-from fused.scenes import crawler, scattered, source_of
+from fused.raw import RawKernel
+from fused.rollouts import check_steps, vigorous_controls
+from fused.scenes import CRAWLER, crawler, scattered
 
-from kinestage.fused import Kinematics, Simulator, worthwhile
-from kinestage.fused.kernels.ports import Shape
+import kinestage as ks
+from kinestage.fused import worthwhile
+from kinestage.fused.cpu.host import CpuHost
 from kinestage.fused.kernels.step import trace_step
 from kinestage.jit import Program
 from kinestage.jit.targets import machine
+from kinestage.solvers import SolverMuJoCo
 
-DT, WORLDS = 0.004, 37
+WORLDS = 37
 MODEL = crawler()
-BODIES = [3, 1, 7, 6]
+FIELDS = ("joint_q", "joint_qd", "body_q", "body_qd", "mujoco:time", "mujoco:act", "mujoco:sensordata")
 
 
-def make(worlds=WORLDS, dtype=np.float64, threads=1, model=MODEL, varying=None):
-    return Simulator(model, worlds, varying=varying or {}, bodies=BODIES, dtype=dtype, threads=threads)
+def crawlers(worlds=range(WORLDS), dtype=np.float64, threads=1):
+    """A solver, a state and a control, in which each of `worlds` seeds one world's rates and inputs."""
+    robot, scene = ks.ModelBuilder(), ks.ModelBuilder()
+    robot.add_mjcf(CRAWLER)
+    scene.replicate(robot, len(worlds))
+    model = scene.finalize(dtype=dtype)
+    state, control = model.state(), model.control()
+    noise = np.array([np.random.default_rng(world).normal(size=MODEL.nv + MODEL.nu) for world in worlds])
+    state.joint_qd.assign(noise[:, : MODEL.nv].ravel())
+    control.mujoco.ctrl.assign(noise[:, MODEL.nv :].ravel())
+    return SolverMuJoCo(model, backend="fused", threads=threads), state, control
 
 
-@pytest.fixture(scope="module")
-def worlds():
-    return scattered(MODEL, WORLDS)
-
-
-def with_outputs(source):
-    count, dtype = len(source["qpos"]), source["qpos"].dtype
-    widths = {"body_pose": 7 * len(BODIES), "body_twist": 6 * len(BODIES), "sensordata": MODEL.nsensordata}
-    return copy.deepcopy(source) | {name: np.zeros((count, width), dtype) for name, width in widths.items()}
-
-
-def stepped(simulator, source, steps=30, substeps=1):
-    state = with_outputs(source)
+def stepped(solver, start, control, steps=30, substeps=1):
+    state = copy.deepcopy(start)
     for _ in range(steps):
-        assert not simulator.step(state, state, DT, substeps)
-    return state
+        solver.step(state, state, control, substeps=substeps)
+    return rows_of(state)
+
+
+def rows_of(state):
+    return {name: np.array(state.get_field(name)).reshape(len(state.mujoco.time), -1) for name in FIELDS}
 
 
 def assert_same(a, b, rows=slice(None)):
@@ -53,152 +58,100 @@ def assert_same(a, b, rows=slice(None)):
         np.testing.assert_array_equal(a[name][rows], values, err_msg=name)
 
 
-def expected_bodies(model, data):
-    mujoco.mj_forward(model, data)
-    twists = np.zeros((len(BODIES), 6))
-    for body, twist in zip(BODIES, twists):
-        mujoco.mj_objectVelocity(model, data, mujoco.mjtObj.mjOBJ_BODY, body, twist, 0)
-    return np.hstack([data.xpos, np.roll(data.xquat, -1, 1)])[BODIES].ravel(), np.roll(twists, 3, 1).ravel()
-
-
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_results_do_not_depend_on_threads_neighbours_or_position(worlds, dtype):
-    source = source_of(worlds, dtype)
-    together = stepped(make(dtype=dtype), source, steps=100)
-    assert_same(together, stepped(make(dtype=dtype, threads=3), source, steps=100))
+def test_results_do_not_depend_on_threads_neighbours_or_position(dtype):
+    together = stepped(*crawlers(dtype=dtype), steps=100)
+    assert_same(together, stepped(*crawlers(dtype=dtype, threads=3), steps=100))
     for rows in (np.random.default_rng(0).permutation(WORLDS)[:21], [5], [36]):
-        chosen = {name: values[rows] for name, values in source.items()}
-        assert_same(together, stepped(make(len(rows), dtype), chosen, steps=100), rows)
+        assert_same(together, stepped(*crawlers(rows, dtype), steps=100), rows)
 
 
-def test_substeps_and_rollouts_equal_repeated_steps(worlds):
-    simulator, source = make(threads=2), source_of(worlds)
-    assert_same(stepped(simulator, source, 6), stepped(simulator, source, 2, substeps=3))
+def test_substeps_and_rollouts_equal_repeated_steps():
+    solver, state, control = crawlers(threads=2)
+    assert_same(stepped(solver, state, control, 6), stepped(solver, state, control, 2, substeps=3))
 
-    controls, state, target = vigorous_controls(MODEL, 25, WORLDS), with_outputs(source), with_outputs(source)
-    records = {name: np.zeros((25, *state[name].shape)) for name in ("time", "qpos", "body_twist", "sensordata")}
-    assert not simulator.rollout(source, target, DT, controls, records, substeps=2)
+    controls, rolled = vigorous_controls(MODEL, 25, WORLDS), copy.deepcopy(state)
+    records = solver.rollout(rolled, controls, ("time", "joint_q", "body_qd", "sensordata"), substeps=2)
     for step, ctrl in enumerate(controls):
-        simulator.step(state | {"ctrl": ctrl}, state, DT, 2)
-        assert_same(state, {name: values[step] for name, values in records.items()})
-    assert_same(state, target)
-    assert_same(source, source_of(worlds))
-
-
-def test_poses_and_twists_are_those_of_the_new_state(worlds):
-    state = stepped(make(), source_of(worlds), 1)
-    for world, data in enumerate(map(copy.copy, worlds)):
-        mujoco.mj_step(MODEL, data)
-        pose, twist = expected_bodies(MODEL, data)
-        np.testing.assert_allclose(state["body_pose"][world], pose, atol=1e-9)
-        np.testing.assert_allclose(state["body_twist"][world], twist, atol=1e-7)
-
-
-def test_kinematics_serves_an_unsupported_model_with_offsets_per_world(worlds):
-    models = [crawler(solver=mujoco.mjtSolver.mjSOL_PGS) for _ in worlds]
-    for world, model in enumerate(models):
-        model.body_pos[2:4] += 0.01 * world
-        model.geom_friction += world
-    state = with_outputs(source_of(worlds))
-    target = {name: state[name] for name in ("body_pose", "body_twist")}
-    Kinematics(models[0], WORLDS, varying=varying_fields(models), bodies=BODIES, dtype=np.float64)(state, target)
-    poses, twists = zip(*map(expected_bodies, models, map(copy.copy, worlds)))
-    np.testing.assert_allclose(target["body_pose"], poses, atol=1e-13)
-    np.testing.assert_allclose(target["body_twist"], twists, atol=1e-12)
+        control.mujoco.ctrl.assign(ctrl.ravel())
+        solver.step(state, state, control, substeps=2)
+        for name, values in records.items():
+            field = state.get_field(name if name in FIELDS else f"mujoco:{name}")
+            np.testing.assert_array_equal(values[step].ravel(), np.ravel(field), err_msg=name)
+    assert_same(rows_of(state), rows_of(rolled))
 
 
 @pytest.mark.parametrize(
-    ("name", "value"),
-    [("qpos", np.nan), ("qvel", 1e11), ("ctrl", np.inf), ("qfrc_applied", 1e30), ("mocap_pos", np.nan)],
+    ("name", "value"), [("joint_q", np.nan), ("joint_qd", 1e11), ("body_f", 1e30), ("ctrl", np.inf)]
 )
-def test_a_diverged_world_keeps_its_state_and_disturbs_no_other(worlds, name, value):
-    simulator, source = make(), source_of(worlds)
-    healthy, others = stepped(simulator, source, 1, substeps=2), np.setdiff1d(range(WORLDS), [2, 36])
-    source[name][[2, 36], 0] = value
-    target = with_outputs(source_of(worlds[::-1]))
-    assert list(simulator.step(source, target, DT, 2)) == [2, 36]
-    assert_same(target, {field: source[field][[2, 36]] for field in STATE}, [2, 36])
-    assert_same(target, {field: healthy[field][others] for field in (*STATE, "body_pose", "sensordata")}, others)
-    assert_same(healthy, stepped(simulator, source_of(worlds), 1, substeps=2))
+def test_a_diverged_world_keeps_its_state_and_disturbs_no_other(name, value):
+    solver, state, control = crawlers()
+    healthy, others = stepped(solver, state, control, 1, substeps=2), np.setdiff1d(range(WORLDS), [2, 36])
+    spoilt, inputs, target = copy.deepcopy(state), copy.deepcopy(control), solver.model.state()
+    field = inputs.mujoco.ctrl if name == "ctrl" else spoilt.get_field(name)
+    field.numpy().reshape(WORLDS, -1)[[2, 36], 0] = value
+    with pytest.raises(ks.SimulationError) as caught:
+        solver.step(spoilt, target, inputs, substeps=2)
+    assert list(caught.value.worlds) == [2, 36]
+    assert_same(rows_of(target), {name: rows[[2, 36]] for name, rows in rows_of(spoilt).items()}, [2, 36])
+    assert_same(rows_of(target), {name: rows[others] for name, rows in healthy.items()}, others)
+    assert_same(healthy, stepped(solver, state, control, 1, substeps=2))
 
 
-def test_applied_forces_do_not_linger_once_they_are_left_out(worlds):
-    simulator, source = make(), source_of(worlds)
-    plain = {name: values for name, values in source.items() if "applied" not in name}
-    before = stepped(simulator, plain, 1)
-    pushed = stepped(simulator, plain | {name: source[name] + 1 for name in source.keys() - plain.keys()}, 1)
-    assert np.abs(pushed["qvel"] - before["qvel"]).max(axis=1).min() > 1e-3
-    assert_same(before, stepped(simulator, plain, 1))
+def test_applied_forces_do_not_linger_once_they_are_zero():
+    solver, state, control = crawlers()
+    before, pushing = stepped(solver, state, control, 1), copy.deepcopy(control)
+    pushing.joint_f.fill_(1.0)
+    assert np.abs(stepped(solver, state, pushing, 1)["joint_qd"] - before["joint_qd"]).max(axis=1).min() > 1e-3
+    assert_same(before, stepped(solver, state, control, 1))
 
 
-def test_an_interrupted_rollout_leaves_the_target_alone(worlds):
-    simulator, source = make(threads=2), source_of(worlds)
+def test_an_interrupted_rollout_leaves_the_state_alone():
+    solver, state, control = crawlers(threads=2)
+    before, after = rows_of(state), stepped(solver, state, control)
     threading.Timer(0.1, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
-        simulator.rollout(source, source, DT, np.zeros((20_000, WORLDS, MODEL.nu)), {}, substeps=50)
-    assert_same(source, source_of(worlds))
-    assert_same(stepped(simulator, source), stepped(make(), source))
+        solver.rollout(state, np.zeros((20_000, WORLDS, MODEL.nu)), (), substeps=50)
+    assert_same(before, rows_of(state))
+    assert_same(after, stepped(solver, state, control))
 
 
-def test_only_a_change_to_the_code_compiles_again(worlds, caplog):
-    def randomised(seed):
-        models, rng = [crawler() for _ in range(3)], np.random.default_rng(seed)
-        for model in models:
-            model.opt.timestep = DT / (1 + seed)
-            model.geom_size *= rng.uniform(0.9, 1.0)
-            model.geom_friction *= rng.uniform(0.5, 1.5)
-            model.dof_frictionloss = rng.uniform(0, 0.1, model.nv) * (rng.random(model.nv) < 0.5)
-            model.opt.gravity[0] = rng.normal()
-        return models
-
+def test_a_sweep_of_numbers_compiles_once(caplog):
     def compilations():
         return [record.diagnostic_code for record in caplog.records].count("fused-compile")
 
+    solver, state, control = crawlers(range(3))
+    model, rng = solver.model, np.random.default_rng(0)
     caplog.set_level(logging.INFO, "kinestage")
-    simulator = make(3, model=(models := randomised(0))[0], varying=varying_fields(models))
-    simulator.update((models := randomised(1))[0], varying_fields(models))
-    make(3, model=models[0], varying=varying_fields(models))
+    for sweep in range(4):
+        model.shape_scale.assign(model.shape_scale * rng.uniform(0.9, 1.0))
+        model.shape_material_mu.assign(rng.uniform(0.5, 1.5, model.shape_count))
+        model.joint_friction.assign(rng.uniform(0, 0.1, model.joint_dof_count) * (sweep % 2))
+        model.mujoco.timestep.fill_(0.004 / (1 + sweep))
+        model.mujoco.iterations.fill_(50 + sweep)
+        solver.notify_model_changed()
+        solver = SolverMuJoCo(model, backend="fused") if sweep == 2 else solver
+        ours, theirs = (stepped(each, state, control, 5) for each in (solver, SolverMuJoCo(model, backend="native")))
+        np.testing.assert_allclose(ours["joint_qd"], theirs["joint_qd"], atol=1e-7)
     assert compilations() == 1
-    check_steps(simulator, models, worlds[:3], vigorous_controls(MODEL, 20, 3))
-    for model in models:
-        model.dof_armature[6] = 0.1
-    simulator.update(models[0], varying_fields(models))
-    assert compilations() == 2
-    check_steps(simulator, models, worlds[:3], vigorous_controls(MODEL, 20, 3))
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda state: state.pop("qvel"), "lacks qvel"),
-        (lambda state: state.update(qpos=state["qpos"][:-1]), "qpos must be"),
-        (lambda state: state.update(ctrl=state["ctrl"].astype(np.float32)), "ctrl must be"),
-        (lambda state: state.update(qvel=np.asfortranarray(state["qvel"])), "qvel must be a C-contiguous"),
-        (lambda state: state["qpos"].setflags(write=False), "writable"),
-    ],
-)
-def test_arrays_that_the_kernel_could_overrun_are_refused(worlds, change, message):
-    change(state := source_of(worlds))
-    with pytest.raises(ValueError, match=message):
-        make().step(state, state, DT)
-
-
-@pytest.mark.parametrize("features", ["+avx,+avx2,+fma", "+sse2"])
-def test_narrower_x86_vectors_match_mujoco(worlds, monkeypatch, features):
+@pytest.mark.parametrize(("features", "bits"), [("+avx,+avx2,+fma", 256), ("+sse2", 128)])
+def test_narrower_x86_vectors_match_mujoco(monkeypatch, features, bits):
     if "+avx2" not in machine.host().features.split(","):
         pytest.skip("this processor cannot run the code")
-    target = machine.host()._replace(cpu="x86-64", features=features)
+    target = machine.host()._replace(cpu="x86-64", features=features, bits=bits)
     monkeypatch.setattr(machine, "host", lambda: target)
-    check_steps(make(7), [MODEL] * 7, worlds[:7], vigorous_controls(MODEL, 20, 7))
+    check_steps(RawKernel([MODEL] * 7), [MODEL] * 7, scattered(MODEL, 7), vigorous_controls(MODEL, 20, 7))
 
 
 def test_the_step_compiles_for_arm():
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    target = machine.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
-    program = Program(np.float32, target.lanes(np.float32))
+    target = machine.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon", 128)
+    program, (blueprint,) = Program(np.float32, target.lanes(np.float32)), crawlers([0])[0]._runtime.backend.blueprints
     with program.entry() as arguments:
-        trace_step(Shape(MODEL, [], BODIES), *arguments)
+        trace_step(blueprint, CpuHost(), *arguments)
     elf_machine = int.from_bytes(machine.build(program, target).code[18:20], "little")
     assert elf_machine == 183  # EM_AARCH64
 
@@ -213,19 +166,20 @@ def test_very_large_models_are_left_to_the_native_backend():
         bodies = f"<body><freejoint/>{geoms}</body>" * count
         return mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{bodies}</worldbody></mujoco>")
 
-    assert worthwhile(MODEL) is worthwhile(balls(33)) is None
-    assert "360 DOFs" in worthwhile(balls(60))
-    assert "contacts could occur" in worthwhile(balls(20, '<geom type="box" size=".1 .1 .1"/>' * 8))
+    assert worthwhile(MODEL, 64) is worthwhile(balls(33), 64) is None
+    assert "one world of 198 DOFs" in worthwhile(balls(33), 1)
+    assert "360 DOFs" in worthwhile(balls(60), 64)
+    assert "contacts could occur" in worthwhile(balls(20, '<geom type="box" size=".1 .1 .1"/>' * 8), 64)
 
 
-def test_helper_threads_wake_from_sleep_and_end_with_their_simulator(worlds):
-    before, source = set(threading.enumerate()), source_of(worlds)
-    simulator = make(threads=3)
+def test_helper_threads_wake_from_sleep_and_end_with_their_solver():
+    before = set(threading.enumerate())
+    solver, state, control = crawlers(threads=3)
+    expected = stepped(solver, state, control, 3)
     helpers = set(threading.enumerate()) - before
-    expected = stepped(simulator, source, 3)
     time.sleep(0.05)
-    assert_same(expected, stepped(simulator, source, 3))
-    del simulator
+    assert_same(expected, stepped(solver, state, control, 3))
+    del solver
     for helper in helpers:
         helper.join(10)
-    assert helpers and not any(helper.is_alive() for helper in helpers)
+    assert len(helpers) == 2 and not any(helper.is_alive() for helper in helpers)

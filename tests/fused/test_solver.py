@@ -2,30 +2,28 @@
 
 import collections
 import copy
-from unittest import mock
 
 import mujoco
 import numpy as np
 import pytest
 from fused.fixtures import pair
 from fused.random_models import random_model
-from fused.rollouts import check_steps, simulator, vigorous_controls
-from fused.scenes import crawler, scattered, source_of
+from fused.raw import RawKernel
+from fused.rollouts import check_steps, vigorous_controls
+from fused.scenes import crawler, scattered
 from mujoco import mjtCone, mjtDisableBit
 
 from kinestage.fused.physics.collision.bounds import Hull, HullPair, hull_numbers
 from kinestage.fused.physics.collision.primitives import Geom
 from kinestage.fused.physics.smooth.inertia import bias_force
 from kinestage.fused.physics.smooth.tiling import Tiling
-from kinestage.jit.targets import machine
 
 ELLIPTIC = mjtCone.mjCONE_ELLIPTIC
 
 
 def forward(model, worlds, names):
     """Run our forward pass, and MuJoCo's on copies of the worlds."""
-    with mock.patch.object(machine, "host", return_value=machine.host()._replace(level=0)):
-        ours = simulator([model] * len(worlds)).forward(source_of(worlds), model.opt.timestep, names)
+    ours = RawKernel([model] * len(worlds)).forward(worlds, names)
     theirs = [copy.copy(data) for data in worlds]
     for data in theirs:
         mujoco.mj_forward(model, data)
@@ -96,14 +94,14 @@ def test_forward_reports_mujocos_forces_and_contacts(options):
 )
 def test_an_unconverged_solver_stops_where_mujocos_does(options):
     model = crawler(**options)
-    check_steps(simulator([model] * 5), [model] * 5, scattered(crawler(), 5), vigorous_controls(model, 40, 5))
+    check_steps(RawKernel([model] * 5), [model] * 5, scattered(crawler(), 5), vigorous_controls(model, 40, 5))
 
 
 def test_a_huge_armature_in_another_island_does_not_loosen_the_tolerance():
     model = crawler()
     model.dof_armature[-6:] = 1e10
     mujoco.mj_setConst(model, mujoco.MjData(model))
-    check_steps(simulator([model] * 5), [model] * 5, scattered(model, 5), vigorous_controls(model, 40, 5))
+    check_steps(RawKernel([model] * 5), [model] * 5, scattered(model, 5), vigorous_controls(model, 40, 5))
 
 
 def test_no_contact_is_dropped_from_a_crowd():
@@ -130,7 +128,7 @@ def test_parallel_capsules_get_both_of_their_contacts():
 
 def test_a_model_without_constraints_steps():
     model = crawler(disableflags=mjtDisableBit.mjDSBL_CONSTRAINT)
-    check_steps(simulator([model] * 2), [model] * 2, scattered(model, 2), vigorous_controls(model, 5, 2))
+    check_steps(RawKernel([model] * 2), [model] * 2, scattered(model, 2), vigorous_controls(model, 5, 2))
 
 
 @pytest.mark.parametrize("first", ["capsule", "ellipsoid", "cylinder", "box"])

@@ -107,7 +107,7 @@ def test_every_field_of_this_mujoco_is_classified():
 
 
 def test_refuses_a_field_that_it_does_not_know_once_it_is_set(monkeypatch):
-    monkeypatch.setattr(support, "_PER_WORLD", support._PER_WORLD - {"dof_armature"})
+    monkeypatch.setattr(support, "PER_WORLD", support.PER_WORLD - {"dof_armature"})
     monkeypatch.setattr(support, "_unknown_fields", support._unknown_fields.__wrapped__)
     assert unsupported(scene(), {}) is None
     assert "dof_armature" in unsupported(scene(joint='armature="1"'), {})

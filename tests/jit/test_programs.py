@@ -1,11 +1,13 @@
 """Traced programs, compiled and run, against NumPy."""
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 from kinestage import jit
 from kinestage.jit import Buffer, Kind, Lookup, Program, Var
-from kinestage.jit.foreign import broadcast, row_copier, to_double
+from kinestage.jit.foreign import broadcast, to_double
+from kinestage.jit.rows import RowMover
 from kinestage.jit.targets import machine
 from kinestage.jit.targets.llvm_ir import emit
 
@@ -15,13 +17,14 @@ DTYPES = [np.float64, np.float32]
 def trace(function, inputs, outputs, dtype, lanes, last_lane=None):
     program = Program(dtype, lanes)
     with program.entry() as (source, target):
-        rows = Buffer(lanes, Kind.INT)
-        rows.write(min(lane, lanes if last_lane is None else last_lane) for lane in range(lanes))
-        x = Buffer(inputs)
-        row_copier(rows, store=False)(x, source)
+        mover, size = RowMover(), np.dtype(dtype).itemsize
+        rows = [min(lane, lanes if last_lane is None else last_lane) for lane in range(lanes)]
+        mover.addresses.write(source + row * inputs * size for row in rows)
+        mover.load(x := Buffer(inputs), inputs)
         y = function(*x.read())
         assert len(y) == outputs
-        row_copier(rows, store=True)(Buffer.of(y), target)
+        mover.addresses.write(target + row * outputs * size for row in rows)
+        mover.store(Buffer.of(y), outputs)
     return program
 
 
@@ -149,6 +152,21 @@ def test_misuse_is_reported_while_tracing():
         trace(leak_from_a_branch, 1, 1, np.float64, 4)
 
 
-def test_the_width_follows_the_processor():
-    widths = [machine.Target("", "", features).lanes(np.float64) for features in ("+avx,+avx512f", "+avx,-avx512f", "")]
-    assert widths == [8, 4, 2]
+@pytest.mark.parametrize(
+    ("features", "asked", "lanes"),
+    [
+        ("avx avx512f", "", 8),
+        ("avx avx512f", "256", 4),
+        ("avx", "", 4),
+        ("avx", "512", 4),
+        ("avx", "128", 2),
+        ("", "", 2),
+    ],
+)
+def test_the_width_follows_the_processor_and_the_environment(monkeypatch, features, asked, lanes):
+    found = llvm.FeatureMap(dict.fromkeys(features.split(), True))
+    monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: found)
+    monkeypatch.setenv("KINESTAGE_VECTOR_BITS", asked)
+    target = machine.host.__wrapped__()
+    assert target.lanes(np.float64) == lanes
+    assert ("+avx512f" in target.features) == (lanes == 8)

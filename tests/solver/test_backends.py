@@ -17,9 +17,8 @@ def ball(**options):
 
 
 def test_auto_goes_by_the_model_alone():
-    few, many = (SolverMuJoCo(copies(ball(), count).finalize()) for count in (31, 32))
-    assert (few.backend, many.backend) == ("native", "fused")
-    assert "32 worlds" in few.backend_reason
+    one, many = (SolverMuJoCo(copies(ball(), count).finalize()) for count in (1, 32))
+    assert one.backend == many.backend == "fused"
     assert SolverMuJoCo(many.model, use_mujoco_cpu=True).backend == "native"
     other = copies(ball(solver="pgs"), 32).finalize()
     assert "PGS" in SolverMuJoCo(other).backend_reason.upper()
@@ -27,14 +26,21 @@ def test_auto_goes_by_the_model_alone():
         SolverMuJoCo(other, backend="fused")
 
 
-def test_auto_falls_back_when_an_edit_needs_it():
+def test_auto_says_why_it_falls_back_at_the_start_or_after_an_edit(caplog):
+    def said():
+        return [record.message for record in caplog.records if record.diagnostic_code == "backend-native"]
+
     model = copies(ball(), 32).finalize()
     solver, state = SolverMuJoCo(model), model.state()
     solver.step(state, state, None, None, None)
+    assert not said()
     model.mujoco.noslip_iterations = 3
     solver.notify_model_changed(ks.ModelFlags.MODEL_PROPERTIES)
     solver.step(state, state, None, None, None)
     assert (solver.backend, state.joint_qd[2]) == ("native", pytest.approx(-2 * 0.002 * 9.81))
+    SolverMuJoCo(model, backend="native")
+    SolverMuJoCo(model)
+    assert len(said()) == 2 and all("noslip" in message for message in said())
 
 
 def busy_scene():
@@ -190,10 +196,9 @@ def test_an_interrupt_in_one_structure_undoes_the_others(monkeypatch):
     builder.add_world(ball())
     builder.add_world(slider())
     model = builder.finalize()
-    solver, state, expected = SolverMuJoCo(model), model.state(), model.state()
+    solver, state, expected = SolverMuJoCo(model, backend="native"), model.state(), model.state()
     with monkeypatch.context() as patch:
-        for name in ("step", "rollout"):
-            patch.setattr(solver._stepper.backends[-1], name, interrupt)
+        patch.setattr(solver._runtime.backend.steppers[-1], "advance", interrupt)
         with pytest.raises(KeyboardInterrupt):
             solver.step(state, state, None, None, None, substeps=5)
         with pytest.raises(KeyboardInterrupt):

@@ -5,6 +5,7 @@ import pytest
 from scenes import copies, cube_mesh, dropped, run
 
 import kinestage as ks
+from kinestage.mjmodel.compile import template
 from kinestage.solvers import SolverMuJoCo
 
 
@@ -107,16 +108,15 @@ def test_contacts_carry_the_weight_in_each_world():
     np.testing.assert_allclose(contacts.position[:, 0], [-1, 0, 1], atol=1e-9)
 
 
-def test_no_contact_is_lost_when_mujoco_runs_out_of_memory():
+def test_no_contact_is_lost_when_mujoco_runs_out_of_memory(monkeypatch):
     builder = ks.ModelBuilder()
     builder.add_ground_plane()
     for index in range(30):
         builder.add_shape_box(builder.add_body(xform=ks.transform((index * 0.9, 0, 0.45))))
+    expected = run(builder, 3, backend="native")
+    monkeypatch.setattr(template, "_first_arena", lambda *_: 200_000)
     model = builder.finalize()
-    cramped, state = SolverMuJoCo(model), model.state()
-    engine = cramped.program.groups[0].engine
-    engine.compiled._compile(200_000, frozenset())
-    engine.update("native")
+    cramped, state = SolverMuJoCo(model, backend="native"), model.state()
     cramped.step(state, state, None, None, None, substeps=3)
-    assert engine.compiled.base.narena > 200_000
-    assert (state.joint_q == run(model, 3).joint_q).all()
+    assert cramped._runtime.backend.steppers[0].models.batch.model.narena > 200_000
+    assert (state.joint_q == expected.joint_q).all()

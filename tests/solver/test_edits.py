@@ -10,7 +10,7 @@ from scenes import copies, cube_mesh, dropped, random_tree, run, slider
 import kinestage as ks
 from kinestage.model.tables import Chunk
 from kinestage.solvers import SolverMuJoCo, mujoco
-from kinestage.solvers import solver as module
+from kinestage.solvers import runtime as module
 
 
 def box():
@@ -83,10 +83,10 @@ def test_the_pose_of_an_imported_weld_can_be_edited(late):
 
 
 def test_a_refusal_after_the_values_were_taken_puts_the_old_ones_back(monkeypatch):
-    def choose(requested, models, choose=module.choose):
-        if models[0].model_of(0).body_mass[1] != 1.0:
+    def choose(requested, compiled, choose=module.choose):
+        if "body_mass" in compiled.cohorts[0].values:
             raise ks.UnsupportedPhysicsError("too heavy")
-        return choose(requested, models)
+        return choose(requested, compiled)
 
     monkeypatch.setattr(module, "choose", choose)
     model = slider().finalize()
@@ -238,7 +238,7 @@ def test_a_custom_column_does_not_keep_worlds_from_sharing_a_compile():
     builder.add_custom_attribute(ks.CustomAttribute("body_tag", int, ks.Model.AttributeFrequency.BODY))
     model = copies(builder, 3).finalize()
     model.body_tag[:] = range(3)
-    assert len(SolverMuJoCo(model).program.groups) == 1
+    assert len(SolverMuJoCo(model)._compiled.cohorts) == 1
 
 
 def test_a_delay_is_exact_in_float32():
@@ -310,3 +310,14 @@ def test_many_free_bodies_start_with_memory_in_proportion():
     solver = SolverMuJoCo(model)
     assert len(solver.outputs(model.state()).contacts.world) == 2000
     assert solver.mj_model.narena < 128 << 20  # MuJoCo's own guess is over 400 MiB, and grows with the square
+
+
+def test_a_body_that_was_edited_into_a_point_follows_later_edits_of_its_mass():
+    builder = ks.ModelBuilder()
+    builder.add_body(mass=1.0, inertia=np.eye(3))
+    model = builder.finalize()
+    solver = SolverMuJoCo(model, backend="native")
+    for key, value in (("body_mass", 2.0), ("body_inertia", 0.0), ("body_mass", 5.0)):
+        model.get_field(key).fill_(value)
+        solver.notify_model_changed()
+    np.testing.assert_allclose(solver.mj_model.body_inertia[1], 5e-6)

@@ -1,51 +1,54 @@
-"""What each released format saved still loads and runs. Run this file to save one for a new format."""
+"""What each released format saved still loads, and goes on as it would have in that release."""
 
 import lzma
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
-from scenes import copies, cube_mesh, random_tree, run
+from solver.saved_runs import FOLDER, RUNS, resumed, saved
 
-import kinestage as ks
 from kinestage.model.state import FORMAT
-from kinestage.solvers import mujoco
+from kinestage.solvers import SolverMuJoCo
 
-FOLDER = Path(__file__).parent / "saved"
-
-
-def half_way():
-    builder = random_tree(0)
-    builder.add_custom_attribute(ks.CustomAttribute("tag", int, ks.Model.AttributeFrequency.BODY, default=7))
-    builder.add_shape_mesh(builder.add_body(), mesh=cube_mesh(0.2))
-    mujoco.add_actuator_general(
-        builder, mujoco.ActuatorTarget.joint_dof(builder.joint_dof_type.index(3)), dyntype="filter"
-    )
-    model = copies(builder, 2, spacing=(1, 0, 0)).finalize()
-    model.body_mass[0] *= 2
-    control = model.control()
-    control.mujoco.ctrl.assign([1.0, -1.0])
-    return model, run(model, 20, control), control
+formats = pytest.mark.parametrize("version", range(1, FORMAT + 1))
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_saved_run_resumes(version):
-    saved = pickle.loads(lzma.decompress((FOLDER / f"format{version}.pickle.xz").read_bytes()))
-    loaded, fresh = (run(model, 20, control, state) for model, state, control in (saved, half_way()))
-    np.testing.assert_allclose(loaded.body_q, fresh.body_q, atol=1e-10)
-    np.testing.assert_allclose(loaded.mujoco.act, fresh.mujoco.act)
-    assert saved[0].tag.tolist() == [7] * 18
+def stored(version, name):
+    run, expected = pickle.loads(lzma.decompress((FOLDER / f"format{version}.pickle.xz").read_bytes()))[name]
+    return pickle.loads(run), expected
+
+
+@formats
+@pytest.mark.parametrize("name", RUNS)
+def test_a_saved_run_resumes(version, name):
+    run, expected = stored(version, name)
+    tolerance = 1e-10 if run[0].dtype == np.float64 else 1e-4
+    for each in (pickle.loads(pickle.dumps(run)), run):
+        for key, values in resumed(*each).items():
+            np.testing.assert_allclose(values, expected[key], tolerance, tolerance, err_msg=key, strict=True)
+
+
+@formats
+def test_a_saved_state_serves_a_model_that_is_built_anew(version):
+    (_, state, control), expected = stored(version, "robot")
+    model = pickle.loads(saved(*RUNS["robot"])[0])[0]
+    fresh = model.state()
+    fresh.assign(state)
+    for each in (state, fresh):
+        np.testing.assert_allclose(resumed(model, each, control)["joint_q"], expected["joint_q"], atol=1e-10)
+
+
+@formats
+def test_a_saved_model_is_whole(version):
+    assert stored(version, "tree")[0][0].tag.tolist() == [7] * 18
+    model, state, _ = stored(version, "robot")[0]
+    SolverMuJoCo(model).reset(state, keyframe="high")
+    assert state.body_q[0, 2] == 1
 
 
 def test_a_later_format_is_refused(monkeypatch):
-    saved = [pickle.dumps(each) for each in half_way()]
+    pickles = [pickle.dumps(each) for each in stored(FORMAT, "tree")[0]]
     monkeypatch.setattr("kinestage.model.state.FORMAT", FORMAT - 1)
-    for each in saved:
+    for each in pickles:
         with pytest.raises(ValueError, match="upgrade"):
             pickle.loads(each)
-
-
-if __name__ == "__main__":
-    with open(FOLDER / f"format{FORMAT}.pickle.xz", "xb") as file:
-        file.write(lzma.compress(pickle.dumps(half_way())))

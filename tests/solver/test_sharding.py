@@ -5,13 +5,15 @@ import os
 import pickle
 import signal
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from unittest import mock
 
+import mujoco
 import numpy as np
 import pytest
 
 import kinestage
-from kinestage.solvers import SolverMuJoCo
-from kinestage.solvers.backends import shard
+from kinestage.mjmodel.compile import template
+from kinestage.solvers import SolverMuJoCo, shard, sharding
 from kinestage.solvers.sharding import ShardedSolver
 
 RECORD = ("joint_q", "joint_qd", "body_q", "body_qd", "time", "act", "sensordata")
@@ -85,13 +87,13 @@ class Inline(Executor):
     def __init__(self, breaks_at=None):
         self.tasks, self.breaks_at = [], breaks_at
 
-    def submit(self, function, task):
+    def submit(self, function, *task):
         future = Future()
         try:
             if len(self.tasks) == self.breaks_at:
                 raise ConnectionError("no more workers")
-            self.tasks.append(task)
-            future.set_result(function(pickle.loads(pickle.dumps(task))))
+            self.tasks.append(task[-1])
+            future.set_result(function(*pickle.loads(pickle.dumps(task))))
         except Exception as error:
             future.set_exception(error)
         return future
@@ -148,7 +150,7 @@ def with_kinematic_body():
 
 
 @pytest.mark.parametrize("make", [mixed, with_kinematic_body])
-def test_models_that_take_several_round_trips(threads, make):
+def test_several_structures_and_kinematic_bodies(threads, make):
     assert_equals_local(make(), threads, 2)
 
 
@@ -157,7 +159,7 @@ def test_a_failing_executor_leaves_the_state_as_it_was(make):
     model = make()
     state, untouched = moving(model), moving(model)
     with pytest.raises(ConnectionError):
-        kinestage.rollout(model, state, controls(model), executor=Inline(breaks_at=3), shards=2)
+        kinestage.rollout(model, state, controls(model), executor=Inline(breaks_at=1), shards=2)
     assert_same(fields(state), fields(untouched))
     for each in (state, untouched):
         kinestage.rollout(model, each, controls(model))
@@ -182,15 +184,16 @@ def test_a_worker_gets_only_its_own_worlds():
     kinestage.rollout(model, moving(model), controls(model), executor=executor, shards=4)
     assert len(executor.tasks) == 4
     for task in executor.tasks:
-        arrays = [*task.values.values(), *task.source.values(), *task.target.values(), task.controls[0]]
+        arrays = [*task.values.values(), task.state["time"]]
         assert {len(each) for each in arrays} == {2}
         assert "body_mass" in task.values
+        assert (len(task.state["joint_q"]), task.schedule.controls.shape) == (2 * 8, (12, 2))
 
 
 def test_workers_keep_their_backends_between_calls_and_still_see_edits(monkeypatch):
     model = build(4)
     assert_equals_local(model, Inline(), 2)
-    monkeypatch.setattr(shard, "make_backend", None)
+    monkeypatch.setattr(shard, "_Runner", None)
     model.body_mass[-1] *= 3
     assert_equals_local(model, Inline(), 2)
 
@@ -207,14 +210,37 @@ def test_a_sharded_solver_steps_and_takes_edits_like_a_local_one(threads):
     assert_same(*results)
 
 
-def test_a_worker_that_runs_out_of_room_for_contacts_gets_more(threads):
-    model = build(3)
-    solver, state = ShardedSolver(model, threads, 2), moving(model)
-    compiled = solver.program.groups[0].engine.compiled
-    compiled._compile(2048, frozenset())
-    got = solver.rollout(state, controls(model), RECORD)
-    assert compiled.base.narena > 2048
-    assert_same(got, SolverMuJoCo(model).rollout(moving(model), controls(model), RECORD))
+def test_a_worker_that_runs_out_of_room_for_contacts_gets_more(threads, monkeypatch):
+    roomy = build(3)
+    expected = SolverMuJoCo(roomy, backend="native").rollout(moving(roomy), controls(roomy), RECORD)
+    monkeypatch.setattr(template, "_first_arena", lambda *_: 2048)
+    with mock.patch.object(sharding, "with_memory", wraps=sharding.with_memory) as enlarged:
+        model = build(3)
+        got = ShardedSolver(model, threads, 2, backend="native").rollout(moving(model), controls(model), RECORD)
+    assert enlarged.called
+    assert_same(got, expected)
+
+
+def test_worlds_that_sleep(threads):
+    model = build(4)
+    model.mujoco.enableflags = int(mujoco.mjtEnableBit.mjENBL_SLEEP)
+    model.mujoco.sleep_tolerance = 50.0
+    assert_equals_local(model, threads, 3, steps=40)
+    state = moving(model)
+    kinestage.rollout(model, state, controls(model, 40), executor=threads)
+    assert (state.mujoco.tree_asleep >= 0).any()
+
+
+@pytest.mark.parametrize("package", [kinestage, mujoco], ids=["Kinestage", "MuJoCo"])
+def test_a_worker_with_another_version_is_refused(package):
+    class Older(Inline):
+        def submit(self, function, *task):
+            with mock.patch.object(package, "__version__", "0.0.1"):
+                return super().submit(function, *task)
+
+    model = build(2)
+    with pytest.raises(kinestage.KinestageError, match=rf"(?i){package.__name__} 0\.0\.1, and the caller"):
+        kinestage.rollout(model, model.state(), controls(model), executor=Older())
 
 
 @pytest.mark.parametrize(
@@ -224,7 +250,6 @@ def test_a_worker_that_runs_out_of_room_for_contacts_gets_more(threads):
         ({"executor": Inline(), "shards": 0}, ValueError, "shards must be at least 1"),
         ({"shards": 2}, ValueError, "needs an executor"),
         ({"executor": Inline(), "dt": 0}, ValueError, "dt must be"),
-        ({"executor": Inline(), "enable_sleeping": True}, kinestage.UnsupportedPhysicsError, "sleeping"),
     ],
 )
 def test_bad_arguments_are_refused(arguments, error, message):
@@ -251,11 +276,18 @@ def test_on_a_dask_cluster(client):
 
 
 @pytest.mark.xdist_group("dask")
+def test_a_dask_cluster_with_another_version_is_refused_at_once(client, monkeypatch):
+    monkeypatch.setattr(mujoco, "__version__", "0.0.1")
+    with pytest.raises(kinestage.KinestageError, match=r"the worker at .* has MuJoCo"):
+        ShardedSolver(build(2), client)
+
+
+@pytest.mark.xdist_group("dask")
 def test_on_a_dask_cluster_that_loses_a_worker_half_way(client, tmp_path):
     marker, executor = tmp_path / "killed", client.get_executor(pure=False)
 
-    def die_once(function, task):
-        result = function(task)
+    def die_once(function, *task):
+        result = function(*task)
         if not marker.exists():
             marker.touch()
             os.kill(os.getpid(), signal.SIGKILL)
@@ -264,9 +296,11 @@ def test_on_a_dask_cluster_that_loses_a_worker_half_way(client, tmp_path):
     class Unlucky(Executor):
         submitted = 0
 
-        def submit(self, function, task):
+        def submit(self, function, *task):
             self.submitted += 1
-            return executor.submit(die_once, function, task) if self.submitted == 4 else executor.submit(function, task)
+            return (
+                executor.submit(die_once, function, *task) if self.submitted == 4 else executor.submit(function, *task)
+            )
 
     assert_equals_local(build(16), Unlucky(), 8, "native", steps=50)
     assert marker.exists()

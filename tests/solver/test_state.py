@@ -62,7 +62,12 @@ def assert_same(a, b):
 
 def test_steps_are_mujocos_bit_for_bit_even_when_coordinates_are_read_and_written_back():
     oracle, model = mujoco.MjModel.from_xml_string(STACK), stacks(1)
-    data, solver, state, control = mujoco.MjData(oracle), SolverMuJoCo(model), model.state(), model.control()
+    data, solver, state, control = (
+        mujoco.MjData(oracle),
+        SolverMuJoCo(model, backend="native"),
+        model.state(),
+        model.control(),
+    )
     for inputs in CONTROLS[:, 0]:
         data.ctrl = control.mujoco.ctrl = inputs
         mujoco.mj_step(oracle, data)
@@ -141,7 +146,7 @@ def test_a_masked_reset_leaves_other_worlds_alone(mask):
 @pytest.mark.parametrize("keyframe", ["late", 0])
 def test_a_reset_to_a_keyframe_is_mujocos(keyframe):
     oracle, model = mujoco.MjModel.from_xml_string(STACK), stacks(2)
-    data, solver, control = mujoco.MjData(oracle), SolverMuJoCo(model), model.control()
+    data, solver, control = mujoco.MjData(oracle), SolverMuJoCo(model, backend="native"), model.control()
     state = stepped(model, CONTROLS[:20, :2])
     solver.reset(state, [False, True], keyframe, control=control)
     solver.step(state, state, control, None, None, substeps=30)
@@ -177,7 +182,12 @@ def test_a_diverged_world_keeps_its_input_and_can_be_reset(tmp_path, monkeypatch
 
 def test_outputs_are_mujocos():
     oracle, model = mujoco.MjModel.from_xml_string(STACK), stacks(2)
-    data, solver, state, control = mujoco.MjData(oracle), SolverMuJoCo(model), model.state(), model.control()
+    data, solver, state, control = (
+        mujoco.MjData(oracle),
+        SolverMuJoCo(model, backend="native"),
+        model.state(),
+        model.control(),
+    )
     solver.reset(state, None, "late", control=control)
     mujoco.mj_resetDataKeyframe(oracle, data, 0)
     mujoco.mj_forward(oracle, data)

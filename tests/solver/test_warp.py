@@ -179,9 +179,9 @@ def test_outputs_match(solver):
 
 @pytest.mark.parametrize("kind", ["contacts", "rows"])
 def test_a_full_buffer_grows_and_loses_nothing(solver, kind, capfd):
-    backend = solver.program.groups[0].engine.backend("warp")
+    backend = solver._runtime.backend.steppers[0]
     backend.room[kind] = 1
-    backend.update()
+    backend._put()
     assert_moves_like_native(solver, 8)
     assert backend.room[kind] > 1
     assert capfd.readouterr() == ("", "")

@@ -72,15 +72,18 @@ def test_any_parameter_may_differ_by_world_or_be_edited(key):
     np.testing.assert_allclose(state.body_q, np.vstack([plain, altered, plain]), atol=1e-9)
 
 
-def test_worlds_of_different_structure_and_meshes():
+@pytest.mark.parametrize(("backend", "tolerance"), [("native", 0), ("fused", 1e-6)])
+def test_worlds_of_different_structure_and_meshes(backend, tolerance):
     builders = [dropped(lambda b, body, s=side: b.add_shape_mesh(body, mesh=cube_mesh(s))) for side in (0.2, 0.4)]
     builders += [random_tree(0), slider(target_ke=5.0, target_q=1.0), builders[0], ks.ModelBuilder(), random_tree(0)]
     scene = ks.ModelBuilder()
     for builder in builders:
         scene.add_world(builder)
-    together, alone = run(scene, 400), [run(builder, 400) for builder in builders]
-    for field in ("joint_q", "joint_qd", "body_q", "body_qd"):
-        assert (together.get_field(field) == np.concatenate([state.get_field(field) for state in alone])).all()
+    together, alone = run(scene, 400, backend=backend), [run(each, 400, backend=backend) for each in builders]
+    # Cohorts share a kernel that loads what a model alone folds into its code, so there the last bits differ.
+    for field in ("joint_q", "body_q", *(() if tolerance else ("joint_qd", "body_qd"))):
+        expected = np.concatenate([state.get_field(field) for state in alone])
+        np.testing.assert_allclose(together.get_field(field), expected, rtol=0, atol=tolerance)
     assert together.body_q[:2, 2].tolist() == pytest.approx([0.1, 0.2], abs=1e-3)
 
 
@@ -100,17 +103,17 @@ def test_static_bodies_may_stand_in_different_places_or_be_shared():
     assert run(copies(own, 2, spacing=(5, 0, 0)), 400).body_q[:, 2].tolist() == pytest.approx([0.2, 0.4] * 2, abs=1e-3)
 
 
-def test_derived_constants_follow_an_edit_in_one_world():
-    ball = ks.ModelBuilder()
-    ball.add_body(mass=1.0, inertia=np.eye(3))
-    model = copies(ball, 3).finalize()
-    solver = SolverMuJoCo(model)
-    compiled = solver.program.groups[0].engine.compiled
-    model.body_mass[1] = 2.0
-    solver.notify_model_changed(ks.ModelFlags.BODY_INERTIAL_PROPERTIES)
-    assert solver.program.groups[0].engine.compiled is compiled
-    assert [compiled.model_of(world).body_subtreemass[1] for world in range(3)] == [1, 2, 1]
-    assert [compiled.model_of(world).body_invweight0[1, 0] for world in range(3)] == [1, 0.5, 1]
+@pytest.mark.parametrize("backend", ["native", "fused"])
+def test_derived_constants_follow_an_edit_in_one_world(backend):
+    """MuJoCo scales a contact's stiffness by the mass that it has derived, so any ball sinks equally deep."""
+    model = copies(dropped(lambda b, body: b.add_shape_sphere(body, radius=0.5)), 3).finalize()
+    solver, state = SolverMuJoCo(model, backend=backend), model.state()
+    for world, factor in ((1, 20.0), (2, 0.1)):
+        model.body_mass[world] *= factor
+        solver.notify_model_changed(worlds=[world])
+    solver.step(state, state, substeps=500)
+    assert 0.499 < state.body_q[0, 2] < 0.4999
+    np.testing.assert_allclose(state.body_q[:, 2], state.body_q[0, 2], atol=1e-9)
 
 
 def test_gravity_and_structure_can_be_edited_between_steps():
@@ -152,3 +155,19 @@ def test_thousands_of_worlds_keep_their_columns_tiled():
     model = copies(arm(), 4096).finalize()
     SolverMuJoCo(model, backend="native")
     assert [key for table in model.tables.by_name.values() for key in table.opened] == ["world_gravity"]
+
+
+def test_each_world_starts_from_its_own_plastic_rest():
+    text = """<mujoco><compiler angle="radian"/><option gravity="0 0 0"/><worldbody><body><geom size=".1"/>
+    <joint stiffness="5" damping=".5" springref="{}" springyield="50"/></body></worldbody></mujoco>"""
+    scene, rests = ks.ModelBuilder(), (-0.4, 0.0, 0.7)
+    for rest in rests:
+        scene.begin_world()
+        scene.add_mjcf(text.format(rest))
+        scene.end_world()
+    model = scene.finalize()
+    solver, state = SolverMuJoCo(model), model.state()
+    for _ in range(2):
+        solver.step(state, state, substeps=1500)
+        np.testing.assert_allclose(state.joint_q, rests, atol=1e-4)
+        solver.reset(state)

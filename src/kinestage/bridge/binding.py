@@ -14,7 +14,7 @@ from kinestage.bridge.usd import add_ovstage
 from kinestage.errors import StageError
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.model import Model
-from kinestage.model.state import Control, Record, State
+from kinestage.model.state import Control, LiveFields, State
 from kinestage.spatial import Arr
 from kinestage.stage import Query, Stage
 
@@ -234,7 +234,7 @@ class StageBinding:
             raise ValueError("query must come from this binding's query()")
         return self.query() if query is None else query
 
-    def _check(self, record: Record | None, kind: type[Record]) -> None:
+    def _check(self, record: LiveFields | None, kind: type[LiveFields]) -> None:
         name = kind.__name__.lower()
         if record is None or not isinstance(record, kind):
             raise TypeError(f"{name} must be a {kind.__name__} from model.{name}(), got {type(record).__name__}")

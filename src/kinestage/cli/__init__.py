@@ -110,13 +110,13 @@ def export(
     with Terminal() as terminal:
         from kinestage.cli.outputs import check_output, naming_failures
         from kinestage.scenes.loading import MJCF_SUFFIXES, Scene
-        from kinestage.solvers import SolverMuJoCo
+        from kinestage.solvers.export import write_mjcf
 
         check_output(out, MJCF_SUFFIXES, [scene])
         opened = Scene.open(scene, **options())
         check_output(out, MJCF_SUFFIXES, opened.files())
         with naming_failures(out):
-            SolverMuJoCo(opened.model(), backend="native").to_mjcf(out)
+            write_mjcf(opened.model(), out)
         terminal.say(f"wrote: {out}")
 
 

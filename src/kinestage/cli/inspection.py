@@ -10,14 +10,17 @@ import numpy as np
 
 from kinestage.cli.memory import check_memory
 from kinestage.cli.terminal import Terminal, explain
-from kinestage.errors import InvalidPhysicsError, SimulationError, diagnose
+from kinestage.errors import InvalidPhysicsError, diagnose, undiagnosed
 from kinestage.mjmodel.enums import EqType, TrnType
 from kinestage.model.enums import MAXVAL, BodyFlags, DofType, JointType, ShapeFlags
 from kinestage.model.model import Model
 from kinestage.scenes.inputs import Inputs, dof_label
 from kinestage.scenes.loading import Scene
-from kinestage.solvers import SolverMuJoCo
 from kinestage.solvers.backends.choice import choose
+from kinestage.solvers.backends.native import native_backend
+from kinestage.solvers.editing import report_unsimulated
+from kinestage.solvers.outputs import joined_outputs
+from kinestage.solvers.states import compiled_now, ports_of
 
 Entry = dict[str, Any]
 
@@ -34,8 +37,8 @@ def inspect_scene(terminal: Terminal, path: Path, options: dict[str, Any], world
         report |= describe(single)
         _try_a_step(single)
         check_memory(single, worlds)
-        solver = SolverMuJoCo(scene.model(worlds), backend="native")
-        backend, reason = choose("auto", [group.engine.compiled for group in solver.program.groups])
+        with undiagnosed():  # the single world has given them
+            backend, reason = choose("auto", compiled_now(scene.model(worlds)), on_this_machine=False)
         report |= {"ok": True, "worlds": worlds, "backend": backend, "backend_reason": reason}
     except Exception as error:
         report["error"] = explain(error)
@@ -46,12 +49,16 @@ def inspect_scene(terminal: Terminal, path: Path, options: dict[str, Any], world
 
 
 def _try_a_step(model: Model) -> None:
-    solver, state, control = SolverMuJoCo(model, backend="native"), model.state(), model.control()
-    try:
-        solver.step(state, model.state(), control)
-    except SimulationError:
-        raise InvalidPhysicsError("the scene diverges in its first step: a force is NaN or huge") from None
-    contacts = solver.outputs(state, control, ["contacts"]).contacts
+    """Step on MuJoCo itself, with nothing compiled to machine code."""
+    compiled = compiled_now(model)
+    report_unsimulated(compiled, np.arange(1), None, set())
+    backend = native_backend(compiled, 1, compiled_transfer=False)
+    state, control = ports_of(model.state()), ports_of(model.control())
+    contacts = joined_outputs(
+        compiled, backend.outputs(state, control, compiled.timestep, ["contacts"]), ["contacts"]
+    ).contacts
+    if backend.step(state, state, control, compiled.timestep, 1):
+        raise InvalidPhysicsError("the scene diverges in its first step: a force is NaN or huge")
     if contacts.distance.min(initial=0) < -_DEEP_OVERLAP:
         first, second = (_label(model, "shape", int(shape)) for shape in contacts.shape[contacts.distance.argmin()])
         depth = -contacts.distance.min()

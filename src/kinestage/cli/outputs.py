@@ -20,8 +20,8 @@ from kinestage.stage import output, recording
 
 RUN_SUFFIXES = (*recording.SUFFIXES, ".npz")
 
-AddFrame = Callable[[State, float], None]
-"""Records a state at a time [s]."""
+AddFrame = Callable[[State, float, Arr], None]
+"""Records a state at a time [s], given a mask of the worlds that have diverged by then."""
 
 _ARRAYS = ("body_q", "joint_q", "joint_qd", "mujoco:sensordata")
 _INDEX = ("body_label", "joint_label", "joint_q_start", "joint_qd_start")
@@ -59,7 +59,7 @@ def recorded_bytes(path: Path | None, single: Model, worlds: int, frames: int) -
     if path is None:
         return 0
     if path.suffix.lower() == ".npz":
-        return frames * (8 + worlds * sum(single.state().get_field(key).nbytes for key in _ARRAYS))
+        return frames * (8 + worlds * sum(each.nbytes for each in map(single.state().get_field, _ARRAYS)))
     return frames * (single.tables.count("body") + 1) * _USD_BYTES_PER_POSE
 
 
@@ -71,11 +71,13 @@ def record(path: Path, scene: Scene, model: Model, fps: float, frames: int) -> I
             yield add_frame
     elif scene.stage is None:
         with recording.ModelRecorder(model, path, fps=fps, world=0, sources=scene.files()) as of_model:
-            yield lambda state, time: of_model.add_frame(state, time=time)
+            yield lambda state, time, diverged: None if diverged[0] else of_model.add_frame(state, time=time)
     else:
         stage, binding = scene.stage, kinestage.attach_ovstage(scene.stage, model=model, world=0)
 
-        def publish(state: State, time: float) -> None:
+        def publish(state: State, time: float, diverged: Arr) -> None:
+            if diverged[0]:
+                return
             ordinal = stage.write_floor + 1
             binding.update_to_ovstage(state, ordinal=ordinal)
             stage.advance_write_floor(ordinal).wait()
@@ -87,24 +89,27 @@ def record(path: Path, scene: Scene, model: Model, fps: float, frames: int) -> I
 
 @contextmanager
 def _record_arrays(path: Path, single: Model, worlds: int, frames: int) -> Iterator[AddFrame]:
-    like = {key: single.state().get_field(key) for key in _ARRAYS}
+    state = single.state()
+    like = {key: state.get_field(key) for key in _ARRAYS}
     arrays = {key: np.empty((frames, worlds, *each.shape), each.dtype) for key, each in like.items()}
-    times: list[float] = []
+    times, lost = list[float](), np.zeros(worlds, bool)
     size, free = sum(each.nbytes for each in arrays.values()), shutil.disk_usage(path.resolve().parent).free
     if size > free:
         raise OSError(errno.ENOSPC, f"it takes {size_text(size)}, and the disk has {size_text(free)} free")
 
-    def add_frame(state: State, time: float) -> None:
+    def add_frame(state: State, time: float, diverged: Arr) -> None:
         for key, array in arrays.items():
             if array.size:
                 array[len(times)] = state.get_field(key).reshape(array.shape[1:])
+                array[len(times), diverged] = np.nan
         times.append(time)
+        lost[:] = diverged
 
     yield add_frame
     saved: dict[str, Any] = {key.removeprefix("mujoco:"): array for key, array in arrays.items()}
     saved |= {key: _plain(single, key) for key in _INDEX}
     with output.replacing(path) as draft, draft.open("wb") as file:
-        np.savez(file, time=times, **saved)
+        np.savez(file, time=times, diverged=lost, **saved)
 
 
 def _plain(model: Model, key: str) -> Arr:

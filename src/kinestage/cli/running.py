@@ -3,10 +3,12 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from kinestage.cli import outputs, timeline
 from kinestage.cli.memory import check_memory, size_text
@@ -42,6 +44,35 @@ class Job:
                 raise ValueError(f"--{name} must be a positive number, got {value:g}")
 
 
+class _Losses:
+    """The worlds of a run that have diverged, as a mask."""
+
+    def __init__(self, worlds: int) -> None:
+        self.worlds = np.zeros(worlds, bool)
+        self._first: tuple[SimulationError, float] | None = None
+
+    def add(self, error: SimulationError, seconds: float) -> None:
+        """Note a divergence, and end the run if no world is left."""
+        self.worlds[error.worlds], self._first = True, self._first or (error, seconds)
+        if self.worlds.all():
+            raise self.error(None) from None
+
+    def error(self, out: Path | None) -> KinestageError:
+        """Return the error that ends a run, which has written `out` if that is given."""
+        assert self._first is not None
+        (first, seconds), count = self._first, int(self.worlds.sum())
+        others = f", and {count - 1} more then or later" if count > 1 else ""
+        marks = ""
+        if out is not None and out.suffix.lower() == ".npz":
+            marks = f" In {out}, `diverged` marks them, and their frames from then on are NaN."
+        elif out is not None and self.worlds[0]:
+            marks = f" {out} ends where world 0 diverged."
+        advice = f" Give the scene {first.advice}." if first.advice else ""
+        return KinestageError(
+            f"world {first.worlds[0]} diverged by t = {seconds:g} s{others}: {first.cause}.{marks}{advice}"
+        )
+
+
 def run_job(terminal: Terminal, path: Path, options: dict[str, Any], job: Job) -> None:
     """Check all that can be checked, simulate, write the output, and print a summary."""
     if job.out is not None:
@@ -64,7 +95,8 @@ def run_job(terminal: Terminal, path: Path, options: dict[str, Any], job: Job) -
             add_frame = stack.enter_context(outputs.record(job.out, scene, model, job.fps, frames.intervals + 1))
         solver = stack.enter_context(_solver(terminal, model, job))
         segments = timeline.segments(frames, controls, _LONGEST_CALL * (20 if job.scheduler else 1))
-        elapsed = _simulate(terminal, solver, inputs, segments, frames.steps, timestep, add_frame)
+        losses = _Losses(job.worlds)
+        elapsed = _simulate(terminal, solver, inputs, segments, frames.steps, add_frame, losses)
 
     count = single.tables.count
     terminal.say(
@@ -77,6 +109,8 @@ def run_job(terminal: Terminal, path: Path, options: dict[str, Any], job: Job) -
     )
     if job.out is not None:
         terminal.say(f"wrote: {job.out} ({frames.intervals + 1:,} frames, {size_text(job.out.stat().st_size)})")
+    if losses.worlds.any():
+        raise losses.error(job.out)
 
 
 @contextmanager
@@ -107,36 +141,24 @@ def _simulate(
     inputs: Inputs,
     segments: Iterator[timeline.Segment],
     steps: int,
-    timestep: float,
     add_frame: outputs.AddFrame | None,
+    losses: _Losses,
 ) -> float:
     """Step through the segments, and return the seconds that this took."""
     state, control = solver.model.state(), solver.model.control()
-    with suppress(SimulationError):  # a trial step keeps what is compiled on first use out of the timing
-        solver.step(state, solver.model.state(), control)
-    solver.reset(state)  # evaluates the sensors for the first frame
     started = time.perf_counter()
     if add_frame:
-        add_frame(state, 0.0)
+        add_frame(state, 0.0, losses.worlds)
     with terminal.progress(steps) as show_progress:
         for segment in segments:
             if segment.values is not None:
                 inputs.write(control, segment.values)
-            with _divergence_explained(segment.stop * timestep):
+            try:
                 solver.step(state, state, control, substeps=segment.stop - segment.start)
+            except SimulationError as error:
+                losses.add(error, segment.stop * solver.timestep)
+                solver.reset(state, worlds=error.worlds)  # or each would only diverge again, at full cost
             if add_frame and segment.is_frame:
-                add_frame(state, segment.stop * timestep)
+                add_frame(state, segment.stop * solver.timestep, losses.worlds)
             show_progress(segment.stop)
     return time.perf_counter() - started
-
-
-@contextmanager
-def _divergence_explained(seconds: float) -> Iterator[None]:
-    try:
-        yield
-    except SimulationError as error:
-        others = f" and {len(error.worlds) - 1} more" if len(error.worlds) > 1 else ""
-        raise KinestageError(
-            f"world {error.worlds[0]}{others} diverged by t = {seconds:g} s: {error.args[1]}. "
-            "Give the scene a smaller timestep, the implicitfast integrator, or gentler gains or controls."
-        ) from None

@@ -37,7 +37,7 @@ def main() -> None:
     for _ in range(100):
         for spread in (0.4, 0.15, 0.05):
             plans = np.clip(plan + rng.normal(0, spread, (HORIZON, SAMPLES, 1)), -1, 1)
-            imagined.joint_q, imagined.joint_qd = np.tile(state.joint_q, SAMPLES), np.tile(state.joint_qd, SAMPLES)
+            imagined.copy_worlds(state)
             future = planner.rollout(imagined, plans, ("joint_q", "joint_qd"), substeps=HOLD)
             place, angle = future.joint_q[..., 0], future.joint_q[..., 1]
             costs = (1 + np.cos(angle) + 0.2 * place**2 + 0.005 * (future.joint_qd**2).sum(-1)).sum(0)

@@ -7,18 +7,19 @@ from numpy.typing import DTypeLike
 
 from kinestage.fused.physics.collision.pairs import dynamic_pairs, most_contacts
 from kinestage.fused.physics.model import TracedModel
-from kinestage.fused.support import Varying, per_world
 
-_MOST_DOFS = 200
+_MOST_DOFS, _MOST_DOFS_ALONE = 200, 150
 _MOST_GEOMS = 400
 _MOST_CONTACTS = 1 << 16  # each takes about 4 kB of address space per thread
 _LEAST_LEVER = 3e-4  # [m] that a centre of mass moves per radian
 
 
-def worthwhile(mj_model: mujoco.MjModel, varying: Varying | None = None, dtype: DTypeLike = np.float64) -> str | None:
-    """Return why the native backend suits a model better, or None if it does not. `varying` is as in `unsupported`."""
+def worthwhile(mj_model: mujoco.MjModel, worlds: int, dtype: DTypeLike = np.float64) -> str | None:
+    """Return why the native backend suits a model better, or None if it does not."""
     if mj_model.nv > _MOST_DOFS:
         return f"the model has {mj_model.nv} DOFs, and beyond {_MOST_DOFS} compiling takes too long to pay off"
+    if worlds == 1 and mj_model.nv > _MOST_DOFS_ALONE:
+        return f"it has one world of {mj_model.nv} DOFs, and beyond {_MOST_DOFS_ALONE} MuJoCo steps that as quickly"
     geoms = np.count_nonzero(mj_model.geom_contype | mj_model.geom_conaffinity)
     if geoms > _MOST_GEOMS:
         return f"the model has {geoms} colliding geoms, and beyond {_MOST_GEOMS} MuJoCo's broad phase is quicker"
@@ -28,7 +29,7 @@ def worthwhile(mj_model: mujoco.MjModel, varying: Varying | None = None, dtype: 
         return f"{contacts} contacts could occur, and beyond {_MOST_CONTACTS} the room for them costs too much"
     if np.dtype(dtype) == np.float32:
         touching = mj_model.geom_bodyid[np.array(pairs, int).reshape(-1, 2)]
-        return _too_stiff(mj_model, varying or {}, np.concatenate([touching, _joined_bodies(mj_model)]))
+        return _too_stiff(mj_model, np.concatenate([touching, _joined_bodies(mj_model)]))
     return None
 
 
@@ -41,10 +42,10 @@ def _joined_bodies(mj_model: mujoco.MjModel) -> np.ndarray:
     return np.asarray(ends)
 
 
-def _too_stiff(mj_model: mujoco.MjModel, varying: Varying, bodies: np.ndarray) -> str | None:
+def _too_stiff(mj_model: mujoco.MjModel, bodies: np.ndarray) -> str | None:
     """MuJoCo makes a constraint as soft as its bodies are free to shift, so two that only turn get a rigid one."""
-    weights = per_world(mj_model, varying, "body_invweight0")
-    slack = (weights[..., 0] - _LEAST_LEVER**2 * weights[..., 1]).min(axis=0)
+    weights = mj_model.body_invweight0
+    slack = weights[:, 0] - _LEAST_LEVER**2 * weights[:, 1]
     stiff = bodies[slack[bodies].sum(axis=1) < 0]
     if not len(stiff):
         return None

@@ -28,7 +28,7 @@ def _fields(**groups: str) -> frozenset[str]:
 
 
 # Simulated, and free to differ between worlds.
-_PER_WORLD = _fields(
+PER_WORLD = _fields(
     bare="qpos0 qpos_spring",
     opt="impratio tolerance ls_tolerance gravity wind magnetic density viscosity",
     stat="meaninertia",
@@ -156,6 +156,9 @@ _LAWS = {
 _ITERATIONS_TO_CONVERGE = 10
 _CALLBACKS = ("act_bias", "act_dyn", "act_gain", "contactfilter", "control", "passive", "sensor")
 
+GATED = frozenset({*_ABSENT, "tendon_frictionloss", "opt.ccd_tolerance"})
+"""The real fields whose values can decide what `unsupported` says, in worlds that MuJoCo compiles to one structure."""
+
 Varying = Mapping[str, NDArray[Any]]
 
 
@@ -218,7 +221,7 @@ def _unknown_fields() -> tuple[str, ...]:
         for name, member in vars(owner).items()
         if isinstance(member, property) and not name.startswith("_")
     ]
-    known = _PER_WORLD | _SHARED | set(_ABSENT)
+    known = PER_WORLD | _SHARED | set(_ABSENT)
     return tuple(f for f in fields if not (f in known or f.startswith(_SHARED_FAMILIES) or _is_inert(f)))
 
 
@@ -259,7 +262,7 @@ def _choices(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
 
 def _variation(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
     for field in varying:
-        if not (field in _PER_WORLD or field in _ABSENT or _is_inert(field)):
+        if not (field in PER_WORLD or field in _ABSENT or _is_inert(field) or field.startswith("chart.")):
             yield f"worlds that differ in {field}"
     if not varying.keys().isdisjoint(("geom_fluid", "wrap_prm", "actuator_dynprm", "actuator_gainprm")):
         shared = structure(model)

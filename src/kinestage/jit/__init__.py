@@ -2,10 +2,10 @@
 
 Code runs once over `Value`s, and what it did is compiled. A real or a mask has one entry per lane; integers and
 flags are shared by the lanes, and drive branches, loops and indexing. Every function also takes plain numbers,
-which it folds, so the same code runs untraced on floats. Only `kinestage.jit.targets.machine` imports llvmlite.
+which it folds, so the same code runs untraced on floats. Only `targets.machine` imports llvmlite.
 """
 
-from kinestage.jit.control import each_bit, if_any, loop, repeat_while, routine, stage, when
+from kinestage.jit.control import each_bit, if_any, loop, only_if, repeat_while, routine, stage, when
 from kinestage.jit.functions import (
     any_lane,
     asin,
@@ -35,7 +35,7 @@ from kinestage.jit.functions import (
     where,
 )
 from kinestage.jit.memory import Buffer, Lookup, Record, Records, Var
-from kinestage.jit.trace import Int, Kind, Mask, Program, Real, Value
+from kinestage.jit.trace import Int, Kind, Mask, Program, Real, Value, exact
 
 __all__ = [
     "Buffer",
@@ -58,6 +58,7 @@ __all__ = [
     "each_bit",
     "epsilon",
     "equal",
+    "exact",
     "exp",
     "floor",
     "highest_bit",
@@ -70,6 +71,7 @@ __all__ = [
     "loop",
     "maximum",
     "minimum",
+    "only_if",
     "power",
     "repeat_while",
     "rint",

@@ -18,10 +18,10 @@ class Binary(NamedTuple):
 
 @functools.cache
 def source_digest(*packages: Path) -> str:
-    """Return a digest of the Python files of this package and of the given ones."""
+    """Return a digest of the Python files of this package, and of the given packages and modules."""
     digest = hashlib.sha256()
     for package in (Path(__file__).parent, *packages):
-        for path in sorted(package.rglob("*.py")):
+        for path in sorted(package.rglob("*.py")) if package.is_dir() else [package]:
             digest.update(path.read_bytes())
     return digest.hexdigest()
 

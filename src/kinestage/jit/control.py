@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from kinestage.jit.functions import any_lane, highest_bit, is_constant, where
+from kinestage.jit.functions import any_lane, highest_bit, is_constant, is_zero, where
 from kinestage.jit.memory import Var
 from kinestage.jit.trace import Function, Int, Kind, Mask, Real, Value, current, pure, record, tracing
 
@@ -23,6 +23,13 @@ def when(condition: Mask) -> Iterator[None]:
         yield
     if not is_constant(flag):
         record("if", Kind.VOID, flag, body)
+
+
+def only_if(condition: Mask) -> Iterator[None]:
+    """In a `for` statement, do what `when` does, but do not even trace a body that is known not to run."""
+    if not is_zero(condition):
+        with when(condition):
+            yield
 
 
 def if_any(mask: Mask, compute: Callable[[], Sequence[Real]], otherwise: Sequence[Real]) -> list[Real]:

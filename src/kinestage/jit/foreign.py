@@ -1,12 +1,9 @@
 """Memory and functions outside the workspace, reached through raw addresses."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
-from kinestage.jit.control import loop, routine, when
-from kinestage.jit.functions import minimum
 from kinestage.jit.memory import Buffer
-from kinestage.jit.trace import Int, Kind, Real, Value, current, pure, record
+from kinestage.jit.trace import Int, Kind, Real, Value, pure, record
 
 # "real" is one number of the program's dtype, and "lanes" a whole vector of them.
 Cell = Literal["int64", "int32", "int8", "double", "real", "lanes"]
@@ -27,11 +24,6 @@ def poke(address: Int, value: Any, cell: Cell = "int64") -> None:
     record("poke", Kind.VOID, address, value, cell)
 
 
-def constant_lanes(address: Int, index: int) -> Real:
-    """Read vector `index` of an aligned array that does not change while the program runs."""
-    return pure("constant_lanes", Kind.REAL, address, index)
-
-
 def atomic_read(address: Int) -> Int:
     """Read an int64 that other threads write."""
     return record("atomic_read", Kind.INT, address)
@@ -47,14 +39,24 @@ def pause() -> None:
     record("pause", Kind.VOID)
 
 
-def call(function: Int, *args: Any) -> Int:
-    """Call a C function that takes integers, pointers and doubles, and returns an int or nothing."""
-    return record("foreign", Kind.INT, function, *args)
+def call(function: Int, *args: Any, returns: Literal["int32", "int64"] = "int32") -> Int:
+    """Call a C function that takes integers, pointers and doubles, and returns an integer, a pointer or nothing."""
+    return record("foreign", Kind.INT, returns, function, *args)
+
+
+def call_setjmp(function: Int, buffer: Int) -> Int:
+    """Call C's `setjmp`, which can return a second time. Nothing but the workspace is to be trusted after that."""
+    return record("setjmp", Kind.INT, function, buffer)
 
 
 def address_of(array: Buffer, index: Int = 0) -> Int:
     """Return the address of an entry in the workspace."""
     return record("address", Kind.INT, *array.place(index))
+
+
+def workspace_address() -> Int:
+    """Return the address that the program was given as its workspace."""
+    return record("workspace", Kind.INT)
 
 
 def get_lane(array: Buffer, index: Int, lane: Int) -> Value:
@@ -80,50 +82,3 @@ def to_int(value: Value) -> Int:
 def broadcast(value: Value | float) -> Real:
     """Return a double in every lane."""
     return pure("splat", Kind.REAL, value) if isinstance(value, Value) else value
-
-
-def _transpose(vectors: list[Real]) -> list[Real]:
-    lanes, block = len(vectors), 1
-    while block < lanes:
-        low = tuple(lanes + i - block if i & block else i for i in range(lanes))
-        high = tuple(lanes + i if i & block else i + block for i in range(lanes))
-        vectors = [
-            pure("shuffle", Kind.REAL, vectors[i & ~block], vectors[i | block], high if i & block else low)
-            for i in range(lanes)
-        ]
-        block *= 2
-    return vectors
-
-
-def row_copier(indices: Buffer, *, store: bool) -> Callable[[Buffer, Int], None]:
-    """Return `copy(array, address)`, which moves rows of a matrix of reals to or from the lanes of `array`.
-
-    The matrix is at `address` and is as wide as `array` is long. `indices` holds the row of each lane.
-    """
-    lanes, size = current().lanes, current().dtype.itemsize
-
-    def move(outer: list[Int], inner: list[Int], cell: Cell) -> None:
-        sources, targets = (inner, outer) if store else (outer, inner)
-        values = [peek(address, cell) for address in sources]
-        for address, value in zip(targets, _transpose(values) if cell == "lanes" else values):
-            poke(address, value, cell)
-
-    def copy_rows(vectors: Int, first_row: Int, width: Int) -> None:
-        rows = [first_row + indices[lane] * (width * size) for lane in range(lanes)]
-        with when(width < lanes):
-            for column in loop(width):
-                inner = [vectors + column * (lanes * size) + lane * size for lane in range(lanes)]
-                move([row + column * size for row in rows], inner, "real")
-        with when(width >= lanes):
-            for block in loop((width + lanes - 1) >> (lanes.bit_length() - 1)):
-                column = minimum(block * lanes, width - lanes)  # the last block overlaps the one before it
-                inner = [vectors + column * (lanes * size) + i * lanes * size for i in range(lanes)]
-                move([row + column * size for row in rows], inner, "lanes")
-
-    run = routine("store_rows" if store else "load_rows", copy_rows, Kind.INT, Kind.INT, Kind.INT)
-
-    def copy(array: Buffer, address: Int) -> None:
-        if array.storage.size:
-            run(address_of(array), address, array.storage.size)
-
-    return copy

@@ -84,6 +84,10 @@ class Buffer:
         else:
             self.storage.untraced[self.start + index] = value
 
+    def settled(self, index: int) -> Real:
+        """Return an entry that is not written again in this scope, so that all its readers can share one value."""
+        return pure("settled", self.storage.kind, *self.place(index))
+
     def read(self, count: int | None = None, at: Int = 0) -> list[Any]:
         """Return `count` entries (by default all), starting from index `at`."""
         return [self[at + i] for i in range(self.storage.size if count is None else count)]

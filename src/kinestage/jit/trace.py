@@ -112,6 +112,10 @@ class Value:
 
     __ror__ = __or__
 
+    def __floordiv__(self, other: Int) -> Int:
+        """Divide integers that are not negative."""
+        return pure("udiv", Kind.INT, self, other)
+
     def __lshift__(self, other: Int) -> Int:
         return pure("shl", Kind.INT, self, other)
 
@@ -142,9 +146,14 @@ class Program:
     """Records the operations made inside `with program.entry():`.
 
     The compiled function takes the address of a workspace that is private to the calling thread, and two integers.
+
+    Attributes:
+        interpreted: Whether Python will run the program, which then has no addresses in its workspace.
+        exact: Whether products are being recorded as rounded on their own; see `exact`.
     """
 
-    def __init__(self, dtype: DTypeLike, lanes: int) -> None:
+    def __init__(self, dtype: DTypeLike, lanes: int, *, interpreted: bool = False) -> None:
+        self.interpreted, self.exact = interpreted, False
         self.dtype = np.dtype(dtype)
         self.lanes = lanes
         self.main = Function("main")
@@ -193,6 +202,17 @@ def current() -> Program:
     if _tracing.program is None:
         raise RuntimeError("No program is being traced. Use `with program.entry():`.")
     return _tracing.program
+
+
+@contextmanager
+def exact() -> Iterator[None]:
+    """Keep the body's products from being fused with sums, so that its bits are the same wherever it is compiled."""
+    program = current()
+    before, program.exact = program.exact, True
+    try:
+        yield
+    finally:
+        program.exact = before
 
 
 def record(op: str, kind: Kind, *args: Any) -> Value:
@@ -273,6 +293,7 @@ def _subtract(a: Real, b: Real) -> Real:
 
 
 def _multiply(a: Value, b: Real) -> Real:
+    op = "rounded_mul" if a.kind is Kind.REAL and current().exact else "mul"
     if not isinstance(b, Value):
         if b == 0:
             return 0 if a.kind is Kind.INT else 0.0
@@ -280,7 +301,7 @@ def _multiply(a: Value, b: Real) -> Real:
             return a
         if b == -1:
             return -a
-        return _multiply(a.args[0], -b) if a.op == "neg" else pure("mul", a.kind, a, b)
+        return _multiply(a.args[0], -b) if a.op == "neg" else pure(op, a.kind, a, b)
     if a.op == "neg":
         return -_multiply(a.args[0], b)
-    return -_multiply(a, b.args[0]) if b.op == "neg" else _commuted("mul", a, b)
+    return -_multiply(a, b.args[0]) if b.op == "neg" else _commuted(op, a, b)

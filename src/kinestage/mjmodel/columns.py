@@ -3,7 +3,6 @@
 `FIELDS` is the one two-way mapping: MJCF import reads through it, and compiling and refreshing write through it.
 """
 
-import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +21,6 @@ HARD_SOLREF, HARD_SOLIMP = (0.002, 1.0), (0.9999, 0.9999, 0.001, 0.5, 2.0)
 """The stiffest constraint that is stable: MuJoCo raises the time constant to two steps."""
 ZERO2 = (0.0, 0.0)
 AUTO = int(Limited.AUTO)
-SOLVER_SIZED_STATE = ("act", "history", "plastic", "qacc_warmstart", "sensordata")
 
 FIELDS: dict[str, str] = {
     "body_mass": "body_mass",
@@ -77,7 +75,7 @@ def _declare(schema: Schema, table: str, world_key: str | None = None, prefix: s
     return column
 
 
-def declare_mujoco(schema: Schema) -> None:
+def declare_columns(schema: Schema) -> None:
     """Declare all `mujoco:` tables and columns."""
     for part in (_options, _bodies_and_joints, _shapes, _actuators, _tendons, _constraints, _sensors, _keyframes):
         part(schema)
@@ -85,9 +83,6 @@ def declare_mujoco(schema: Schema) -> None:
     schema.placers.append(frames.place)
     schema.settlers.append(frames.keep_edited_frames)
     schema.finishers.append(frames.resolve_initial_frames)
-    schema.state_fillers.update({f"mujoco:{name}": _fill_state for name in SOLVER_SIZED_STATE})
-    for name in ("actuator_actadr", "actuator_actnum", "sensor_adr", "sensor_size"):
-        schema.model_arrays[f"mujoco:{name}"] = _CompiledIndex(name)
 
 
 def _options(schema: Schema) -> None:
@@ -191,7 +186,7 @@ def _actuators(schema: Schema) -> None:
     column("actuator_armature", 0.0, "kg or kg·m²")
     column("actuator_group", 0)
     column("actuator_history", (0, 0), "samples and interpolation order")
-    column("actuator_delay", 0.0, "s")
+    column("actuator_delay", 0.0, "s", dtype=np.float64)
 
     column = _declare(schema, "mujoco:control", "control_world")
     column("ctrl", 0.0, "", False, assignment=CONTROL)
@@ -308,8 +303,8 @@ def _sensors(schema: Schema) -> None:
     column("sensor_cutoff", 0.0)
     column("sensor_noise", 0.0, "stored for the application, as in MuJoCo")
     column("sensor_history", (0, 0), "samples and interpolation order")
-    column("sensor_delay", 0.0, "s")
-    column("sensor_interval", ZERO2, "period and phase [s]")
+    column("sensor_delay", 0.0, "s", dtype=np.float64)
+    column("sensor_interval", ZERO2, "period and phase [s]", dtype=np.float64)
 
 
 def _keyframes(schema: Schema) -> None:
@@ -355,17 +350,3 @@ _DERIVED = (
     ),
     Derived("mujoco:dof_springref", "joint_dof", "joint_rest_q", _springref, _write_springref, exclusive=False),
 )
-
-
-def _fill_state(model: Any, state: Any) -> None:
-    importlib.import_module("kinestage.solvers.program").Program.of(model).fill(state)
-
-
-class _CompiledIndex:
-    """An index array whose values only MuJoCo's compiler knows."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __call__(self, model: Any) -> Arr:
-        return np.asarray(importlib.import_module("kinestage.solvers.program").Program.of(model).index(self.name))

@@ -90,7 +90,7 @@ class EqFrames(IntEnum):
 
     GIVEN = 0
     INITIAL = 1
-    """`finalize` fills in `relpose` so that the equality holds at the initial `joint_q`."""
+    """`finalize` fills in `relpose` so that the equality holds at the initial `joint_q`, wherever `anchor` is put."""
     REFERENCE = 2
     """MuJoCo's rule: it holds where all hinges and slides are at zero, also after edits."""
 

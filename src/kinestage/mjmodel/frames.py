@@ -9,7 +9,8 @@ from kinestage.model import kinematics
 from kinestage.model.access import ColumnOwner
 from kinestage.model.columns import place_rows
 from kinestage.model.model import Model
-from kinestage.model.schema import Getter
+from kinestage.model.poses import forward
+from kinestage.model.schema import Getter, RowsOf
 from kinestage.spatial import (
     IDENTITY,
     Arr,
@@ -67,9 +68,11 @@ def place(get: Getter, poses: Arr) -> dict[str, Arr]:
     return out
 
 
-def keep_edited_frames(owner: ColumnOwner) -> None:
+def keep_edited_frames(owner: ColumnOwner, rows_of: RowsOf) -> None:
     """Make a `relpose` that was edited count, where it would have been worked out from the bodies' poses."""
-    edited = owner.tables.edited_rows(EQ + "relpose")
+    if EQ + "relpose" not in owner.tables[EQ[:-1]].opened:
+        return
+    edited = owner.tables.edited_rows(EQ + "relpose", rows_of(EQ[:-1]))
     for row in edited[owner.tables.read(EQ + "frames", edited) != EqFrames.GIVEN].tolist() if len(edited) else ():
         owner.tables.set(EQ + "frames", row, int(EqFrames.GIVEN))
 
@@ -80,7 +83,7 @@ def resolve_initial_frames(model: Model) -> None:
     rows = (read(EQ + "frames") == EqFrames.INITIAL) & (read(EQ + "type") <= EqType.WELD) & (read(EQ + "site1") < 0)
     if not rows.any():
         return
-    poses = kinematics.with_world(kinematics.forward(model, read("joint_q"), read("joint_qd"))[0], IDENTITY)
+    poses = kinematics.with_world(forward(model, read("joint_q"), read("joint_qd"))[0], IDENTITY)
     second_in_first = transform_multiply(
         transform_inverse(poses[read(EQ + "body1")[rows]]), poses[read(EQ + "body2")[rows]]
     )
@@ -88,4 +91,3 @@ def resolve_initial_frames(model: Model) -> None:
     relpose = np.where(weld, second_in_first, transform_inverse(second_in_first))
     relpose[:, :3] = transform_point(relpose, read(EQ + "anchor")[rows])
     model.tables.open(EQ + "relpose")[rows] = relpose
-    model.tables.open(EQ + "frames")[rows] = EqFrames.GIVEN

@@ -5,8 +5,13 @@ from typing import Any
 import numpy as np
 
 from kinestage.errors import InvalidPhysicsError
+from kinestage.model.schema import RowsOf
 from kinestage.model.tables import Tables
 from kinestage.spatial import Arr
+
+
+def every_row(table: str) -> None:
+    """The `RowsOf` that chooses all rows."""
 
 
 class Namespace:
@@ -94,56 +99,79 @@ class ColumnOwner:
         label = self.tables.get(key, row) if key else ""
         return f"{table.rpartition(':')[2].replace('_', ' ')} {row}" + (f" ({label!r})" if label else "")
 
-    def settle(self) -> None:
+    def settle(self, rows_of: RowsOf = every_row) -> None:
         """Fold edits of derived columns into the stored ones, then bring the derived ones up to date."""
-        edits = {key: self._edited_rows(key) for key in self._spellings}
-        for key, rows in edits.items():
-            write = self.tables.schema.derived[key].write
-            if write is not None and len(rows):
-                values = self._derive(key)
-                values[rows] = np.asarray(self._spellings[key][0])[rows]
-                self._store(write(self.tables.read, values), self.tables.schema.derived[key].table, rows)
-        for key, (handed, _) in self._spellings.items():
-            values = self._derive(key)
-            handed[:] = values.tolist() if isinstance(handed, list) else values
-            self._spellings[key] = handed, values
+        if self._spellings:
+            self._settle_spellings(rows_of)
         for settler in self.tables.schema.settlers:
-            settler(self)
+            settler(self, rows_of)
 
-    def _derive(self, key: str) -> Arr:
-        values = self.tables.schema.derived[key].read(self.tables.read)
+    def _settle_spellings(self, rows_of: RowsOf) -> None:
+        schema = self.tables.schema
+        # A row of a derived column follows from that row of the stored ones, unless those are of another table.
+        looked = {
+            key: rows_of(derived.table) if schema.columns[derived.stored].table == derived.table else None
+            for key, derived in ((key, schema.derived[key]) for key in self._spellings)
+        }
+        for key, rows in {key: self._edited_rows(key, rows) for key, rows in looked.items()}.items():
+            if len(rows):
+                self._fold(key, rows)
+        for key, (handed, seen) in self._spellings.items():
+            among, values = looked[key], self._derive(key, looked[key])
+            if among is None:
+                handed[:] = values.tolist() if isinstance(handed, list) else values
+                self._spellings[key] = handed, values
+            else:
+                handed[among] = seen[among] = values
+
+    def _derive(self, key: str, rows: Arr | None = None) -> Arr:
+        values = self.tables.schema.derived[key].read(lambda stored: self.tables.read(stored, rows))
         return values.astype(self.tables.real if values.dtype.kind == "f" else np.int32)
 
-    def _edited_rows(self, key: str) -> Arr:
+    def _edited_rows(self, key: str, among: Arr | None) -> Arr:
         derived = self.tables.schema.derived[key]
         handed, seen = self._spellings[key]
-        if not len(seen):
-            return np.zeros(0, int)
-        new, old = np.reshape(handed, (len(seen), -1)), seen.reshape(len(seen), -1)
+        rows = np.arange(len(seen)) if among is None else among
+        if not len(rows):
+            return rows
+        new, old = (np.asarray(each)[rows].reshape(len(rows), -1) for each in (handed, seen))
         edited = (new != old).any(1)
-        invalid = edited & derived.non_negative & ~(new >= 0).all(1)
-        if invalid.any():
-            row = self.describe(derived.table, int(invalid.argmax()))
-            raise InvalidPhysicsError(f"{row}: {key} must be zero or more, got {new[invalid][0, 0]}")
-        if edited.any() and derived.exclusive:
-            now = self._derive(key)[: len(seen)].reshape(old.shape)
-            clash = edited & ~np.isclose(new, now, rtol=1e-4).all(1)
+        rows, new, old = rows[edited], new[edited], old[edited]
+        if derived.non_negative and not (new >= 0).all():
+            at = int((new >= 0).all(1).argmin())
+            row = self.describe(derived.table, int(rows[at]))
+            raise InvalidPhysicsError(f"{row}: {key} must be zero or more, got {new[at, 0]}")
+        if len(rows) and derived.exclusive:
+            now = self._derive(key, rows).reshape(old.shape)
+            clash = ~np.isclose(new, now, rtol=1e-4).all(1)
             if derived.write is not None:
                 clash &= (now != old).any(1)
             if clash.any():
-                row = self.describe(derived.table, int(clash.argmax()))
+                row = self.describe(derived.table, int(rows[clash.argmax()]))
                 raise InvalidPhysicsError(
                     f"{row}: {key} is derived from {derived.stored}, and the two disagree. Edit {derived.stored} alone."
                 )
-        return np.flatnonzero(edited)
+        return np.asarray(rows)
 
-    def _store(self, columns: dict[str, Arr], table: str, rows: Arr) -> None:
-        for key, values in columns.items():
-            stored = self.tables.open(key)
-            # Only edited rows are written, since deriving and writing back need not return the same bits.
-            chosen = rows if self.tables.schema.columns[key].table == table else np.arange(len(values))
+    def _fold(self, key: str, rows: Arr) -> None:
+        """Only edited rows are written, since deriving and writing back need not return the same bits."""
+        tables = self.tables
+        derived, edits = tables.schema.derived[key], np.asarray(self._spellings[key][0])[rows]
+        if derived.write is None:
+            return
+        if tables.schema.columns[derived.stored].table == derived.table:
+            columns = derived.write(
+                lambda stored: tables.read(stored, rows), edits.astype(self._spellings[key][1].dtype)
+            )
+        else:
+            values = self._derive(key)
+            values[rows] = edits
+            columns = derived.write(tables.read, values)
+            rows = np.arange(tables.count(tables.schema.columns[derived.stored].table))
+        for stored_key, values in columns.items():
+            stored = tables.open(stored_key)
             if isinstance(stored, list):
-                for row, value in zip(chosen.tolist(), values[chosen].tolist()):
+                for row, value in zip(rows.tolist(), values.tolist()):
                     stored[row] = value
             else:
-                stored[chosen] = values[chosen]
+                stored[rows] = values

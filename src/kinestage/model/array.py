@@ -1,5 +1,9 @@
 """The array type of models, states and controls."""
 
+import collections
+import itertools
+import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -47,3 +51,8 @@ class Array(np.ndarray[Any, np.dtype[Any]]):
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         # Results of arithmetic are plain arrays and scalars.
         return array[()] if return_scalar else array
+
+
+def write_at_once(writes: Iterable[tuple[Arr, Any, Any]]) -> None:
+    """Do `array[index] = values` for each. No Python runs in between, so Ctrl-C finds all done or none."""
+    collections.deque(itertools.starmap(operator.setitem, list(writes)), maxlen=0)

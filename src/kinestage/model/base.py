@@ -8,11 +8,11 @@ import numpy as np
 
 from kinestage import spatial
 from kinestage.errors import diagnose
-from kinestage.model.access import ColumnOwner
+from kinestage.model.access import ColumnOwner, every_row
 from kinestage.model.columns import declare_core
 from kinestage.model.configs import CustomAttribute, CustomFrequency, JointDofConfig, ShapeConfig
 from kinestage.model.enums import Axis, JointType
-from kinestage.model.schema import SETTINGS_TABLES, Schema
+from kinestage.model.schema import SETTINGS_TABLES, RowsOf, Schema
 from kinestage.model.settings import GRAVITY, Settings
 from kinestage.model.tables import Tables
 
@@ -230,7 +230,7 @@ class BuilderBase(ColumnOwner):
             raise ValueError(f"{key} must be like {column.default!r}, got {value!r}")
         return array.tolist()[0]
 
-    def settle(self) -> None:
+    def settle(self, rows_of: RowsOf = every_row) -> None:
         """Apply the values given with declarations, and fold in edits of derived columns."""
         for key, rows in self._presets.items():
             table = self.table_of(key)
@@ -243,7 +243,7 @@ class BuilderBase(ColumnOwner):
                     self.tables.append(table, {})
                 if row in rows and row < self.tables.count(table):
                     self.tables.set(key, row, rows.pop(row))
-        super().settle()
+        super().settle(rows_of)
         for body_key, joint_key in (("body_q", "joint_q"), ("body_qd", "joint_qd")):
             self._report_ignored(body_key, joint_key)
 

@@ -64,6 +64,7 @@ class CoreBuilder(JointBuilder, ShapeBuilder, MergeBuilder):
         self._bound_masses(model)
         for finish in tables.schema.finishers:
             finish(model)
+        tables.mark_finalized()
         return model
 
     def _write_settings(self, tables: Tables) -> None:

@@ -1,37 +1,33 @@
 """Inverse kinematics: joint coordinates and rates from body poses and velocities."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kinestage.model.base_model import BaseModel
 from kinestage.model.enums import BodyFlags, DofType
-from kinestage.model.kinematics import flat, joint_motion, selected_joints, with_world, zero_coordinates
+from kinestage.model.kinematics import flat, joint_motion, relative, selected_joints, with_world, zero_coordinates
+from kinestage.model.state import State
 from kinestage.spatial import (
     IDENTITY,
     Arr,
+    join,
     normalize,
     quat_from_rotvec,
     quat_inverse,
     quat_multiply,
-    quat_rotate,
     quat_to_rotvec,
-    transform_inverse,
-    transform_multiply,
-    transform_point,
+    split,
 )
-
-if TYPE_CHECKING:
-    from kinestage.model.model import Model
-    from kinestage.model.state import State
 
 _MAX_ITERATIONS = 60
 _MAX_TURN = 0.7  # rad per iteration, so that stacked hinges settle on the solution nearest their start
 
 
 def eval_ik(
-    model: "Model",
-    state: "State",
+    model: BaseModel,
+    state: State,
     joint_q: Any,
     joint_qd: Any,
     mask: ArrayLike | None = None,
@@ -54,7 +50,7 @@ def eval_ik(
     joint_q[:], joint_qd[:] = q, qd
 
 
-def solve_joints(model: "Model", body_q: Arr, body_qd: Arr, q: Arr, qd: Arr, chosen: Arr) -> None:
+def solve_joints(model: BaseModel, body_q: Arr, body_qd: Arr, q: Arr, qd: Arr, chosen: Arr) -> None:
     """Update float64 `q` and `qd` in place for the joints in the mask `chosen`."""
     read = model.tables.read
     kinds, owners, coords = read("joint_dof_type"), read("joint_dof_joint"), read("joint_dof_coord")
@@ -85,18 +81,12 @@ class JointEnd(NamedTuple):
 
 def relative_motion(parent: JointEnd, child: JointEnd) -> tuple[Arr, Arr]:
     """Return each child joint frame's pose, and its twist at the origin of the parent's, in the parent joint frame."""
-    frame = transform_multiply(parent.pose, parent.frame)
-    back = transform_inverse(frame)
-    child_at, parent_at = (
-        end.twist[..., :3] + np.cross(end.twist[..., 3:], frame[..., :3] - transform_point(end.pose, end.com))
-        for end in (child, parent)
-    )
-    slide, spin = child_at - parent_at, child.twist[..., 3:] - parent.twist[..., 3:]
-    pose = transform_multiply(back, transform_multiply(child.pose, child.frame))
-    return pose, np.concatenate([quat_rotate(back[..., 3:], slide), quat_rotate(back[..., 3:], spin)], axis=-1)
+    ends = ((split(end.pose) + split(end.twist), split(end.com), split(end.frame)) for end in (parent, child))
+    motion = join(relative(*(part for end in ends for part in end)))
+    return motion[..., :7], motion[..., 7:]
 
 
-def joint_ends(model: "Model", body_q: Arr, body_qd: Arr) -> list[JointEnd]:
+def joint_ends(model: BaseModel, body_q: Arr, body_qd: Arr) -> list[JointEnd]:
     """Return the parent's side of every joint, then the child's."""
     read = model.tables.read
     poses, twists, coms = with_world(body_q, IDENTITY), with_world(body_qd, 0.0), with_world(read("body_com"), 0.0)
@@ -105,7 +95,7 @@ def joint_ends(model: "Model", body_q: Arr, body_qd: Arr) -> list[JointEnd]:
     return [JointEnd(poses[body], twists[body], coms[body], frame) for body, frame in sides]
 
 
-def _solve_poses(model: "Model", q: Arr, goal: Arr, dofs: Arr) -> None:
+def _solve_poses(model: BaseModel, q: Arr, goal: Arr, dofs: Arr) -> None:
     """Gauss-Newton on every joint at once. A single hinge, slide or ball needs one or two passes."""
     read = model.tables.read
     coords, owners = read("joint_dof_coord")[dofs], read("joint_dof_joint")[dofs]
@@ -130,7 +120,7 @@ def _solve_poses(model: "Model", q: Arr, goal: Arr, dofs: Arr) -> None:
         q[quats] = normalize(quat_multiply(quat_from_rotvec(step[ball].reshape(-1, 3)), q[quats]))
 
 
-def _least_squares(model: "Model", basis: Arr, twist: Arr, dofs: Arr) -> Arr:
+def _least_squares(model: BaseModel, basis: Arr, twist: Arr, dofs: Arr) -> Arr:
     """Return the rates of `dofs` that come closest to each joint's twist, with spin weighted far above sliding."""
     owners = model.tables.read("joint_dof_joint")[dofs]
     weight = np.repeat([1e-4, 1.0], 3)

@@ -1,10 +1,11 @@
-"""Forward kinematics: body poses and velocities from joint coordinates, for all worlds at once."""
+"""What each kind of joint does to a frame, as formulas on components, and for all joints of a model at once."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kinestage.model.base_model import BaseModel
 from kinestage.model.enums import Axis, BodyFlags, DofType, JointType
 from kinestage.spatial import (
     IDENTITY,
@@ -22,10 +23,6 @@ from kinestage.spatial import (
     sub,
 )
 
-if TYPE_CHECKING:
-    from kinestage.model.model import Model
-    from kinestage.model.state import State
-
 _AXES = tuple(axis.to_vector() for axis in Axis)
 
 
@@ -41,7 +38,7 @@ class JointMotion(NamedTuple):
     basis: Arr
 
 
-def zero_coordinates(model: "Model") -> Arr:
+def zero_coordinates(model: BaseModel) -> Arr:
     """Return the coordinates at which every joint's two frames coincide, (coordinates,)."""
     kind, coord = model.tables.read("joint_dof_type"), model.tables.read("joint_dof_coord")
     q = np.zeros(model.joint_coord_count)
@@ -49,7 +46,7 @@ def zero_coordinates(model: "Model") -> Arr:
     return q
 
 
-def joint_motion(model: "Model", q: Arr) -> JointMotion:
+def joint_motion(model: BaseModel, q: Arr) -> JointMotion:
     """Apply the motions of each joint in turn, each in the frame that the ones before it left."""
     read = model.tables.read
     kinds, owners, coords = read("joint_dof_type"), read("joint_dof_joint"), read("joint_dof_coord")
@@ -60,16 +57,16 @@ def joint_motion(model: "Model", q: Arr) -> JointMotion:
             dof = slot[kinds[slot] == kind]
             joint, coord = owners[dof], coords[dof, None]
             if kind == DofType.LINEAR:
-                moved = rowwise(_slide, pose[joint], axes[dof], q[coord])
+                moved = rowwise(slide, pose[joint], axes[dof], q[coord])
             elif kind == DofType.ANGULAR:
                 turn = np.hstack([axes[dof] * np.sin(q[coord] / 2), np.cos(q[coord] / 2)])
-                moved = rowwise(_hinge, pose[joint], anchors[dof], turn, axes[dof])
+                moved = rowwise(hinge, pose[joint], anchors[dof], turn, axes[dof])
             elif kind == DofType.BALL:
-                moved = rowwise(_ball, pose[joint], anchors[dof], normalize(q[coord + np.arange(4)]))
+                moved = rowwise(ball, pose[joint], anchors[dof], normalize(q[coord + np.arange(4)]))
             else:
                 given = np.hstack([q[coord + np.arange(3)], normalize(q[coord + np.arange(3, 7)])])
                 coms = with_world(read("body_com"), 0.0)[read("joint_child")[joint]]
-                moved = rowwise(_free, given, read("joint_X_c")[joint], coms)
+                moved = rowwise(free, given, read("joint_X_c")[joint], coms)
             rates = moved[:, 7:].reshape(len(dof), -1, 6)
             pose[joint], basis[dof[:, None] + np.arange(rates.shape[1])] = moved[:, :7], rates
     return JointMotion(pose, basis)
@@ -78,7 +75,8 @@ def joint_motion(model: "Model", q: Arr) -> JointMotion:
 # Each motion returns the frame that it leaves, then the twist of a unit rate of each of its DOFs.
 
 
-def _slide(frame: Any, axis: Any, distance: Any) -> Parts:
+def slide(frame: Any, axis: Any, distance: Any) -> Parts:
+    """Move along a unit axis."""
     x, y, z = along = rotate(frame[3:], axis)
     return (*add(frame, (x * distance[0], y * distance[0], z * distance[0])), *frame[3:], *along, 0.0, 0.0, 0.0)
 
@@ -88,15 +86,18 @@ def _turn(frame: Any, anchor: Any, turn: Any, axes: Any) -> Parts:
     return (*sub(pivot, rotate(quat, anchor)), *quat, *_spins(pivot, [rotate(frame[3:], axis) for axis in axes]))
 
 
-def _hinge(frame: Any, anchor: Any, turn: Any, axis: Any) -> Parts:
+def hinge(frame: Any, anchor: Any, turn: Any, axis: Any) -> Parts:
+    """Turn about `anchor` by the quaternion `turn`, which is about the unit `axis`."""
     return _turn(frame, anchor, turn, [axis])
 
 
-def _ball(frame: Any, anchor: Any, turn: Any) -> Parts:
+def ball(frame: Any, anchor: Any, turn: Any) -> Parts:
+    """Turn about `anchor` by a quaternion."""
     return _turn(frame, anchor, turn, _AXES)
 
 
-def _free(pose: Any, frame_in_child: Any, com: Any) -> Parts:
+def free(pose: Any, frame_in_child: Any, com: Any) -> Parts:
+    """Go to a pose. The rates are those of the child's centre of mass."""
     pivot = add(pose, rotate(pose[3:], rotate(conj(frame_in_child[3:]), sub(com, frame_in_child))))
     return (*pose, *(part for axis in _AXES for part in (*axis, 0.0, 0.0, 0.0)), *_spins(pivot, _AXES))
 
@@ -105,14 +106,26 @@ def _spins(pivot: Any, axes: Any) -> Parts:
     return tuple(part for axis in axes for part in (*cross(pivot, axis), *axis))
 
 
-def _child(parent: Any, parent_com: Any, frame_in_parent: Any, motion: Any, frame_in_child: Any, com: Any) -> Parts:
+def child(parent: Any, parent_com: Any, frame_in_parent: Any, motion: Any, frame_in_child: Any, com: Any) -> Parts:
     """Return a child's pose and twist, from its parent's and from the joint's. Each is 7 + 6 numbers."""
     frame = compose(parent[:7], frame_in_parent)
     pose = compose(compose(frame, motion[:7]), invert(frame_in_child))
     at, parent_at = add(pose, rotate(pose[3:], com)), add(parent, rotate(parent[3:7], parent_com))
-    slide, spin = rotate(frame[3:], motion[7:10]), rotate(frame[3:], motion[10:])
+    along, spin = rotate(frame[3:], motion[7:10]), rotate(frame[3:], motion[10:])
     carried = add(parent[7:10], cross(parent[10:], sub(at, parent_at)))
-    return pose + add(add(carried, slide), cross(spin, sub(at, frame))) + add(parent[10:], spin)
+    return pose + add(add(carried, along), cross(spin, sub(at, frame))) + add(parent[10:], spin)
+
+
+def relative(parent: Any, parent_com: Any, frame_in_parent: Any, body: Any, com: Any, frame_in_child: Any) -> Parts:
+    """Return a child joint frame's pose, and its twist at the origin of the parent's, in the parent joint frame."""
+    frame = compose(parent[:7], frame_in_parent)
+    back = invert(frame)
+    child_at, parent_at = (
+        add(end[7:10], cross(end[10:], sub(frame, add(end, rotate(end[3:7], centre)))))
+        for end, centre in ((body, com), (parent, parent_com))
+    )
+    pose = compose(back, compose(body[:7], frame_in_child))
+    return pose + rotate(back[3:], sub(child_at, parent_at)) + rotate(back[3:], sub(body[10:], parent[10:]))
 
 
 def with_world(values: Arr, last: ArrayLike) -> Arr:
@@ -120,34 +133,14 @@ def with_world(values: Arr, last: ArrayLike) -> Arr:
     return np.vstack([values, np.broadcast_to(np.asarray(last, float), values.shape[1:])])
 
 
-def mocap_bodies(model: "Model") -> Arr:
+def mocap_bodies(model: BaseModel) -> Arr:
     """Return which bodies are kinematic and fixed to the world, so that only `body_q` says where they are."""
     read, carrier = model.tables.read, model.topology.carrier
     fixed_root = np.append((read("joint_type") == JointType.FIXED) & (read("joint_parent") < 0), False)
     return np.asarray(fixed_root[carrier] & (read("body_flags") & BodyFlags.KINEMATIC != 0))
 
 
-def forward(model: "Model", q: Arr, qd: Arr, kept: Arr | None = None, state: "State | None" = None) -> tuple[Arr, Arr]:
-    """Return `body_q` and `body_qd` for joint coordinates and rates. Bodies in the mask `kept` stay as in `state`."""
-    read = model.tables.read
-    parents, children = read("joint_parent"), read("joint_child")
-    motion = joint_motion(model, np.asarray(q, float))
-    relative = np.zeros((model.joint_count, 6))
-    np.add.at(relative, read("joint_dof_joint"), motion.basis * qd[:, None])
-    motions, in_parent, in_child = np.hstack([motion.pose, relative]), read("joint_X_p"), read("joint_X_c")
-
-    start = (read("body_q"), read("body_qd")) if state is None else (state.body_q, state.body_qd)
-    bodies, coms = with_world(np.hstack(start), (*IDENTITY, *[0.0] * 6)), with_world(read("body_com"), 0.0)
-    for level in model.topology.levels:
-        joint = level if kept is None else level[~kept[children[level]]]
-        if len(joint):
-            parent, child = parents[joint], children[joint]
-            joints = in_parent[joint], motions[joint], in_child[joint]
-            bodies[child] = rowwise(_child, bodies[parent], coms[parent], *joints, coms[child])
-    return bodies[:-1, :7], bodies[:-1, 7:]
-
-
-def selected_joints(model: "Model", mask: Any, indices: Any, body_flag_filter: int, joint_mask: Any = None) -> Arr:
+def selected_joints(model: BaseModel, mask: Any, indices: Any, body_flag_filter: int, joint_mask: Any = None) -> Arr:
     """Return which joints the selection arguments of `eval_fk` and `eval_ik` leave, (joints,)."""
     read = model.tables.read
     if mask is not None and indices is not None:
@@ -172,35 +165,3 @@ def flat(values: ArrayLike, size: int, name: str) -> Arr:
     if array.size != size:
         raise ValueError(f"{name} must have {size} entries, got {array.size}")
     return array
-
-
-def eval_fk(
-    model: "Model",
-    joint_q: ArrayLike,
-    joint_qd: ArrayLike,
-    state: "State",
-    mask: ArrayLike | None = None,
-    indices: ArrayLike | None = None,
-    body_flag_filter: int = BodyFlags.ALL,
-    *,
-    joint_mask: ArrayLike | None = None,
-) -> None:
-    """Fill `state.body_q` and `state.body_qd` from joint coordinates and rates.
-
-    Args:
-        model: The model.
-        joint_q: Coordinates [m, rad or xyzw], (coordinates,).
-        joint_qd: Rates [m/s or rad/s], (DOFs,).
-        state: The state to fill. A kinematic body that is fixed to the world keeps the pose that it has there.
-        mask: Which articulations to update, (articulations,).
-        indices: The same, as indices.
-        body_flag_filter: Update only bodies with one of these `BodyFlags`.
-        joint_mask: Which joints' children to update, (joints,).
-    """
-    q, qd = flat(joint_q, model.joint_coord_count, "joint_q"), flat(joint_qd, model.joint_dof_count, "joint_qd")
-    chosen = selected_joints(model, mask, indices, body_flag_filter, joint_mask)
-    kept = ~np.append(chosen, False)[model.topology.carrier]
-    if state is not model:  # type: ignore[comparison-overlap]
-        state.check_structure(model, "the state")
-        kept |= mocap_bodies(model)
-    state.body_q[:], state.body_qd[:] = forward(model, q, qd, kept, state)

@@ -1,25 +1,23 @@
 """The finalized model."""
 
-import hashlib
-import secrets
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kinestage.model import enums
-from kinestage.model.access import ColumnOwner
+from kinestage.model.access import every_row
 from kinestage.model.array import Array
+from kinestage.model.base_model import BaseModel
+from kinestage.model.poses import forward
+from kinestage.model.schema import RowsOf
 from kinestage.model.settings import GRAVITY
+from kinestage.model.shared import SharedValues
 from kinestage.model.state import FORMAT, Control, State, check_format
 from kinestage.model.tables import Tables
-from kinestage.model.topology import Topology
 from kinestage.model.view import View
 from kinestage.spatial import Arr
-
-_MODEL = enums.AttributeAssignment.MODEL
 
 # Newton's start arrays end with the total, so that row i spans start[i] to start[i + 1].
 _STARTS = {
@@ -34,7 +32,7 @@ _FIXED = {"joint_type", "joint_parent", "joint_child", "joint_dof_dim", "joint_a
 _FIXED |= {"joint_dof_type", "joint_dof_joint", "joint_dof_coord", "mujoco:actuator_ctrladr", "mujoco:actuator_ctrlnum"}
 
 
-class Model(ColumnOwner):
+class Model(BaseModel):
     """The parameters of all worlds, as flat arrays named like the builder's lists: `body_mass`, `mujoco.condim`.
 
     Arrays are live. After editing one, call the solver's `notify_model_changed`.
@@ -50,14 +48,10 @@ class Model(ColumnOwner):
 
     def __init__(self, tables: Tables, up_axis: enums.Axis, gravity: Sequence[float], *, balance_inertia: bool) -> None:
         self.up_axis = up_axis
-        self.balance_inertia = balance_inertia
-        self.identity = secrets.token_hex(8)
-        self.solver_cache: dict[str, Any] = {}
         self._gravity = Array.of(np.vstack([tables.read(GRAVITY), gravity]), tables.real)
         self._global_gravity = self._gravity[-1].copy()
-        self._spellings = {}
         self._indices: dict[str, Array] = {}
-        self.tables = tables
+        super().__init__(tables, balance_inertia=balance_inertia)
         self._share_gravity()
 
     def _share_gravity(self) -> None:
@@ -65,17 +59,17 @@ class Model(ColumnOwner):
 
     def __getstate__(self) -> dict[str, Any]:
         kept = ("up_axis", "balance_inertia", "identity", "_gravity", "_global_gravity", "_spellings", "tables")
-        return {"format": FORMAT} | {name: vars(self)[name] for name in kept}
+        shared = {key: tuple(each) for key, each in self.shared_values.items()}
+        saved = {name: vars(self)[name] for name in kept}
+        return {"format": FORMAT, "shared_values": shared} | saved
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        check_format(saved.pop("format"), "Model")
-        vars(self).update(saved, solver_cache={}, _indices={})
+        check_format(version := saved.pop("format"), "Model")
+        shared = {key: SharedValues(*each) for key, each in saved.pop("shared_values", {}).items()}
+        vars(self).update(saved, shared_values=shared, cache={}, _indices={})
         self._share_gravity()
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """The dtype of floating-point arrays."""
-        return self.tables.real
+        if version == 1:
+            self.tables.mark_finalized()
 
     @property
     def gravity(self) -> Array:
@@ -101,26 +95,11 @@ class Model(ColumnOwner):
         else:
             self._gravity[: len(values) if values.ndim == 2 else None] = values
 
-    def settle(self) -> None:
+    def settle(self, rows_of: RowsOf = every_row) -> None:
         """Fold in edits. A lone world takes in the global one, so an edit to either's gravity counts for both."""
         if self.world_count == 1 and (self._gravity[-1] != self._global_gravity).any():
             self._gravity[0] = self._global_gravity[:] = self._gravity[-1]
-        super().settle()
-
-    @cached_property
-    def topology(self) -> Topology:
-        """The kinematic trees."""
-        return Topology.of(self)
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """A digest of the structure, which tells whether a saved state fits."""
-        live = {each.table for each in self.tables.schema.columns.values() if each.assignment != _MODEL}
-        sizes = [(table, self.tables.count(table)) for table in sorted(live | {"world"}) if self.tables.count(table)]
-        digest = hashlib.blake2b(repr(sizes).encode(), digest_size=16)
-        for key in ("joint_type", "joint_parent", "joint_child", "joint_dof_type", "body_world"):
-            digest.update(self.tables.read(key).tobytes())
-        return digest.hexdigest()
+        super().settle(rows_of)
 
     def get_field(self, key: str) -> Any:
         """Return an array by key, such as "mujoco:condim". Those that fix the structure are read-only."""
@@ -150,18 +129,16 @@ class Model(ColumnOwner):
         compute = tables.schema.model_arrays.get(key)
         return compute(self) if compute else None
 
-    def worlds_of(self, table: str) -> Arr:
-        """Return the world of each row of a table. With a single world, global rows count as its own."""
-        worlds = self.tables.read(self.tables.schema.world_keys[table])
-        return np.zeros_like(worlds) if self.world_count == 1 else worlds
-
     def get_custom_frequency_count(self, key: str) -> int:
         """Return the number of rows of a custom table, such as "mujoco:actuator"."""
         return self.tables.count(key)
 
     def state(self) -> State:
         """Return a new state at the initial joint coordinates, with body poses and velocities to match."""
-        return State(self)
+        poses, twists = forward(self, self.tables.read("joint_q"), self.tables.read("joint_qd"))
+        return State(
+            self, {"body_q": poses.astype(self.dtype, copy=False), "body_qd": twists.astype(self.dtype, copy=False)}
+        )
 
     def control(self) -> Control:
         """Return a new control with the initial inputs and targets."""

@@ -14,6 +14,9 @@ Getter: TypeAlias = Callable[[str], Arr]
 Placer: TypeAlias = Callable[[Getter, Arr], dict[str, Arr]]
 """Given a scene's columns and poses (copies, 1, 7), returns the columns that moving it changes, (copies, rows, ...)."""
 
+RowsOf: TypeAlias = Callable[[str], Arr | None]
+"""Given a table, returns the rows to look at, or None for all."""
+
 SETTINGS_TABLES = ("once", "world")
 
 
@@ -118,9 +121,9 @@ class Schema:
 
     Attributes:
         placers: Move columns with a scene that is added under a transform.
-        settlers: Given a builder or a model, draw the consequences of edits to it.
+        settlers: Given a builder or a model, draw the consequences of edits to some of its rows.
         finishers: Complete a new model.
-        state_fillers: By key, make a field of a state whose size only a solver knows.
+        state_completers: Given a model and a state, add the fields whose sizes only a solver knows.
         model_arrays: By key, compute a read-only array of a model.
     """
 
@@ -130,9 +133,9 @@ class Schema:
         self.columns: dict[str, Column] = {}
         self.derived: dict[str, Derived] = {}
         self.placers: list[Placer] = []
-        self.settlers: list[Callable[[Any], None]] = []
+        self.settlers: list[Callable[[Any, RowsOf], None]] = []
         self.finishers: list[Callable[[Any], None]] = []
-        self.state_fillers: dict[str, Callable[[Any, Any], None]] = {}
+        self.state_completers: list[Callable[[Any, Any], None]] = []
         self.model_arrays: dict[str, Callable[[Any], Arr]] = {}
         self.extensions: list[Callable[[Schema], None]] = []
         self.extra: list[Column | str] = []

@@ -1,25 +1,22 @@
-"""State and control.
+"""State and control: plain arrays that keep their addresses."""
 
-Arrays are made when first read, and a solver refreshes a derived one after a step only while someone holds it. So a
-program pays for the fields that it uses, and every array that it holds stays live.
-"""
-
-import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+import copy
+import weakref
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from kinestage.model import kinematics
 from kinestage.model.access import Namespace
-from kinestage.model.array import Array
-from kinestage.model.enums import AttributeAssignment, BodyFlags
+from kinestage.model.array import Array, write_at_once
+from kinestage.model.base_model import BaseModel
+from kinestage.model.enums import AttributeAssignment
+from kinestage.model.extents import Extent, checked_worlds
+from kinestage.model.kinematics import zero_coordinates
 from kinestage.spatial import Arr
 
-if TYPE_CHECKING:
-    from kinestage.model.model import Model
-
-FORMAT = 1
+FORMAT = 2
 """The version of the pickled form of models, states and controls."""
 
 
@@ -29,165 +26,176 @@ def check_format(version: int, what: str) -> None:
         raise ValueError(f"this {what} was saved in format {version}, and this release reads up to {FORMAT}; upgrade")
 
 
-class _Field:
-    """A built-in field, quicker to reach than through `__getattr__`."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.key = name
-
-    def __get__(self, record: "Record | None", owner: type) -> Array:
-        return self if record is None else record.get_field(self.key)  # type: ignore[return-value]
-
-    def __set__(self, record: "Record", values: Any) -> None:
-        record.set_field(self.key, values)
-
-
-class Record:
+class LiveFields:
     """The run-time arrays of one model.
 
     Attributes:
-        arrays: The fields that exist so far, by key.
-        hidden: Arrays that only a solver reads. They are copied and saved with the rest.
-        views: A solver's cached views of the arrays.
+        arrays: By key, every field. Those whose key starts with `_` are a solver's own.
+        sized: For each field whose size only a solver knows, where each world's entries are.
+        ports: What a solver keeps in order to find the arrays quickly. It is dropped whenever one is replaced.
     """
 
     assignment: AttributeAssignment
-    model: "Model | None"
+    model: BaseModel | None
     arrays: dict[str, Array]
-    hidden: dict[str, Arr]
-    views: Any
-    deriver: Callable[[Any, str], bool] | None
+    sized: Mapping[str, Extent]
+    ports: Any
     mujoco: Any
-    _sources: dict[str, str]
-    _fingerprint: str | None = None  # set while a loaded or copied record may join any model of this structure
+    _saved: dict[str, Any]  # what a loaded or copied record knows of its model, until it joins one
 
-    def __init__(self, model: "Model") -> None:
+    def __init__(self, model: BaseModel, given: Mapping[str, Arr] = {}) -> None:
+        self._start(model, {})
+        tables = model.tables
+        for key, column in self._columns(model).items():
+            table = tables[column.table]
+            if key in given:
+                self.replace_field(key, given[key].view(Array))
+            elif (
+                column.key in table.opened
+                or column.key in table.given
+                or column.storage.kind == "O"
+                or np.any(column.default)
+            ):
+                self.replace_field(key, tables.present(tables.read(column.key)))
+            else:  # pages of zeros cost nothing until they are written
+                self.replace_field(key, np.zeros((table.count, *column.shape), tables.dtype(column)).view(Array))
+
+    def _start(self, model: BaseModel | None, saved: dict[str, Any]) -> None:
+        vars(self).update(model=model, arrays={}, sized={}, ports=None, _saved=saved, mujoco=Namespace(self, "mujoco"))
+
+    def _columns(self, model: BaseModel) -> dict[str, Any]:
         columns = model.tables.schema.columns.values()
-        sources = {each.live_key or each.key: each.key for each in columns if each.assignment == self.assignment}
-        self._start(model, sources, {}, {})
-        for key, source in sources.items():
-            # Initial values are taken now, so that later edits to the model leave this record alone.
-            table = model.tables[model.tables.schema.columns[source].table]
-            if (source in table.opened or source in table.given) and key not in ("body_q", "body_qd"):
-                self.arrays[key] = model.tables.present(model.tables.read(source))
+        return {each.live_key or each.key: each for each in columns if each.assignment == self.assignment}
 
-    def _start(
-        self, model: "Model | None", sources: dict[str, str], arrays: dict[str, Any], hidden: dict[str, Arr]
-    ) -> None:
-        vars(self).update(_sources=sources, model=model, arrays=arrays, hidden=hidden, views=None, deriver=None)
-        vars(self)["mujoco"] = Namespace(self, "mujoco")
+    def replace_field(self, key: str, array: Array) -> None:
+        """Make another array the field. Only a change of its size calls for that."""
+        self.arrays[key], self.ports = array, None
+        prefix, _, name = key.rpartition(":")
+        if not key.startswith("_"):
+            vars(vars(self).setdefault(prefix, Namespace(self, prefix)) if prefix else self)[name] = array
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if any(key.startswith(name + ":") for key in self._sources):
-            return Namespace(self, name)
         return self.get_field(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self._sources:
+        if name in self.arrays:
             self.set_field(name, value)
         else:
             super().__setattr__(name, value)
 
     def field_keys(self) -> list[str]:
         """Return the key of every field."""
-        return list(dict.fromkeys([*self._sources, *self.arrays]))
+        return [key for key in self.arrays if not key.startswith("_")]
 
     def get_field(self, key: str) -> Array:
-        """Return a live array by key, such as "joint_q" or "mujoco:ctrl"."""
-        array = self.arrays.get(key)
-        if array is None:
-            self._make(key)
-            array = self.arrays[key]
-        return array
-
-    def _make(self, key: str) -> None:
-        if key not in self._sources or self.model is None:
+        """Return an array by key, such as "joint_q" or "mujoco:ctrl"."""
+        if key not in self.arrays:
             raise AttributeError(f"{type(self).__name__} has no field {key!r}; it has: {', '.join(self.field_keys())}")
-        tables = self.model.tables
-        column = tables.schema.columns[self._sources[key]]
-        blank = np.full((tables.count(column.table), *column.shape), column.default, tables.dtype(column))
-        self.arrays[key] = tables.present(blank)
+        return self.arrays[key]
 
     def set_field(self, key: str, values: Any) -> None:
         """Copy values into a field."""
         array = self.get_field(key)
         array.assign(values) if np.ndim(values) else array.fill_(values)
 
-    def is_held(self, key: str) -> bool:
-        """Return whether anyone else refers to a field's array, or to a view of it."""
-        return sys.getrefcount(self.arrays[key]) > _UNHELD or self.arrays[key].base is not None
-
-    def check_model(self, model: "Model", name: str) -> None:
-        """Raise ValueError unless this record was made by `model`, or was saved from one of the same structure."""
-        if self._fingerprint is not None and self._fingerprint == model.fingerprint:
-            self.model, self._fingerprint = model, None
+    def check_model(self, model: BaseModel, name: str) -> None:
+        """Raise ValueError unless this was made by `model`, or was saved from one of the same structure."""
+        if self._saved and self._saved["fingerprint"] == model.fingerprint:
+            self.model, self._saved = model, {}
+            self._join(model)
         elif self.model is None or self.model.identity != model.identity:
             raise ValueError(f"{name} belongs to another model; make one with model.{type(self).__name__.lower()}()")
 
-    def check_structure(self, model: "Model", name: str) -> None:
-        """Raise ValueError unless this record has the bodies and joints of `model`."""
+    def _join(self, model: BaseModel) -> None:
+        """Take the precision of a model, which its fingerprint does not cover."""
+        columns = self._columns(model)
+        for key, array in list(self.arrays.items()):
+            if (
+                key in columns
+                and isinstance(array, Array)
+                and array.dtype != (dtype := model.tables.dtype(columns[key]))
+            ):
+                self.replace_field(key, Array.of(array, dtype))
+
+    def check_structure(self, model: BaseModel, name: str) -> None:
+        """Raise ValueError unless this has the bodies and joints of `model`."""
         if self.model is not model and self._structure() != model.fingerprint:
             raise ValueError(f"{name} belongs to a model with other bodies or joints")
 
-    def _complete(self) -> None:
-        for key in self._sources:
-            self.get_field(key)
+    def _structure(self) -> str:
+        return str(self._saved["fingerprint"] if self.model is None else self.model.fingerprint)
 
-    def assign(self, other: "Record") -> None:
-        """Copy all of another record of the same structure into this one's arrays."""
+    def _extents(self) -> dict[str, Extent]:
+        """Return where each world's entries are, for every field."""
+        if self.model is None:
+            return dict(self._saved.get("extents", {}))
+        if (type(self), Extent) not in self.model.cache:
+            columns = self._columns(self.model)
+            self.model.cache[type(self), Extent] = {key: self.model.extent(each.table) for key, each in columns.items()}
+        return {**self.model.cache[type(self), Extent], **self.sized}
+
+    def _world_fingerprints(self) -> Arr | None:
+        return self._saved.get("world_fingerprints") if self.model is None else self.model.world_fingerprints
+
+    def assign(self, other: "LiveFields") -> None:
+        """Copy all of another one of the same structure into this one's arrays."""
         if type(other) is not type(self) or self._structure() != other._structure():
             raise ValueError(f"cannot assign from {other!r}: it is not a {type(self).__name__} of the same structure")
-        if other is self:
-            return
-        other._complete()
-        values = {key: other.get_field(key) for key in {*other.arrays, *self.arrays}}
-        for key, array in values.items():
+        if self.model is not None and not other.arrays.keys() >= self.arrays.keys():  # it was saved in format 1
+            other = copy.deepcopy(other)
+            other.check_model(self.model, "it")
+        for key, array in other.arrays.items():
             if key in self.arrays and np.shape(self.arrays[key]) == np.shape(array):
                 self.arrays[key][:] = array
             else:
-                self.arrays[key] = _copy(array)
-        self.hidden = {key: array.copy() for key, array in other.hidden.items()}
-        self.views = self.deriver = None
-
-    def _structure(self) -> str:
-        return self._fingerprint or (self.model.fingerprint if self.model else "")
+                self.replace_field(key, _copy(array))
+        if other.sized and other.sized is not self.sized:
+            self.sized, self.ports = other.sized, None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Return an independent record. Unlike a pickled one, it has a model from which to make missing fields."""
         twin = type(self).__new__(type(self))
-        twin.__setstate__(self.__getstate__())
-        twin.model = self.model
+        twin._start(self.model, {"fingerprint": self._structure()} | self._saved)
+        for key, array in self.arrays.items():
+            twin.replace_field(key, _copy(array))
+        twin.sized = self.sized
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        self._complete()
-        arrays = {key: array.numpy() if isinstance(array, Array) else array for key, array in self.arrays.items()}
-        saved = {"format": FORMAT, "fingerprint": self._structure(), "sources": self._sources}
-        return saved | {"arrays": arrays, "hidden": self.hidden}
+        return {
+            "format": FORMAT,
+            "fingerprint": self._structure(),
+            "world_fingerprints": self._world_fingerprints(),
+            "extents": {key: tuple(extent) for key, extent in self._extents().items()},
+            "sized": list(self.sized),
+            "arrays": {key: each.numpy() if isinstance(each, Array) else each for key, each in self.arrays.items()},
+        }
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         check_format(saved["format"], type(self).__name__)
-        arrays = {key: _copy(array) for key, array in saved["arrays"].items()}
-        self._start(None, saved["sources"], arrays, {key: array.copy() for key, array in saved["hidden"].items()})
-        self._fingerprint = saved["fingerprint"]
+        saved = _from_format_1(saved) if saved["format"] == 1 else dict(saved)
+        arrays, saved["extents"] = saved.pop("arrays"), {key: Extent(*each) for key, each in saved["extents"].items()}
+        self._start(None, saved)
+        self.sized = {key: saved["extents"][key] for key in saved["sized"]}
+        for key, array in arrays.items():
+            self.replace_field(key, _copy(array))
 
 
 def _copy(array: Any) -> Any:
     return list(array) if isinstance(array, list) else Array.of(array)
 
 
-def _count_unheld() -> int:
-    arrays = {"": np.zeros(1)}
-    return sys.getrefcount(arrays[""])
+def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 knew no extents, and left out the fields that nobody had read. They are made when a model is joined."""
+    carried = {f"_{name}": saved["hidden"][name] for name in ("qpos", "qvel") if name in saved["hidden"]}
+    return {"fingerprint": saved["fingerprint"], "arrays": saved["arrays"] | carried, "extents": {}, "sized": []}
 
 
-_UNHELD = _count_unheld()
-
-
-class State(Record):
+class State(LiveFields):
     """Where everything is, and how it moves. Saved with `pickle` or copied with `assign`, it resumes bit for bit.
+
+    Every field is current after a step or a reset.
 
     Attributes:
         joint_q: Joint coordinates [m, rad or xyzw], (coordinates,). A step starts from these.
@@ -197,51 +205,92 @@ class State(Record):
         body_qd: Velocity of the centre of mass [m/s], then spin [rad/s], in world axes, (bodies, 6).
         body_f: Applied force [N], then torque [N·m] about the centre of mass, in world axes, (bodies, 6).
             A step does not clear it.
-        mujoco: `time` [s], (worlds,); and `act`, `eq_active`, `history`, `plastic`, `qacc_warmstart` and
-            `sensordata`, flat over all worlds, as in MuJoCo.
+        mujoco: `time` [s], (worlds,); and `act`, `eq_active`, `history`, `plastic`, `qacc_warmstart`, `sensordata` and
+            `tree_asleep`, flat over all worlds, as in MuJoCo.
     """
 
     assignment = AttributeAssignment.STATE
-    joint_q = _Field()
-    joint_qd = _Field()
-    body_q = _Field()
-    body_qd = _Field()
-    body_f = _Field()
+    joint_q: Array
+    joint_qd: Array
+    body_q: Array
+    body_qd: Array
+    body_f: Array
 
-    def __init__(self, model: "Model") -> None:
-        super().__init__(model)
-        self.hidden.update(start_q=self.joint_q.numpy().copy(), start_qd=self.joint_qd.numpy().copy())
-        self.hidden["enabled"] = np.array(self.arrays.get("mujoco:eq_active", True))
+    def __init__(self, model: BaseModel, given: Mapping[str, Arr] = {}) -> None:
+        super().__init__(model, given)
+        self._join(model)
 
-    def field_keys(self) -> list[str]:
-        """Return the key of every field."""
-        return list(
-            dict.fromkeys([*super().field_keys(), *(self.model.tables.schema.state_fillers if self.model else ())])
-        )
+    def _join(self, model: BaseModel) -> None:
+        super()._join(model)
+        states_of(model).add(self)
+        for complete in model.tables.schema.state_completers:
+            complete(model, self)
 
-    def _make(self, key: str) -> None:
-        if self.deriver is not None and self.deriver(self, key):
-            return
-        if self.model is not None and key in self.model.tables.schema.state_fillers:
-            self.model.tables.schema.state_fillers[key](self.model, self)
-        elif self.model is not None and key in ("body_q", "body_qd"):
-            poses, twists = kinematics.forward(self.model, self.hidden["start_q"], self.hidden["start_qd"])
-            kinematic = (self.model.tables.read("body_flags") & BodyFlags.KINEMATIC).any()
-            for name, values in (("body_q", poses), ("body_qd", twists)):
-                if name not in self.arrays:
-                    self.arrays[name] = Array.of(values, self.model.dtype)
-                    if kinematic:  # so that a solver can tell what was written to it
-                        self.hidden[f"seen_{name}"] = values.astype(self.model.dtype)
-        else:
-            super()._make(key)
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = super().__deepcopy__(memo)
+        if twin.model is not None:
+            states_of(twin.model).add(twin)
+        return twin
 
     def clear_forces(self) -> None:
         """Set `body_f` to zero."""
-        if "body_f" in self.arrays:
-            self.arrays["body_f"].zero_()
+        self.body_f.zero_()
+
+    def copy_worlds(self, source: "State", from_worlds: ArrayLike = 0, worlds: ArrayLike | None = None) -> None:
+        """Copy all that some worlds of `source` hold to some worlds of this state, which then go on as those would.
+
+        Args:
+            source: A state of any model whose chosen worlds have the structure of those here. It may be this state.
+            from_worlds: The world to copy to all of `worlds`, or one for each, (len(worlds),).
+            worlds: The indices of the worlds to write; None: all.
+        """
+        if not isinstance(source, State):
+            raise TypeError(f"source must be a State, got {source!r}")
+        ours, theirs = self._world_fingerprints(), source._world_fingerprints()
+        if ours is None or theirs is None:
+            raise ValueError("a state of format 1 must first join its model: use model.state().assign(saved)")
+        ids = np.arange(len(ours)) if worlds is None else checked_worlds(worlds, len(ours))
+        origins = checked_worlds(from_worlds, len(theirs), "from_worlds", repeats=True)
+        if len(origins) not in (1, len(ids)):
+            raise ValueError(f"from_worlds must be one world or {len(ids)}, one for each to write; got {len(origins)}")
+        origins = origins.repeat(len(ids)) if len(origins) == 1 else origins
+        copies = self._rows_to_copy(source, origins, ids, ours[ids] != theirs[origins])
+        for key, rows, values in copies:
+            if isinstance(self.arrays[key], list):
+                for row, value in zip(rows.tolist(), values):
+                    self.arrays[key][row] = value
+        arrays = [
+            (self.arrays[key], rows, values) for key, rows, values in copies if isinstance(self.arrays[key], Array)
+        ]
+        write_at_once(arrays)
+
+    def _rows_to_copy(self, source: "State", origins: Arr, ids: Arr, unlike: Arr) -> list[tuple[str, Arr, Any]]:
+        own, others, copies = self._extents(), source._extents(), []
+        for key, array in self.arrays.items():
+            if not len(array):
+                unlike |= key in others and others[key].sizes[origins] > 0
+            elif key not in others:
+                raise ValueError(f"source has no field {key!r}")
+            else:
+                unlike |= own[key].sizes[ids] != others[key].sizes[origins]
+                rows, given = others[key].rows(origins), source.arrays[key]
+                values = [given[row] for row in rows.tolist()] if isinstance(given, list) else given.take(rows, 0)
+                copies.append((key, own[key].rows(ids), values))
+        if unlike.any():
+            at = int(unlike.argmax())
+            raise ValueError(
+                f"world {origins[at]} of source has other joints, actuators or sensors than world {ids[at]}"
+            )
+        return copies
 
 
-class Control(Record):
+def states_of(model: BaseModel) -> "weakref.WeakSet[State]":
+    """Return the living states of a model."""
+    states: weakref.WeakSet[State] = model.cache.setdefault(State, weakref.WeakSet())
+    return states
+
+
+class Control(LiveFields):
     """The inputs of a step.
 
     Attributes:
@@ -254,12 +303,12 @@ class Control(Record):
     """
 
     assignment = AttributeAssignment.CONTROL
-    joint_f = _Field()
-    joint_act = _Field()
-    joint_target_q = _Field()
-    joint_target_qd = _Field()
+    joint_f: Array
+    joint_act: Array
+    joint_target_q: Array
+    joint_target_qd: Array
 
-    def clear(self, model: "Model | None" = None) -> None:
+    def clear(self, model: BaseModel | None = None) -> None:
         """Set all inputs to zero, with the drive targets at zero displacement, or at `model`'s initial ones."""
         owner = model or self.model
         for key, array in self.arrays.items():
@@ -268,4 +317,4 @@ class Control(Record):
         if model is not None:
             self.joint_target_q.assign(model.tables.read("joint_target_q"))
         else:
-            self.joint_target_q.assign(kinematics.zero_coordinates(owner) if owner else 0 * self.joint_target_q)
+            self.joint_target_q.assign(zero_coordinates(owner) if owner else 0 * self.joint_target_q)

@@ -76,6 +76,7 @@ class Tables:
         self.as_lists = as_lists
         self.world = -1
         self.by_name: dict[str, Table] = {}
+        self._as_finalized: dict[str, Arr] = {}  # the real columns that were open by then
 
     def __getstate__(self) -> dict[str, Any]:
         # Plain containers only, so that what was saved does not depend on how these classes are laid out.
@@ -87,10 +88,12 @@ class Tables:
             "as_lists": self.as_lists,
             "world": self.world,
             "rows": rows,
+            "as_finalized": self._as_finalized,
         }
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         vars(self).update(vars(Tables(saved["schema"], saved["real"], saved["as_lists"])), world=saved["world"])
+        self._as_finalized = saved.get("as_finalized", {})
         for name, (chunks, opened) in saved["rows"].items():
             for _, size, copies, values, steps in chunks:
                 self.add_chunk(name, size, copies, values, steps)
@@ -237,12 +240,26 @@ class Tables:
             _fill_all(out, table, key) if rows is None else _fill_rows(out, table, key, np.asarray(rows))
         return out
 
-    def edited_rows(self, key: str) -> Arr:
-        """Return the rows of a column that differ from what they were added with."""
+    def mark_finalized(self) -> None:
+        """Take the present values of the real columns as those that later edits are told from."""
+        opened = {key: values for table in self.by_name.values() for key, values in table.opened.items()}
+        self._as_finalized = {
+            key: np.array(values) for key, values in opened.items() if self.schema.columns[key].storage.kind == "f"
+        }
+
+    def read_unedited(self, key: str, rows: Arr | None = None) -> Arr:
+        """As `read`, but with a real column as it was when the model was finalized, or in a builder as it was added."""
+        values = self._as_finalized.get(key)
+        return self.read_as_added(key, rows) if values is None else values if rows is None else values[rows]
+
+    def edited_rows(self, key: str, among: Arr | None = None) -> Arr:
+        """Return the rows of a column, of all or of some, that differ from `read_unedited`."""
         table = self[self.schema.columns[key].table]
-        if key not in table.opened or not table.count:
+        count = table.count if among is None else len(among)
+        if key not in table.opened or not count:
             return np.zeros(0, int)
-        return np.flatnonzero((self.read(key) != self.read_as_added(key)).reshape(table.count, -1).any(1))
+        edited = np.flatnonzero((self.read(key, among) != self.read_unedited(key, among)).reshape(count, -1).any(1))
+        return edited if among is None else np.asarray(among[edited])
 
     def open(self, key: str) -> Any:
         """Return a whole column for editing: a list in a builder, an `Array` in a model. It stays the storage."""

@@ -4,17 +4,17 @@ import difflib
 import fnmatch
 import re
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kinestage.model.base_model import BaseModel
 from kinestage.model.enums import AttributeAssignment, DofType
+from kinestage.model.extents import checked_mask
 from kinestage.model.schema import Column
+from kinestage.model.shared import set_shared
 from kinestage.spatial import Arr
-
-if TYPE_CHECKING:
-    from kinestage.model.model import Model
 
 # Flat arrays in which one element has several entries: its table, and the arrays of first entries and of counts.
 _SPANS = {
@@ -27,7 +27,7 @@ _SPANS = {
 class View:
     """The same labelled elements in every world. Make one with `Model.view`."""
 
-    def __init__(self, model: "Model", patterns: Mapping[str, str | Iterable[str]]) -> None:
+    def __init__(self, model: BaseModel, patterns: Mapping[str, str | Iterable[str]]) -> None:
         if not patterns:
             raise ValueError(
                 "select something: joints=, bodies=, shapes=, actuators=, tendons=, equalities= or sensors="
@@ -43,7 +43,7 @@ class View:
                 self._rows[table] = self._by_world(table, ranks)
 
     @classmethod
-    def of_rows(cls, model: "Model", rows: Mapping[str, Arr]) -> "View":
+    def of_rows(cls, model: BaseModel, rows: Mapping[str, Arr]) -> "View":
         """Return a view of given rows, (worlds, n), by table."""
         view = cls.__new__(cls)
         view.model, view._rows = model, dict(rows)
@@ -79,7 +79,7 @@ class View:
             )
         own = rows[np.argsort(worlds, kind="stable")].reshape(count, -1)
         chosen = np.hstack([own, np.tile(shared, (count, 1))])
-        return np.take_along_axis(chosen, np.lexsort((chosen, ranks[chosen])), 1)
+        return np.take_along_axis(chosen, np.lexsort((np.broadcast_to(chosen[0], chosen.shape), ranks[chosen])), 1)
 
     def labels(self, table: str | None = None) -> list[str]:
         """Return the labels of the selected elements in world 0, in the order of the columns that `get` returns."""
@@ -110,6 +110,8 @@ class View:
                 raise ValueError(f"{name!r} belongs to {owner!r} rows, but this view selects {', '.join(self._rows)}")
             self._rows[table] = self._expand(self._rows[owner], starts, sizes)
         if source is not self.model:
+            if isinstance(source, BaseModel):
+                raise ValueError("source is another model than the one that made this view")
             source.check_model(self.model, "source")
         return source.get_field(key), self._rows[table]
 
@@ -126,10 +128,15 @@ class View:
         `name` is a field such as "joint_q", "body_mass", "ctrl" or "sensordata", in its own units and frames.
         """
         array, rows = self.locate(source, name)
-        return np.asarray(np.asarray(array)[rows])
+        values = np.asarray(array).take(rows, 0)
+        own = self.model.shared_values.get(self.describe(name)[0]) if source is self.model else None
+        return values if own is None else own.apply(np.asarray(array), rows[0], np.arange(len(rows)), values)
 
     def set(self, target: Any, name: str, values: ArrayLike, world_mask: ArrayLike | None = None) -> None:
-        """Write a field. `values` broadcast to the shape that `get` returns; `world_mask`, (worlds,), picks worlds."""
+        """Write a field. `values` broadcast to the shape that `get` returns; `world_mask`, (worlds,), picks worlds.
+
+        Worlds may differ in the real-valued columns of a shape that they share, but in nothing else that they share.
+        """
         array, rows = self.locate(target, name)
         shape = rows.shape + array.shape[1:]
         try:
@@ -137,21 +144,31 @@ class View:
         except ValueError:
             raise ValueError(f"values for {name!r} must broadcast to {shape}, got {np.shape(values)}") from None
         mask = slice(None) if world_mask is None else checked_mask(world_mask, self.model.world_count)
+        shared = rows[0] == rows[-1] if len(rows) > 1 else None
+        if shared is not None and shared.any():
+            self._set_shared(target, name, rows[0, shared], np.arange(len(rows))[mask], full[mask][:, shared])
+            rows, full = rows[:, ~shared], full[:, ~shared]
         array[rows[mask]] = full[mask]
 
-
-def checked_mask(mask: Any, count: int) -> Arr:
-    """Return a (worlds,) mask from None (all), one entry per world, or Newton's with one more for the global world."""
-    if mask is None:
-        return np.ones(count, bool)
-    values = np.asarray(mask)
-    if values.shape not in ((count,), (count + 1,)) or not np.isin(values, (0, 1)).all():
-        raise ValueError(
-            f"world_mask must be {count} or {count + 1} booleans, got shape {values.shape} of {values.dtype}"
-        )
-    chosen = values[:count].astype(bool)
-    chosen[0] |= count == 1 and bool(values[-1])  # a model with no declared world lives in the global one
-    return chosen
+    def _set_shared(self, target: Any, name: str, rows: Arr, worlds: Arr, values: Arr) -> None:
+        """Write rows that all worlds share, given (worlds, len(rows), ...) values."""
+        model, (key, table, _) = self.model, self.describe(name)
+        array, known = np.asarray(target.get_field(key)), model.shared_values.get(key)
+        alike = len(worlds) == model.world_count and (values == values[:1]).all()
+        if known is None and (alike or (values == array[rows]).all()):
+            array[rows] = values[0] if len(worlds) else array[rows]
+        elif table == "shape" and key in model.tables.schema.columns and array.dtype.kind == "f" and target is model:
+            model.shared_values[key] = set_shared(known, array, rows, worlds, model.world_count, values)
+        else:
+            stored = model.tables.schema.derived.get(key)
+            way_out = (
+                f"set {stored.stored}"
+                if stored and table == "shape" and array.dtype.kind == "f"
+                else "give each world its own copy"
+            )
+            raise ValueError(
+                f"all worlds share {model.describe(table, int(rows[0]))}, so its {name} is one for all; {way_out}"
+            )
 
 
 def _rank(table: str, patterns: list[str], label_sets: list[Arr]) -> list[Arr]:

@@ -1,7 +1,6 @@
 """Solvers, and the helpers that author MuJoCo's own elements."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kinestage.solvers import mujoco
 
@@ -11,7 +10,9 @@ if TYPE_CHECKING:
 __all__ = ["SolverMuJoCo", "mujoco"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name == "SolverMuJoCo":  # loads MuJoCo, which building a model does not need
-        return importlib.import_module("kinestage.solvers.solver").SolverMuJoCo
+        from kinestage.solvers.solver import SolverMuJoCo
+
+        return SolverMuJoCo
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

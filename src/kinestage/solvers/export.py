@@ -12,16 +12,17 @@ from typing import Any
 import numpy as np
 
 from kinestage.errors import diagnose
-from kinestage.mjmodel.compile.cohort import partition
-from kinestage.mjmodel.compile.compiled import CompiledCohort, Translation
+from kinestage.mjmodel.compile.compiled_model import CompiledModel
 from kinestage.mjmodel.compile.messages import warnings_as_diagnostics
 from kinestage.mjmodel.compile.spec import SpecWriter, unique_names
-from kinestage.mjmodel.compile.structure import structure
+from kinestage.mjmodel.compile.template import Template, simple_bodies
+from kinestage.mjmodel.compile.translation import Translation
 from kinestage.mjmodel.xml_text import unnest
+from kinestage.model.enums import StateFlags
 from kinestage.model.model import Model
-from kinestage.solvers.group import Engine, Group
-from kinestage.solvers.reset import start_of
-from kinestage.spatial import POSE_TO_MUJOCO
+from kinestage.solvers.editing import report_unsimulated
+from kinestage.solvers.reader import MujocoReader
+from kinestage.solvers.starts import Starts
 from kinestage.stage.output import check_output, replacing
 
 INITIAL_KEY = "initial"
@@ -32,10 +33,14 @@ _RESOLVED = (
     *("jnt_stiffness", "jnt_solref", "dof_damping", "actuator_biasprm", "tendon_lengthspring"),
     *("site_pos", "site_quat"),
 )
+_KEY_FIELDS = {name: name for name in ("qpos", "qvel", "act", "ctrl", "plastic")} | {
+    "mpos": "mocap_pos",
+    "mquat": "mocap_quat",
+}
 _ARENA_PER_GEOM = 1 << 17  # bytes; plain MuJoCo cannot grow its memory as the solver does
 
 
-def write_mjcf(model: Model, overrides: Mapping[str, Any], path: str | os.PathLike[str], world: int = 0) -> None:
+def write_mjcf(model: Model, path: str | os.PathLike[str], world: int = 0, overrides: Mapping[str, Any] = {}) -> None:
     """Write one world, as the model is now, so that plain MuJoCo steps it to the same result.
 
     Meshes that came from files go into the folder `<stem>_assets`, named by their content. If anything fails, what
@@ -43,18 +48,19 @@ def write_mjcf(model: Model, overrides: Mapping[str, Any], path: str | os.PathLi
 
     Args:
         model: The model.
-        overrides: Values that take the place of the model's options, by column key.
         path: The file to write.
         world: Which world, with the global one's shapes.
+        overrides: Values that take the place of the model's options, by column key.
     """
     if not 0 <= operator.index(world) < model.world_count:
         raise IndexError(f"world={world} is out of range: the model has {model.world_count} world(s)")
     check_output(path)
-    model.settle()
-    worlds = next(each for each in partition(model, overrides, structure) if world in each.ids)
-    compiled = CompiledCohort(Translation(worlds.subset(np.flatnonzero(worlds.ids == world)), visuals=True), threads=1)
-    writer = _resolved_spec(compiled)
-    _add_keyframes(writer.spec, model, Group(Engine(compiled, np.dtype(np.float64), compile_poses=False)))
+    compiled = CompiledModel(model, overrides)
+    report_unsimulated(compiled, np.array([world]), None, set())
+    own = compiled.cohort_of(world)
+    translation = Translation(own.translation.cohort.subset(np.flatnonzero(own.ids == world)), visuals=True)
+    writer = _resolved_spec(Template(translation, simple_bodies(translation, translation)))
+    _add_keyframes(writer.spec, compiled, world, translation)
 
     output = _Output(Path(path))
     writer.spec.modelname = output.path.stem.encode(errors="replace").decode()
@@ -70,8 +76,8 @@ def write_mjcf(model: Model, overrides: Mapping[str, Any], path: str | os.PathLi
     output.write(unnest(text, lambda part: output.add(part, ".xml")))
 
 
-def _resolved_spec(compiled: CompiledCohort) -> SpecWriter:
-    translation, base = compiled.translation, compiled.base
+def _resolved_spec(template: Template) -> SpecWriter:
+    translation, base = template.translation, template.mj_model
     fields = translation.fields | {name: getattr(base, name)[None] for name in _RESOLVED if name in translation.fields}
     if base.nactuator:
         fields["actuator_lengthrange"] = base.actuator_lengthrange[None, base.actuator_outadr]
@@ -83,24 +89,18 @@ def _resolved_spec(compiled: CompiledCohort) -> SpecWriter:
     return writer
 
 
-def _add_keyframes(spec: Any, model: Model, group: Group) -> None:
+def _add_keyframes(spec: Any, compiled: CompiledModel, world: int, translation: Translation) -> None:
     """Add the world's keyframes, then its initial state. Drives are actuators here, so their targets are inputs."""
-    worlds, state, control = group.translation.cohort, model.state(), model.control()
-    drives = group.drive_inputs(control)[0]
-    names = unique_names([*worlds.first("mujoco:key_label"), INITIAL_KEY], "key")
+    cohort, starts, reader = translation.cohort, Starts(compiled), MujocoReader(compiled)
+    names = unique_names([*cohort.first("mujoco:key_label"), INITIAL_KEY], "key")
     for row, name in enumerate(names):
-        start = start_of(group, state, [row] if row < len(names) - 1 else None)
-        values = {field: each[0] for field, each in start.items()}
-        values["ctrl"] = np.concatenate([values.get("ctrl", worlds["mujoco:ctrl"][0, : group.user_inputs]), drives])
-        if "mocap" in values:
-            poses = values.pop("mocap")[:, POSE_TO_MUJOCO]
-            values.update(mpos=poses[:, :3].ravel(), mquat=poses[:, 3:].ravel())
-        spec.add_key(name=name, **values)
-
-    ball_rates = worlds["joint_target_qd"][0, group.drives.balls[:, None] + np.arange(3)]
-    if ball_rates.any() or any(worlds[key].any() for key in ("joint_f", "joint_act", "body_f")):
+        start = starts.ports(np.array([world]), row if row < len(names) - 1 else None, {}, {}, StateFlags.ALL)
+        rows = reader.read(start, start, world, resetting=True)
+        spec.add_key(name=name, time=rows["time"][0], **{key: rows[field] for key, field in _KEY_FIELDS.items()})
+    ball_rates = cohort["joint_target_qd"][0, translation.layout.lowered.drives.balls[:, None] + np.arange(3)]
+    if ball_rates.any() or any(cohort[key].any() for key in ("joint_f", "joint_act", "body_f")):
         diagnose("export-differs", "MJCF cannot hold applied forces or a ball drive's target rate; they are left out")
-    if len(group.held_qvel):
+    if translation.chart.held["qvel"]:
         diagnose("export-differs", "MJCF has no kinematic joints; they get a huge armature, and keep their velocity")
 
 

@@ -1,60 +1,73 @@
-"""Keyframes as start states. Arrays are (worlds, ...) in MuJoCo's conventions, by `mjData` field name or "mocap"."""
+"""Keyframes as values to write over a start."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
 
+from kinestage.mjmodel.compile.compiled import CompiledCohort
 from kinestage.mjmodel.compile.coordinates import spread
 from kinestage.mjmodel.frames import KeyKind
 from kinestage.model.enums import DofType
-from kinestage.solvers.group import Group
 from kinestage.spatial import POSE_FROM_MUJOCO, POSE_TO_MUJOCO, Arr, quat_rotate, transform_multiply
 
 _QPOS_SIZES, _QVEL_SIZES = {DofType.FREE: 7, DofType.BALL: 4}, {DofType.FREE: 6, DofType.BALL: 3}
 
 
-def find_keys(group: Group, keyframe: int | str | None) -> list[int] | None:
-    """A label selects that keyframe of every scene in the world; an index counts the world's keyframes."""
-    if keyframe is None:
-        return None
-    labels = group.translation.cohort.first("mujoco:key_label")
+class KeyValue(NamedTuple):
+    """Values, (1 or worlds, len(columns), ...), for some of each world's rows of a port."""
+
+    port: str
+    columns: Arr
+    values: Arr
+
+
+def key_values(compiled: CompiledCohort, keyframe: int | str) -> list[KeyValue]:
+    """Return what a keyframe sets. Joints are given as `qpos` and `qvel`, with NaN in `joint_q` and `joint_qd`.
+
+    A label selects that keyframe of every scene in the world; an index counts the world's keyframes.
+    """
+    cohort, layout = compiled.translation.cohort.subset(np.arange(len(compiled.ids))), compiled.translation.layout
+    keys = _find_keys(cohort.first("mujoco:key_label"), keyframe, int(compiled.ids[0]))
+    values, placements = cohort["mujoco:key_values"], cohort["mujoco:key_placement"]
+    owners, kinds, targets = (cohort[f"mujoco:key_{name}"][0] for name in ("owner", "kind", "target"))
+    found: dict[str, dict[int, Arr]] = defaultdict(dict)
+    for row in np.flatnonzero(np.isin(owners, keys)).tolist():
+        value = _placed(compiled, kinds[row], targets[row], values[:, row], placements[:, owners[row]])
+        for port, first, entries in _entries(compiled, kinds[row], targets[row], value):
+            found[port] |= dict(enumerate(entries, first))
+    found["time"] = {0: cohort["mujoco:key_time"][:, keys[0]]}
+    if "qpos" in found:
+        found["joint_q"] = dict.fromkeys(layout.coords[list(found["qpos"])].tolist(), np.full(1, np.nan))
+    if "qvel" in found:
+        found["joint_qd"] = dict.fromkeys(layout.rows["dof"][list(found["qvel"])].tolist(), np.full(1, np.nan))
+    if compiled.mj_model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP.value and compiled.mj_model.ntree:
+        found["tree_asleep"] = dict.fromkeys(range(compiled.mj_model.ntree), np.full(1, -1 - mujoco.mjMINAWAKE))
+    return [
+        KeyValue(port, np.array(list(each)), np.stack(np.broadcast_arrays(*each.values()), 1))
+        for port, each in found.items()
+        if each
+    ]
+
+
+def _find_keys(labels: Sequence[str], keyframe: int | str, world: int) -> list[int]:
     if isinstance(keyframe, str):
         rows = [row for row, label in enumerate(labels) if keyframe in (label, label.rpartition("/")[2])]
     else:
         rows = [row for row in range(len(labels)) if row == keyframe]
     if not rows:
         error = KeyError if isinstance(keyframe, str) else IndexError
-        raise error(f"world {group.ids[0]} has no keyframe {keyframe!r}; it has {labels or 'none'}")
+        raise error(f"world {world} has no keyframe {keyframe!r}; it has {labels or 'none'}")
     return rows
 
 
-def apply_keys(group: Group, keys: list[int], start: dict[str, Arr]) -> None:
-    """Overwrite a group's initial state with the values of some keyframes."""
-    worlds, base = group.translation.cohort, group.engine.compiled.base
-    values, placements = worlds["mujoco:key_values"], worlds["mujoco:key_placement"]
-    ctrl = worlds["mujoco:ctrl"][:, : group.user_inputs]
-    count = max(len(each) for each in (values, placements, ctrl, *start.values()))
-    start.update(act=np.zeros((1, base.na)), ctrl=ctrl)
-    if base.nplastic:
-        start["plastic"] = mujoco.MjData(base).plastic[None].copy()
-    start.update({name: spread(each, count).copy() for name, each in start.items()})
-    start["time"] = worlds["mujoco:key_time"][:, keys[0]]
-
-    owners, kinds, targets = (worlds[f"mujoco:key_{name}"][0] for name in ("owner", "kind", "target"))
-    for row in np.flatnonzero(np.isin(owners, keys)):
-        value = _placed(group, kinds[row], targets[row], values[:, row], placements[:, owners[row]])
-        if kinds[row] != KeyKind.MOCAP:
-            name, first, size = _entries(group, kinds[row], targets[row])
-            if first >= 0:
-                start[name][:, first : first + min(size, value.shape[1])] = value[:, :size]
-        elif targets[row] in group.mocap_rows:
-            start["mocap"][:, group.mocap_rows.tolist().index(targets[row])] = value
-
-
-def _placed(group: Group, kind: int, target: int, value: Arr, placement: Arr) -> Arr:
+def _placed(compiled: CompiledCohort, kind: int, target: int, value: Arr, placement: Arr) -> Arr:
     """Move a value that is in world axes to where its scene was put."""
     if kind == KeyKind.MOCAP:
         return transform_multiply(placement, value[:, POSE_FROM_MUJOCO])
-    if kind not in (KeyKind.QPOS, KeyKind.QVEL) or _joint(group, target)[1] != DofType.FREE:
+    if kind not in (KeyKind.QPOS, KeyKind.QVEL) or _joint(compiled, target)[1] != DofType.FREE:
         return value
     if kind == KeyKind.QPOS:
         return transform_multiply(placement, value[:, POSE_FROM_MUJOCO])[:, POSE_TO_MUJOCO]
@@ -62,26 +75,35 @@ def _placed(group: Group, kind: int, target: int, value: Arr, placement: Arr) ->
     return np.hstack([velocity, spread(value[:, 3:], len(velocity))])
 
 
-def _entries(group: Group, kind: int, target: int) -> tuple[str, int, int]:
-    """Return the field that a key value sets, its first entry there (-1: none is simulated), and how many it has."""
-    base = group.engine.compiled.base
+def _entries(compiled: CompiledCohort, kind: int, target: int, value: Arr) -> Iterator[tuple[str, int, Arr]]:
+    """Yield a key value's port, its first row there and its (rows, worlds, ...) values, if it is simulated."""
+    mj_model, chart = compiled.mj_model, compiled.translation.chart
+    if kind == KeyKind.MOCAP:
+        if compiled.translation.layout.lowered.mocap[target]:
+            yield "body_q", target - chart.shared_bodies, value[None]
+        return
     if kind == KeyKind.CTRL:
-        return "ctrl", target, 1
-    if kind == KeyKind.ACT:
-        return "act", base.actuator_actadr[target], base.actuator_actnum[target]
-    if kind == KeyKind.TENDON_PLASTIC:
-        return "plastic", base.tendon_plasticadr[target], 1
-    joint, motion = _joint(group, target)
-    if motion is None:
-        return "", -1, 0
-    if kind == KeyKind.JOINT_PLASTIC:
-        return "plastic", base.jnt_plasticadr[joint], _QPOS_SIZES.get(motion, 1)
-    if kind == KeyKind.QPOS:
-        return "qpos", base.jnt_qposadr[joint], _QPOS_SIZES.get(motion, 1)
-    return "qvel", base.jnt_dofadr[joint], _QVEL_SIZES.get(motion, 1)
+        port, first, size = "ctrl", target, 1
+    elif kind == KeyKind.ACT:
+        port, first, size = "act", mj_model.actuator_actadr[target], mj_model.actuator_actnum[target]
+    elif kind == KeyKind.TENDON_PLASTIC:
+        port, first, size = "plastic", mj_model.tendon_plasticadr[target], 1
+    else:
+        joint, motion = _joint(compiled, target)
+        if motion is None:
+            return
+        port, starts, sizes = {
+            KeyKind.JOINT_PLASTIC: ("plastic", mj_model.jnt_plasticadr, _QPOS_SIZES),
+            KeyKind.QPOS: ("qpos", mj_model.jnt_qposadr, _QPOS_SIZES),
+            KeyKind.QVEL: ("qvel", mj_model.jnt_dofadr, _QVEL_SIZES),
+        }[KeyKind(kind)]
+        first, size = starts[joint], sizes.get(motion, 1)
+    if first >= 0:
+        yield port, int(first), value[:, :size].T
 
 
-def _joint(group: Group, dof: int) -> tuple[int, DofType | None]:
+def _joint(compiled: CompiledCohort, dof: int) -> tuple[int, DofType | None]:
     """Return MuJoCo's joint for a DOF and its type, or -1 and None where an equality stands in for it."""
-    joint = int(group.translation.layout.ids["jnt"][dof])
-    return joint, DofType(group.translation.layout.jnt_type[joint]) if joint >= 0 else None
+    layout = compiled.translation.layout
+    joint = int(layout.ids["jnt"][dof])
+    return joint, DofType(layout.jnt_type[joint]) if joint >= 0 else None

@@ -1,12 +1,13 @@
 """Quantities that are computed on request: contacts, forces, lengths and sensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from kinestage.solvers.backends.base import Backend, Buffers
-from kinestage.solvers.group import Group
+from kinestage.mjmodel.compile.compiled import CompiledCohort
+from kinestage.mjmodel.compile.compiled_model import CompiledModel
+from kinestage.mjmodel.compile.translation import Translation
 from kinestage.spatial import Arr
 
 OUTPUTS = {
@@ -34,52 +35,50 @@ class Outputs(dict[str, Any]):
             raise AttributeError(f"no {name!r} here; there are: {', '.join(self)}") from None
 
 
-def evaluate(
-    groups: Sequence[Group], backends: Sequence[Backend], sources: Sequence[Buffers], dt: float, names: Sequence[str]
-) -> Outputs:
-    """Evaluate each group, and join the results in the order of the worlds."""
-    fields = sorted({OUTPUTS[name] for name in names})
-    results = [backend.forward(source, dt, fields) for backend, source in zip(backends, sources)]
-    out = Outputs()
+def joined_outputs(compiled: CompiledModel, results: Sequence[Mapping[str, Any]], names: Sequence[str]) -> Outputs:
+    """Put a backend's results for each cohort in the model's terms, and in the order of the worlds."""
+    translations, out = [each.translation for each in compiled.cohorts], Outputs()
     for name in names:
         field = OUTPUTS[name]
         if field == "contacts":
-            parts = [_contacts(group, result[field]) for group, result in zip(groups, results)]
+            parts = [_contacts(each, result[field]) for each, result in zip(translations, results)]
             order = np.argsort(np.concatenate([part["world"] for part in parts]), kind="stable")
             out[name] = Outputs({key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]})
             continue
-        values = [_users_entries(group, field, result[field]) for group, result in zip(groups, results)]
-        flat = np.concatenate([each.ravel() for each in values]).astype(groups[0].engine.dtype)
-        if len(groups) > 1:
-            worlds = np.concatenate([group.ids.repeat(each.shape[1]) for group, each in zip(groups, values)])
+        values = [_users_entries(each, field, result[field]) for each, result in zip(compiled.cohorts, results)]
+        flat = np.concatenate([each.ravel() for each in values]).astype(compiled.model.dtype, copy=False)
+        if len(values) > 1:
+            worlds = np.concatenate(
+                [cohort.ids.repeat(each.shape[1]) for cohort, each in zip(compiled.cohorts, values)]
+            )
             flat = flat[np.argsort(worlds, kind="stable")]
         out[name] = flat
     return out
 
 
-def _users_entries(group: Group, field: str, values: Arr) -> Arr:
+def _users_entries(compiled: CompiledCohort, field: str, values: Arr) -> Arr:
     """Leave out the elements that lowering added, and put DOFs in the model's order."""
-    rows, base = group.translation.cohort.rows, group.engine.compiled.base
+    rows = compiled.translation.cohort.rows
     if field == "actuator_force":
-        return values[:, : base.actuator_outnum[: rows["mujoco:actuator"].index.shape[1]].sum()]
+        return values[:, : compiled.mj_model.actuator_outnum[: rows["mujoco:actuator"].index.shape[1]].sum()]
     if field.startswith("ten_"):
         return values[:, : rows["mujoco:tendon"].index.shape[1]]
     if field == "sensordata":
         return values
     ordered = np.zeros(rows["joint_dof"].index.shape)
-    ordered[:, group.coordinates.dofs] = values
+    ordered[:, compiled.translation.layout.rows["dof"]] = values
     return ordered
 
 
-def _contacts(group: Group, found: dict[str, Arr]) -> dict[str, Arr]:
-    worlds, local = group.translation.cohort, found["world"][:, None]
-    shapes = group.translation.layout.rows["geom"][found["geom"]]
-    bodies = np.append(worlds.rows["body"].index, np.full((len(group.ids), 1), -1), axis=1)
+def _contacts(translation: Translation, found: dict[str, Arr]) -> dict[str, Arr]:
+    cohort, local = translation.cohort, found["world"][:, None]
+    shapes = translation.layout.rows["geom"][found["geom"]]
+    bodies = np.append(cohort.rows["body"].index, np.full((len(cohort.ids), 1), -1), axis=1)
     frame, wrench = found["frame"].reshape(-1, 3, 3), found["force"]
     return {
-        "world": group.ids[found["world"]],
-        "shape": worlds.rows["shape"].index[local, shapes],
-        "body": bodies[local, worlds["shape_body"][0, shapes]],
+        "world": cohort.ids[found["world"]],
+        "shape": cohort.rows["shape"].index[local, shapes],
+        "body": bodies[local, cohort["shape_body"][0, shapes]],
         "distance": found["dist"],
         "position": found["pos"],
         "normal": frame[:, 0],

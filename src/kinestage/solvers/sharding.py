@@ -1,26 +1,27 @@
 """Rollouts spread over the workers of an executor."""
 
-import copy
-import itertools
 import operator
 import os
 import pickle
-from collections.abc import Iterable, Sequence
+import pkgutil
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
-import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kinestage.errors import SimulationError, UnsupportedPhysicsError
+from kinestage.fused.cpu.launch import CohortPlan
+from kinestage.fused.cpu.runtime import Kernels
+from kinestage.fused.kernels.ports import PORTS
 from kinestage.model.model import Model
 from kinestage.model.state import Control, State
-from kinestage.solvers.backends import shard
-from kinestage.solvers.backends.base import Buffers
-from kinestage.solvers.backends.poses import CompiledPoses
-from kinestage.solvers.group import Engine
+from kinestage.solvers import shard
+from kinestage.solvers.backends.native import with_memory
+from kinestage.solvers.backends.transferred import ArenaFullError
 from kinestage.solvers.outputs import Outputs
+from kinestage.solvers.runtime import Attached, Runtime
+from kinestage.solvers.sequences import Schedule
 from kinestage.solvers.solver import SolverMuJoCo
 from kinestage.spatial import Arr
 
@@ -83,94 +84,100 @@ class ShardedSolver(SolverMuJoCo):
         if shards is not None and operator.index(shards) < 1:
             raise ValueError(f"shards must be at least 1, or None for one per worker; got {shards!r}")
         if hasattr(executor, "get_executor"):  # a Dask client, which may be waiting for its first worker
+            _check_workers(executor)
             shards = shards or sum(executor.nthreads().values())
             executor = executor.get_executor(pure=False)
         if not isinstance(executor, Executor):
             raise TypeError(f"executor must be a concurrent.futures.Executor or a Dask Client, got {executor!r}")
         self.executor, self.shards = executor, shards or os.cpu_count() or 1
+        self._recipes: tuple[Runtime, list[shard.Recipe]] | None = None
+        self._error = ""
         super().__init__(model, threads=1 if threads is None else threads, **options)
 
-    def _backend_of(self, engine: Engine) -> Any:
-        return _Sharded(engine, self.backend, self.executor, self.shards)
+    def _in_one_call(self, runtime: Runtime, control: Attached, substeps: int) -> bool:
+        return False
 
-    def rollout(
-        self, state: State, controls: ArrayLike, record: Iterable[str] = ("joint_q",), **arguments: Any
-    ) -> Outputs:
-        """As `SolverMuJoCo.rollout`. If the executor fails, the state is left as it was."""
-        self.program.take_edits(state)
-        arrays, hidden, deriver = copy.deepcopy(state.arrays), copy.deepcopy(state.hidden), state.deriver
-        try:
-            return super().rollout(state, controls, record, **arguments)
-        except SimulationError:
-            raise
-        except BaseException:  # some groups or steps may be done
-            for key in arrays.keys() & state.arrays.keys():  # in place, as the caller may hold them
-                state.arrays[key][:] = arrays[key]
-                arrays[key] = state.arrays[key]
-            state.arrays, state.hidden, state.deriver, state.views = arrays, hidden, deriver, None
-            raise
-
-
-class _Sharded:
-    """The backend that hands each worker some of a group's worlds."""
-
-    def __init__(self, engine: Engine, backend: str, executor: Executor, shards: int) -> None:
-        compiled = engine.compiled
-        if compiled.base.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP.value:
-            raise UnsupportedPhysicsError(
-                "a model with sleeping enabled cannot be sharded, as a State does not hold which bodies sleep. "
-                "Pass enable_sleeping=False, or use no executor."
+    def _advance(
+        self, runtime: Runtime, state: Mapping[str, Arr], schedule: Schedule, records: Mapping[str, Arr]
+    ) -> Sequence[int]:
+        if self._recipes is None or self._recipes[0] is not runtime:
+            self._recipes = (
+                runtime,
+                [self._recipe(runtime, index, plan) for index, plan in enumerate(runtime.compiled.plans())],
             )
-        self.engine, self.backend, self.executor = engine, backend, executor
-        edges = np.linspace(0, compiled.count, min(shards, compiled.count) + 1).round().astype(int).tolist()
-        self.parts = [slice(*pair) for pair in itertools.pairwise(edges)]
-        self.update()
+        recipes, compiled = self._recipes[1], runtime.compiled
+        pieces = [
+            (index, places, {span: compiled.rows(index, places, span).ravel() for span in compiled.extents})
+            for index, cohort in enumerate(compiled.cohorts)
+            for places in np.array_split(np.arange(len(cohort.ids)), min(self.shards, len(cohort.ids)))
+        ]
+        schedule = schedule._replace(controls=schedule.controls.reshape(len(schedule.controls), -1))
+        results = self._results(
+            runtime,
+            recipes,
+            [
+                (index, _cut(compiled.cohorts[index].values, places, rows, state, schedule, records))
+                for index, places, rows in pieces
+            ],
+        )
+        failed, self._error = [], max(result.error for result in results)
+        for (_, _, rows), result in zip(pieces, results):
+            for name, values in result.state.items():
+                state[name][rows[PORTS[name].span]] = values
+            for name, values in result.records.items():
+                records[name][:, rows[PORTS[name].span]] = values
+            failed += rows["world"][result.failed].tolist()
+        return sorted(failed)
 
-    def update(self) -> None:
-        engine, compiled = self.engine, self.engine.compiled
-        self.values = compiled.per_world
-        self.base = compiled.base
-        self.recipe = shard.Recipe(
-            pickle.dumps(compiled.base),
-            self.backend,
-            engine.dtype.name,
-            tuple(engine.bodies.tolist()),
-            isinstance(engine.poses, CompiledPoses),
-            tuple(self.values),
-            compiled.threads,
+    def _recipe(self, runtime: Runtime, index: int, plan: CohortPlan) -> shard.Recipe:
+        blueprint = runtime.backend.blueprints[index] if isinstance(runtime.backend, Kernels) else None
+        common = plan._replace(values={}, starts=plan.starts[:0])
+        return shard.Recipe(
+            pickle.dumps((common, blueprint)), self.backend, self.model.dtype.name, tuple(plan.values), self.threads
         )
 
-    def step(self, source: Buffers, target: Buffers, dt: float, substeps: int) -> Sequence[int]:
-        return self.rollout(source, target, dt, source["ctrl"][None], {}, substeps)
-
-    def rollout(
-        self, source: Buffers, target: Buffers, dt: float, controls: Arr, records: Buffers, substeps: int
-    ) -> Sequence[int]:
-        def cut(part: slice) -> shard.Shard:
-            values, own_source, own_target = (
-                {name: each[part] for name, each in arrays.items()} for arrays in (self.values, source, target)
-            )
-            layouts = {name: (each[:, part].shape, each.dtype.name) for name, each in records.items()}
-            return shard.Shard(self.recipe, values, own_source, own_target, dt, controls[:, part], layouts, substeps)
-
+    def _results(
+        self, runtime: Runtime, recipes: list[shard.Recipe], shards: list[tuple[int, shard.Shard]]
+    ) -> list[shard.Result]:
+        """Run each shard of each cohort, again with a larger arena for a cohort in which one runs out."""
         while True:
-            if self.base is not self.engine.compiled.base:
-                self.update()
-            tasks = [self.executor.submit(shard.run, cut(part)) for part in self.parts]
+            tasks = [self.executor.submit(shard.run, shard.versions(), recipes[index], each) for index, each in shards]
             try:
-                results = [task.result() for task in tasks]
-                break
-            except shard.ArenaFullError:
-                self.engine.compiled.grow()
+                for (index, _), task in zip(shards, tasks):
+                    full = index
+                    task.result()
+                return [task.result() for task in tasks]
+            except ArenaFullError as error:
+                plan = runtime.compiled.plans()[full]._replace(
+                    mj_model=with_memory(runtime.compiled, full, error.args[1])
+                )
+                recipes[full] = self._recipe(runtime, full, plan)
             finally:
                 for task in tasks:
                     task.cancel()
-        for part, result in zip(self.parts, results):
-            for name, values in result.target.items():
-                target[name][part] = values
-            for name, values in result.records.items():
-                records[name][:, part] = values
-        return [part.start + world for part, result in zip(self.parts, results) for world in result.failed]
 
-    def forward(self, source: Buffers, dt: float, names: Sequence[str]) -> dict[str, Any]:
-        return self.engine.backend(self.backend).forward(source, dt, names)  # type: ignore[no-any-return]
+    def _mujocos_error(self, runtime: Runtime) -> str:
+        return self._error
+
+
+def _cut(
+    values: Mapping[str, Arr],
+    places: Arr,
+    rows: Mapping[str, Arr],
+    state: Mapping[str, Arr],
+    schedule: Schedule,
+    records: Mapping[str, Arr],
+) -> shard.Shard:
+    """Return the task for some worlds of a cohort, given their rows by span."""
+    own_state, control = (
+        {name: each[rows[PORTS[name].span]] for name, each in arrays.items()} for arrays in (state, schedule.control)
+    )
+    own = schedule._replace(control=control, controls=schedule.controls[:, rows["mujoco:control"]])
+    return shard.Shard({name: each[places] for name, each in values.items()}, own_state, own, tuple(records))
+
+
+def _check_workers(client: Any) -> None:
+    """Refuse a cluster with other versions now. Each task checks too, for the workers that join later."""
+    found = [client.run(pkgutil.resolve_name, f"{name}:__version__") for name in shard.PACKAGES]
+    for worker in set.intersection(*map(set, found)):
+        shard.check_versions(shard.versions(), [each[worker] for each in found], f"the worker at {worker}")

@@ -1,55 +1,53 @@
 """`SolverMuJoCo`: MuJoCo's physics for all worlds of a model."""
 
-import copy
-import importlib
 import math
 import numbers
 import operator
 import os
-from collections.abc import Iterable
+import threading
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from mujoco import mjtIntegrator
 from numpy.typing import ArrayLike
 
 from kinestage.errors import SimulationError, UnsupportedPhysicsError, diagnose
+from kinestage.fused.kernels.ports import PORTS
+from kinestage.fused.support import GATED
 from kinestage.mjmodel import enums
-from kinestage.mjmodel.columns import declare_mujoco
-from kinestage.mjmodel.compile.cohort import Cohort
-from kinestage.mjmodel.compile.compiled import CompiledCohort, Translation
+from kinestage.mjmodel.compile.compiled_model import CompiledModel
+from kinestage.mjmodel.compile.edits import Edits
 from kinestage.mjmodel.options import option_values
+from kinestage.model.array import write_at_once
 from kinestage.model.base import BuilderBase
-from kinestage.model.enums import MAXVAL, ModelFlags, StateFlags
+from kinestage.model.enums import ModelFlags, StateFlags
+from kinestage.model.extents import checked_mask, checked_worlds
 from kinestage.model.model import Model
-from kinestage.model.state import Control, State
-from kinestage.model.view import checked_mask
-from kinestage.solvers.backends.choice import BACKENDS, choose
-from kinestage.solvers.group import Engine
-from kinestage.solvers.outputs import OUTPUTS, Outputs, evaluate
-from kinestage.solvers.program import Program, read
-from kinestage.solvers.reset import reset_worlds
-from kinestage.solvers.stepping import RECORDS, Stepper
+from kinestage.model.state import Control, State, states_of
+from kinestage.solvers.backends.choice import BACKENDS
+from kinestage.solvers.editing import report_unsimulated, update_states
+from kinestage.solvers.mujoco.columns import declare_mujoco
+from kinestage.solvers.outputs import OUTPUTS, Outputs, joined_outputs
+from kinestage.solvers.records import RECORDS, blank_records, by_world
+from kinestage.solvers.runtime import Attached, Runtime
+from kinestage.solvers.sequences import Schedule, run_schedule
 from kinestage.spatial import Arr
 
-MAX_ROLLOUT_BYTES = 1 << 33
-"""The most that one rollout records."""
+# A step is cut into slices only beyond both of these, since that costs a copy of the state.
+_UNSLICED_SUBSTEPS, _UNSLICED_WORLD_STEPS = 16, 1 << 12
 
 # Newton's keywords for things that happen here anyway: buffers grow, results repeat, and sites are kept.
 _NEEDLESS = {"njmax", "njmax_nnz", "nconmax", "nvmax", "strict_capacity", "deterministic", "separate_worlds"}
 _NEEDLESS |= {"update_data_interval", "include_sites", "skip_visual_only_geoms", "run_qacc_smooth"}
 _NEEDLESS |= {"kinematic_switchable_roots", "kinematic_root_mode"}
-_NOT_SIMULATED = {
-    "shape_material_restitution": "contacts bounce only as their stiffness and damping make them",
-    "shape_material_kf": "friction has no gain of its own",
-    "shape_material_ka": "use mujoco:geom_adhesion for adhesion",
-    "shape_material_mu_static": "one coefficient, mu, serves for sticking and sliding",
-    "joint_limit_kd": "without joint_limit_ke, the limit is MuJoCo's own",
-    "joint_velocity_limit": "the joint can move faster",
-}
+
+_solvers: "weakref.WeakSet[SolverMuJoCo]" = weakref.WeakSet()
 
 
 class SolverMuJoCo:
-    """Steps every world of a model with MuJoCo's physics.
+    """Steps every world of a model with MuJoCo's physics. Threads may share a solver; their calls take turns.
 
     Args:
         model: The model. After editing it, call `notify_model_changed`.
@@ -93,9 +91,11 @@ class SolverMuJoCo:
         self.threads = threads or _core_count()
         self.requested_backend = "native" if use_mujoco_cpu else backend
         self.options = {name: value for name, value in options.items() if name not in _NEEDLESS}
-        self._engines: list[Engine] = []
-        self._reported: set[str] = set()
-        self.notify_model_changed()
+        self.backend = self.backend_reason = ""
+        self._lock, self._reported = threading.RLock(), set[str]()
+        self._runtime: Runtime | None = None
+        self._install(self._compile(None), None)
+        _solvers.add(self)
         if save_to_mjcf is not None:
             self.to_mjcf(save_to_mjcf)
 
@@ -104,96 +104,103 @@ class SolverMuJoCo:
         """Declare the `mujoco:` attributes. Every `ModelBuilder` has them already, so this is never needed."""
         builder.tables.schema.extend(declare_mujoco)
 
-    def notify_model_changed(self, flags: int = ModelFlags.ALL) -> None:
+    def notify_model_changed(self, flags: int = ModelFlags.ALL, worlds: ArrayLike | None = None) -> None:
         """Take up edits to the model, and refresh the constants that follow from them.
 
         Every edit is found, whatever `flags` says. Numbers may differ between worlds and need no new compile; an edit
-        to a type, a mask or a mesh compiles the worlds that it touches again.
+        to a type, a mask or a mesh compiles the worlds that it touches again. A refused edit changes nothing here.
+
+        Args:
+            flags: `ModelFlags`.
+            worlds: The indices of the worlds to look at, at a cost that does not depend on the others; None: all.
+                An edit to what all worlds share, or to their structure, has all of them looked at.
         """
         ModelFlags(flags)
+        model = self.model
+        ids = None if worlds is None else checked_worlds(worlds, model.world_count)
+        with self._lock:
+            compiled = self._compiled
+            model.settle() if ids is None else model.settle(lambda table: model.rows_seen(table, ids))
+            edits = compiled.watch.edits(ids)
+            if edits.keys:
+                self._take_up(edits)
+
+    def _take_up(self, edits: Edits) -> None:
+        compiled, patches = self._compiled, self._compiled.patches(edits)
+        if patches is None:
+            edits = compiled.watch.edits(None)
+            self._install(self._compile(compiled), edits)
+            return
+        names = [(name, compiled.cohorts[index].values) for index, patch in patches.items() for name in patch.fields]
+        if all(name in per_world and name not in GATED for name, per_world in names):
+            (self._runtime or self._restart()).take_patches(edits, patches)
+        else:  # the kernel has to load more, or may no longer apply
+            self._install(compiled.patched(patches), edits._replace(keys=frozenset(), worlds=edits.worlds[:0]))
+        changed = [compiled.cohorts[index].ids[patch.places] for index, patch in patches.items()]
+        update_states(compiled, edits.keys, np.concatenate(changed) if changed else edits.worlds[:0])
+        report_unsimulated(compiled, edits.worlds, edits.keys, self._reported)
+        compiled.watch.accept(edits)
+
+    def _compile(self, previous: CompiledModel | None) -> CompiledModel:
         tables = self.model.tables
-        overrides = option_values(self.options, tables.schema, lambda key: tables.read(key)[0])
-        readings = read(self.model, overrides)
-        known = {int(engine.compiled.translation.cohort.ids[0]): engine for engine in self._engines}
-        engines = [self._engine(translation, known.get(int(translation.cohort.ids[0]))) for translation in readings]
-        before = [(engine, engine.compiled.translation) for engine in self._engines]
-        try:
-            backends = self._take_up(list(zip(engines, readings)))
-        except UnsupportedPhysicsError:  # a named backend refuses the edit, and goes on as it was
-            if before:
-                self._take_up(before)
-            raise
-        self.overrides, self._engines = overrides, engines
-        self.program = self.model.solver_cache["program"] = Program(self.model, engines)
-        self._stepper = Stepper(self.program, backends)
-        self._no_control: Control | None = None
-        for translation in readings:
-            self._report(translation)
+        return CompiledModel(
+            self.model, option_values(self.options, tables.schema, lambda key: tables.read(key)[0]), previous
+        )
 
-    def _take_up(self, readings: list[tuple[Engine, Translation]]) -> list[Any]:
-        """Give each engine its reading, choose the backend, and return that of each engine, up to date."""
-        edited = [engine for engine, translation in readings if engine.compiled.update(translation)]
-        self.backend, self.backend_reason = choose(self.requested_backend, [each.compiled for each, _ in readings])
-        try:
-            for engine in edited:
-                engine.update(self.backend)
-            return [self._backend_of(engine) for engine, _ in readings]
-        except MemoryError as error:  # each thread of a kernel reserves room for every contact that could occur
-            if self.backend != "fused":
-                raise
-            reason = f"the fused backend {error}"
-        if self.requested_backend == "fused":
-            raise UnsupportedPhysicsError(f"{reason}. Use fewer threads, or backend='native'.")
-        self.backend, self.backend_reason = "native", reason
-        for engine, _ in readings:
-            engine.update(self.backend)
-        return [self._backend_of(engine) for engine, _ in readings]
+    def _install(self, compiled: CompiledModel, edits: Edits | None) -> None:
+        """Move to a new reading of the model, unless the backend refuses it. `edits` led to it, if any."""
+        runtime = Runtime(compiled, self.requested_backend, self.threads)
+        self._compiled, self._runtime, self.model.cache[CompiledModel] = compiled, runtime, compiled
+        if (
+            self.requested_backend == "auto"
+            and runtime.choice.name == "native"
+            and runtime.choice.reason != self.backend_reason
+        ):
+            diagnose("backend-native", f"Stepping on the native backend, because {runtime.choice.reason}")
+        self.backend, self.backend_reason = runtime.choice
+        for state in list(states_of(self.model)) if edits else ():
+            runtime.ports(state)
+        keys, worlds = (None, np.arange(self.model.world_count)) if edits is None else edits[:2]
+        update_states(compiled, keys, worlds if edits else worlds[:0])
+        report_unsimulated(compiled, worlds, keys, self._reported)
 
-    def _backend_of(self, engine: Engine) -> Any:
-        return engine.backend(self.backend)
+    def _restart(self) -> Runtime:
+        """Make the backend again in a forked child, which has none of its threads."""
+        self._runtime = Runtime(self._compiled, self.requested_backend, self.threads)
+        return self._runtime
 
-    def _engine(self, translation: Translation, known: Engine | None) -> Engine:
-        if known is not None and known.compiled.accepts(translation):
-            return known
-        return Engine(CompiledCohort(translation, self.threads), self.model.dtype)
-
-    def _report(self, translation: Translation) -> None:
-        worlds = translation.cohort
-        for key, consequence in _NOT_SIMULATED.items():
-            column, given = self.model.tables.schema.columns[key], _asks_for(worlds, key)
-            if given.any() and key not in self._reported:
-                self._reported.add(key)
-                where = worlds.describe(column.table, int(given.any(0).argmax()))
-                diagnose("parameter-not-simulated", f"{where}: {key} is not simulated; {consequence}")
+    @property
+    def timestep(self) -> float:
+        """The length of a step [s] that is given no `dt`."""
+        return self._compiled.timestep
 
     @property
     def mj_model(self) -> Any:
         """The first world's `mujoco.MjModel`, to look at. Edit the `Model` instead of this."""
-        model = self._engines[0].compiled.model_of(0)
-        if model.opt.timestep != self.program.timestep:  # steps bring their own, so an edit is not compiled in
-            model = copy.copy(model)
-            model.opt.timestep = self.program.timestep
+        with self._lock:
+            model = next(self._compiled.cohorts[0].models(np.zeros(1, int)).each())
+        model.opt.timestep = self.timestep
         return model
 
     @property
     def mjc_body_to_newton(self) -> Arr:
         """The model's body for each of MuJoCo's, or -1, (worlds, MuJoCo's bodies)."""
-        return self.program.model_rows("body")
+        return self._compiled.model_rows("body")
 
     @property
     def mjc_geom_to_newton_shape(self) -> Arr:
         """The model's shape for each of MuJoCo's geoms, (worlds, geoms); -1 pads the smaller worlds."""
-        return self.program.model_rows("geom")
+        return self._compiled.model_rows("geom")
 
     @property
     def mjc_dof_to_newton_dof(self) -> Arr:
         """The model's DOF for each of MuJoCo's, (worlds, DOFs); -1 pads the smaller worlds."""
-        return self.program.model_rows("dof")
+        return self._compiled.model_rows("dof")
 
     @property
     def mjc_jnt_to_newton_jnt(self) -> Arr:
         """The model's joint for each of MuJoCo's, (worlds, joints); -1 pads the smaller worlds."""
-        return np.asarray(np.append(self.model.tables.read("joint_dof_joint"), [-1])[self.program.model_rows("jnt")])
+        return np.asarray(np.append(self.model.tables.read("joint_dof_joint"), [-1])[self._compiled.model_rows("jnt")])
 
     def step(
         self,
@@ -223,23 +230,59 @@ class SolverMuJoCo:
             _check_substeps(substeps)
         if type(state_in) is not State or type(state_out) is not State:
             raise TypeError(f"state_in and state_out must be States, got {state_in!r} and {state_out!r}")
-        failed = self._stepper.step(state_in, state_out, control or self._idle(), self._dt(dt), substeps)
+        with self._lock:
+            runtime = self._runtime or self._restart()
+            source, inputs = runtime.ports(state_in), self._inputs(runtime, control)
+            target = source if state_out is state_in else runtime.ports(state_out)
+            dt = runtime.compiled.timestep if dt is None else _checked_dt(dt)
+            if runtime.checks:
+                runtime.checks.check(source.arrays, inputs.arrays)
+            if self._in_one_call(runtime, inputs, substeps):
+                failed = runtime.backend.step(source, target, inputs, dt, substeps)
+                if failed and target is not source:
+                    runtime.copy_worlds(source.arrays, target.arrays, failed)
+            else:
+                schedule = Schedule(inputs.arrays, inputs.arrays["ctrl"][None], dt, substeps)
+                failed = self._run(runtime, source, target, schedule, {})
+            if failed:
+                raise self._failure(runtime, failed)
+
+    def _in_one_call(self, runtime: Runtime, control: Attached, substeps: int) -> bool:
+        brief = substeps <= _UNSLICED_SUBSTEPS or substeps * self.model.world_count <= _UNSLICED_WORLD_STEPS
+        return substeps == 1 or (brief and not runtime.backend.takes_substeps_singly(control))
+
+    def _inputs(self, runtime: Runtime, control: Control | None) -> Attached:
+        if control is None:
+            return runtime.ports(runtime.idle)
+        if type(control) is not Control:
+            raise TypeError(f"expected a Control, got {control!r}")
+        return runtime.ports(control)
+
+    def _run(
+        self, runtime: Runtime, source: Attached, target: Attached, schedule: Schedule, records: Mapping[str, Arr]
+    ) -> Sequence[int]:
+        """Run a schedule on a copy of the source, and write the target only at the end."""
+        state = {name: each.copy() for name, each in source.arrays.items()}
+        failed = self._advance(runtime, state, schedule, records)
         if failed:
-            raise SimulationError(failed)
+            runtime.copy_worlds(source.arrays, state, failed)
+        write_at_once((target.arrays[name], ..., each) for name, each in state.items() if name != "body_f")
+        return failed
 
-    def _dt(self, dt: float | None) -> float:
-        if dt is None:
-            return self.program.timestep
-        if not 0 < dt < math.inf:
-            raise ValueError(f"dt must be a positive number of seconds, or None for the model's timestep; got {dt!r}")
-        return float(dt)
+    def _advance(
+        self, runtime: Runtime, state: Mapping[str, Arr], schedule: Schedule, records: Mapping[str, Arr]
+    ) -> Sequence[int]:
+        return run_schedule(runtime.backend, state, schedule, records)
 
-    def _idle(self) -> Control:
-        if self._no_control is None:
-            self._no_control = self.model.control()
-            self._no_control.clear(self.model)
-            self._no_control.joint_target_qd = self.model.tables.read("joint_target_qd")
-        return self._no_control
+    def _failure(self, runtime: Runtime, failed: Sequence[int]) -> SimulationError:
+        implicit = runtime.compiled.cohorts[0].mj_model.opt.integrator not in (
+            mjtIntegrator.mjINT_EULER,
+            mjtIntegrator.mjINT_RK4,
+        )
+        return SimulationError(failed, self._mujocos_error(runtime), implicit)
+
+    def _mujocos_error(self, runtime: Runtime) -> str:
+        return runtime.backend.take_error()
 
     def reset(
         self,
@@ -247,25 +290,57 @@ class SolverMuJoCo:
         world_mask: ArrayLike | None = None,
         keyframe: int | str | None = None,
         *,
+        worlds: ArrayLike | None = None,
+        joint_q: ArrayLike | None = None,
+        joint_qd: ArrayLike | None = None,
         control: Control | None = None,
         flags: int | None = None,
     ) -> None:
         """Put worlds back to the start, whatever has happened to them. The other worlds keep every bit.
 
+        Body poses, velocities and sensors are current afterwards. Sensors are read under the initial control.
+
         Args:
             state: The state to write.
             world_mask: Which worlds, as (worlds,) booleans or Newton's (worlds + 1,); None: all.
             keyframe: A keyframe's label or index; None: the model's `joint_q` and `joint_qd`.
+            worlds: Which worlds, as indices, in place of `world_mask`. The cost does not depend on the others.
+            joint_q: Coordinates [m, rad or xyzw] to start from, in place of the model's or the keyframe's:
+                (chosen worlds, coordinates of a world), or (coordinates of a world,) for all of them.
+            joint_qd: Rates [m/s or rad/s], likewise.
             control: With a keyframe, a control that gets its `ctrl`.
             flags: `StateFlags` without JOINT_Q, JOINT_QD or BODY_F leave that part as it is; None: reset all.
         """
         if isinstance(keyframe, StateFlags):  # Newton's third argument
             keyframe, flags = None, keyframe
         _check_state(state)
-        mask = checked_mask(world_mask, self.model.world_count)
-        if control is not None:
-            control.check_model(self.model, "the control")
-        reset_worlds(self.program, state, control, mask, keyframe, StateFlags.ALL if flags is None else flags)
+        ids = _chosen_worlds(world_mask, worlds, self.model.world_count)
+        given = {
+            name: self._checked_joints(name, each, ids)
+            for name, each in (("joint_q", joint_q), ("joint_qd", joint_qd))
+            if each is not None
+        }
+        with self._lock:
+            runtime = self._runtime or self._restart()
+            target, inputs = runtime.ports(state), None if control is None else self._inputs(runtime, control)
+            if len(ids):
+                start = runtime.starts.ports(
+                    ids, keyframe, given, target.arrays, StateFlags.ALL if flags is None else flags
+                )
+                runtime.backend.reset(start, target, start, runtime.compiled.choose(ids), runtime.compiled.timestep)
+                if inputs is not None and keyframe is not None:
+                    rows = runtime.compiled.extents["mujoco:control"].rows(ids)
+                    inputs.arrays["ctrl"][rows] = start.arrays["ctrl"][rows]
+
+    def _checked_joints(self, name: str, values: ArrayLike, worlds: Arr) -> Arr:
+        """Return a reset's `joint_q` or `joint_qd` as one world's entries after another's."""
+        array, sizes = np.asarray(values, float), self.model.extent(PORTS[name].span).sizes[worlds].tolist()
+        shapes = [(len(sizes), sizes[0]), (sizes[0],), (1, sizes[0])] if len(set(sizes)) == 1 else []
+        if array.shape in shapes[1:]:
+            array = np.tile(array, len(sizes))
+        elif array.shape not in (*shapes, (sum(sizes),)) and (sizes or array.size):
+            raise ValueError(f"{name} must have shape {shapes[0] if shapes else (sum(sizes),)}, got {array.shape}")
+        return array.ravel()
 
     def rollout(
         self,
@@ -299,29 +374,32 @@ class SolverMuJoCo:
         _check_state(state)
         _check_substeps(substeps)
         names = _check_names("record", record, RECORDS)
-        inputs = self.checked_controls(controls)
-        needed = sum(self._stepper.blank(name, 1).nbytes for name in names) * len(inputs)
-        if needed > MAX_ROLLOUT_BYTES:
-            raise ValueError(
-                f"recording {len(inputs)} steps of {self.model.world_count} worlds takes {needed / 2**30:.1f} GiB, "
-                f"and the limit is {MAX_ROLLOUT_BYTES >> 30} GiB; record less, or roll out in several calls"
+        inputs = self._checked_controls(controls)
+        with self._lock:
+            runtime = self._runtime or self._restart()
+            ports, held = runtime.ports(state), self._inputs(runtime, control)
+            if runtime.checks:
+                runtime.checks.check(ports.arrays, held.arrays)
+            schedule = Schedule(held.arrays, inputs, self.timestep if dt is None else _checked_dt(dt), substeps)
+            flat = blank_records(ports.arrays, names, len(inputs))
+            failed = self._run(runtime, ports, ports, schedule, flat) if len(inputs) else ()
+            records = Outputs(
+                {name: by_world(runtime.compiled, name, each, ports.arrays, failed) for name, each in flat.items()}
             )
-        flat, failed = self._stepper.rollout(state, control or self._idle(), inputs, names, self._dt(dt), substeps)
-        records = Outputs({name: self._stepper.by_world(name, values, failed) for name, values in flat.items()})
-        if failed:
-            error = SimulationError(failed)
-            error.records = records
-            raise error
+            if failed:
+                error = self._failure(runtime, failed)
+                error.records = records
+                raise error
         return records
 
-    def checked_controls(self, controls: ArrayLike) -> Arr:
-        """Return a rollout's `controls` as (steps, inputs of all worlds), or raise an error that gives the shape."""
-        array, total = np.asarray(controls, self.model.dtype), self.model.tables.count("mujoco:control")
-        counts = {group.user_inputs for group in self.program.groups}
-        wanted = (self.model.world_count, min(counts)) if len(counts) == 1 else (total,)
+    def _checked_controls(self, controls: ArrayLike) -> Arr:
+        """Return a rollout's `controls` as an array, without a copy, or raise an error that gives the shape."""
+        array, sizes = np.asarray(controls), self.model.extent("mujoco:control").sizes
+        total = int(sizes.sum())
+        wanted = (len(sizes), int(sizes[0])) if (sizes == sizes[0]).all() else (total,)
         if array.shape[1:] not in (wanted, (total,)):
             raise ValueError(f"controls must have shape (steps, {', '.join(map(str, wanted))}), got {array.shape}")
-        return array.reshape(len(array), total)
+        return array if array.dtype.kind in "fiub" else array.astype(float)
 
     def outputs(
         self,
@@ -345,29 +423,43 @@ class SolverMuJoCo:
         """
         _check_state(state)
         wanted = _check_names("names", names, OUTPUTS)
-        sources = self.program.sources(state, control or self._idle())
-        return evaluate(self.program.groups, self._stepper.backends, sources, self._dt(dt), wanted)
+        with self._lock:
+            runtime = self._runtime or self._restart()
+            source, inputs = runtime.ports(state), self._inputs(runtime, control)
+            if runtime.checks:
+                runtime.checks.check(source.arrays, inputs.arrays)
+            fields = sorted({OUTPUTS[name] for name in wanted})
+            results = runtime.backend.outputs(source, inputs, self.timestep if dt is None else _checked_dt(dt), fields)
+        return joined_outputs(runtime.compiled, results, wanted)
 
     def to_mjcf(self, path: str | os.PathLike[str], world: int = 0) -> None:
         """Write one world as MJCF, with its meshes, so that plain MuJoCo steps it to the same result."""
-        importlib.import_module("kinestage.solvers.export").write_mjcf(self.model, self.overrides, path, world)
+        from kinestage.solvers.export import write_mjcf
+
+        write_mjcf(self.model, path, world, self._compiled.overrides)
 
 
-def _asks_for(worlds: Cohort, key: str) -> Arr:
-    """Return the rows in which a parameter that is not simulated would have made a difference, (worlds, rows)."""
-    values, default = worlds[key], worlds.model.tables.schema.columns[key].default
-    if key == "joint_velocity_limit":
-        given = values < default
-    elif key == "shape_material_mu_static":
-        given = (values >= 0) & (values != worlds["shape_material_mu"])
-    elif key == "joint_limit_kd":
-        limited = (worlds["joint_limit_lower"] > -MAXVAL) | (worlds["joint_limit_upper"] < MAXVAL)
-        given = limited & (values > 0) & (worlds["joint_limit_ke"] == 0)
-    else:
-        given = values != default
-    if f"reported:{key}" in worlds.model.tables.schema.columns:  # an importer has named these rows already
-        given = given & ~worlds[f"reported:{key}"]
-    return np.asarray(given)
+def _after_fork() -> None:
+    for solver in _solvers:
+        solver._lock, solver._runtime = threading.RLock(), None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _chosen_worlds(mask: ArrayLike | None, worlds: ArrayLike | None, count: int) -> Arr:
+    if worlds is None:
+        return np.arange(count) if mask is None else np.flatnonzero(checked_mask(mask, count))
+    if mask is not None:
+        raise ValueError("give world_mask or worlds, not both")
+    return checked_worlds(worlds, count)
+
+
+def _checked_dt(dt: float) -> float:
+    if not 0 < dt < math.inf:
+        raise ValueError(f"dt must be a positive number of seconds, or None for the model's timestep; got {dt!r}")
+    return float(dt)
 
 
 def _core_count() -> int:

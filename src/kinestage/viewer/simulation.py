@@ -1,7 +1,5 @@
 """The worlds behind the viewer, and what it reads of the one on show."""
 
-import copy
-
 import mujoco
 import numpy as np
 
@@ -10,6 +8,8 @@ from kinestage import spatial
 from kinestage.scenes.inputs import Inputs
 from kinestage.scenes.loading import Scene
 from kinestage.solvers import SolverMuJoCo
+from kinestage.solvers.reader import MujocoReader
+from kinestage.solvers.states import compiled_now, ports_of
 from kinestage.spatial import Arr
 
 _PULLEY = -2  # in `wrap_obj`
@@ -28,13 +28,14 @@ class Simulation:
         self.single, self.model = scene.model(), scene.model(worlds)
         self.solver = SolverMuJoCo(self.model, backend=backend, threads=threads)
         self.state, self.control = self.model.state(), self.model.control()
-        self.timestep = self.solver.program.timestep
+        self.timestep = self.solver.timestep
         self.inputs = Inputs(self.single)
         self.values = np.tile(self.inputs.rest, (worlds, 1))
         self._stage = scene.stage
-        self._mj_model = copy.copy(self.solver.mj_model)
+        self._mj_model = self.solver.mj_model
         self._mj_model.opt.enableflags = 0  # with sleep enabled, MuJoCo would skip static bodies
         self._mj_data = mujoco.MjData(self._mj_model)
+        self._reader = MujocoReader(compiled_now(self.model))
         self.select(0)
 
     def select(self, world: int) -> None:
@@ -75,9 +76,9 @@ class Simulation:
     def tendon_lines(self) -> tuple[Arr, Arr]:
         """Return the tendon of each straight piece of the spatial tendons, (n,), and its two ends [m], (n, 2, 3)."""
         model, data = self._mj_model, self._mj_data
-        source = self.solver.program.sources(self.state, self.control)[0]
-        for name in source.keys() & {"qpos", "mocap_pos", "mocap_quat"}:
-            getattr(data, name).flat = source[name][self.world]
+        source = self._reader.read(ports_of(self.state), ports_of(self.control), self.world)
+        for name in ("qpos", "mocap_pos", "mocap_quat"):
+            getattr(data, name).flat = source[name]
         for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_tendon):
             stage(model, data)
         pieces = [

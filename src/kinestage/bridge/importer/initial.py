@@ -7,10 +7,10 @@ from kinestage.bridge.importer.bodies import Bodies
 from kinestage.bridge.importer.joints import Joints, apart, world_frames
 from kinestage.bridge.importer.links import Links
 from kinestage.bridge.importer.reader import Reader, filled, given
-from kinestage.model import kinematics
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import DofType, JointType
 from kinestage.model.inverse import solve_joints
+from kinestage.model.poses import forward
 from kinestage.spatial import Arr, quat_rotate, transform_inverse, transform_multiply
 
 _VELOCITIES = ("physics:velocity", "physics:angularVelocity")
@@ -70,7 +70,7 @@ def settle_state(
     scene.tables.open("joint_target_qd")[:] = targets.tolist()
     qd = filled(rates, shown)
 
-    body_q, body_qd = kinematics.forward(model, q, qd)
+    body_q, body_qd = forward(model, q, qd)
     reached = transform_multiply(transform_inverse((pair := world_frames(joints, body_q))[0]), pair[1])
     misfit = posed & apart(reached, transform_multiply(transform_inverse(in_parent), in_child), 1e-3)
     text = "no position of the joint gives its bodies' authored poses, so the child starts where the joint puts it"

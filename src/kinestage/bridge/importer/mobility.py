@@ -7,13 +7,14 @@ import numpy as np
 from kinestage.bridge.importer.joints import Joints
 from kinestage.model import kinematics
 from kinestage.model.model import Model
+from kinestage.model.poses import forward
 from kinestage.spatial import IDENTITY, Arr, quat_rotate, quat_to_matrix, transform_multiply, transform_point
 
 
 def inverse_mass_matrices(model: Model, joints: Joints, joint_q: Arr, wanted: Arr) -> Iterator[tuple[Arr, Arr]]:
     """Yield the (n,) DOFs and the (n, n) inverse inertia at `joint_q` of each articulation with a DOF in `wanted`."""
     articulation = joints.articulation[joints.dofs.joint]
-    body_q = kinematics.forward(model, joint_q, model.tables.read("joint_qd"))[0]
+    body_q = forward(model, joint_q, model.tables.read("joint_qd"))[0]
     basis = kinematics.joint_motion(model, joint_q).basis
     for number in np.unique(articulation[wanted]):
         members = np.flatnonzero(articulation == number)

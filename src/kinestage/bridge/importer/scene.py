@@ -22,10 +22,10 @@ from kinestage.bridge.importer.shapes import ShapeIndex, add_shapes, read_shapes
 from kinestage.bridge.importer.tendons import add_cone_limits, add_tendons
 from kinestage.bridge.importer.trees import grow_forest
 from kinestage.bridge.provenance import declare_provenance
-from kinestage.mjmodel.columns import declare_mujoco
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import BodyFlags
 from kinestage.model.settings import GRAVITY
+from kinestage.solvers.mujoco.columns import declare_mujoco
 from kinestage.spatial import Arr
 
 

@@ -13,7 +13,7 @@ GEOMETRY = {"body_com": "body", "joint_X_p": "joint", "joint_X_c": "joint", "joi
 GEOMETRY |= {"joint_anchor": "joint_dof"}
 """The editable columns that kinematics depend on, with their tables."""
 
-_STRUCTURE = {"body_flags": "body", "joint_type": "joint", "joint_dof_type": "joint_dof"}
+_STRUCTURE = {"body_flags": "body", "joint_type": "joint", "joint_dof_dim": "joint", "joint_dof_type": "joint_dof"}
 _REFERENCES = {"joint_parent": ("joint", "body"), "joint_child": ("joint", "body")}
 _REFERENCES |= {"joint_qd_start": ("joint", "joint_dof"), "joint_dof_joint": ("joint_dof", "joint")}
 _REFERENCES |= {"joint_dof_coord": ("joint_dof", "joint_coord"), "joint_q_start": ("joint", "joint_coord")}

@@ -11,8 +11,9 @@ from kinestage.bridge.sync.gaps import Gaps
 from kinestage.bridge.sync.values import rounding
 from kinestage.model.enums import DofType
 from kinestage.model.inverse import solve_joints
-from kinestage.model.kinematics import forward, mocap_bodies
+from kinestage.model.kinematics import mocap_bodies
 from kinestage.model.model import Model
+from kinestage.model.poses import forward
 from kinestage.spatial import Arr
 
 _OUT_OF_REACH = 1e-3  # m or rad
@@ -52,7 +53,7 @@ class Linkage:
         self._gaps, tables = Gaps(self._model, model.dtype), self._model.tables
         self._coord_owner = np.arange(len(joints)).repeat(np.diff(self._model.joint_q_start))
         self._tree = tables.read("joint_articulation") >= 0
-        self._state, self._mocap = self._model.state(), mocap_bodies(self._model)
+        self._mocap = mocap_bodies(self._model)
         self._parent, self._child, self._owner = map(tables.read, ("joint_parent", "joint_child", "joint_dof_joint"))
         carried = np.where(self._tree, read("joint_child", joints), -1)
         self.movers = [carried[self._coord_owner], carried[self._owner]]
@@ -127,8 +128,7 @@ class Linkage:
         return below[:-1]
 
     def _forward(self, staged: LinkageState, q: Arr, qd: Arr, moved: Arr) -> tuple[Arr, Arr]:
-        self._state.body_q[:], self._state.body_qd[:] = staged[:2]
-        return forward(self._model, q, qd, ~moved, self._state)
+        return forward(self._model, q, qd, ~moved, staged[:2])
 
     def _reach_from_riders(
         self, staged: LinkageState, q: Arr, riding: Arr, posed: Arr, pose_at: Arr, joint_at: Arr

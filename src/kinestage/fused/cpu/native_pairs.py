@@ -4,31 +4,30 @@ import mujoco
 import numpy as np
 
 from kinestage.fused.abi import PRECONTACT
-from kinestage.fused.cpu.native import addresses, write_lane
+from kinestage.fused.cpu.contexts import ContextSlot, write_lane
 from kinestage.fused.physics.untraced import PlacedGeom
-from kinestage.jit import Buffer, Int, Kind, Mask, Real, Records, Var, each_bit, lane_bits, loop, maximum
-from kinestage.jit.foreign import address_of, call, get_lane, peek, set_lane
+from kinestage.jit import Buffer, Kind, Mask, Real, Records, Var, loop, maximum
+from kinestage.jit.foreign import address_of, get_lane, peek, set_lane
 
 _TYPES = int(mujoco.mjtGeom.mjNGEOMTYPES)
 
 
 def collide_natively(
-    context: Int, lanes: Mask, a: PlacedGeom, b: PlacedGeom, margin: Real, points: Records, count: Var
+    context: ContextSlot, lanes: Mask, a: PlacedGeom, b: PlacedGeom, margin: Real, points: Records, count: Var
 ) -> None:
-    """`Untraced.collide`. `context` is the address of this thread's row of `Native.contexts`."""
-    address = addresses(context)
-    function = peek(address["mjCOLLISIONFUNC"] + (a.type * _TYPES + b.type) * 8)
+    """`Untraced.collide`."""
+    function = peek(context["mjCOLLISIONFUNC"] + (a.type * _TYPES + b.type) * 8)
     inputs = [
-        (address[name] + geom.id * (8 * len(values)), Buffer.of(values))
+        (context[name] + geom.id * (8 * len(values)), Buffer.of(values))
         for geom in (a, b)
         for name, values in geom.fields.items()
     ]
     margins, first = Buffer.of([margin]), count.get()
     doubles = sum(PRECONTACT.values())
     output = address_of(Buffer(mujoco.mjMAXCONPAIR * doubles, Kind.DOUBLE))
-    for lane in each_bit(lane_bits(lanes)):
+    for lane in context.each_lane(lanes):
         write_lane(inputs, lane)
-        found = call(function, address["model"], address["data"], output, a.id, b.id, get_lane(margins, 0, lane))
+        found = context.call(function, lane, output, a.id, b.id, double=get_lane(margins, 0, lane))
         for fresh in loop(first + found, start=count.get()):
             points[fresh]["dist"] = np.inf
         count.set(maximum(count.get(), first + found))

@@ -4,39 +4,35 @@ from collections.abc import Iterator
 
 from mujoco import mjtWrap
 
-from kinestage.fused.cpu.native import addresses, write_lane
+from kinestage.fused.cpu.contexts import ContextSlot, write_lane
 from kinestage.fused.physics.algebra import Row, Vec, vec
 from kinestage.fused.physics.data import Data, Wrap
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.support import chained_tendons
-from kinestage.jit import Buffer, Int, Real, each_bit, equal, lane_bits, where
-from kinestage.jit.foreign import call, peek, set_lane, to_double
+from kinestage.jit import Buffer, Int, Real, equal, where
+from kinestage.jit.foreign import peek, set_lane, to_double
 
 _ON_GEOM = (mjtWrap.mjWRAP_SPHERE, mjtWrap.mjWRAP_CYLINDER)
 
 
-def solve_chains(m: TracedModel, d: Data, context: Int) -> dict[int, tuple[Real, Row]]:
-    """Return the length and the Jacobian of each tendon that has a chain, and set `d.wraps` for its geoms.
-
-    `context` is the address of this thread's row of `Native.contexts`.
-    """
+def solve_chains(m: TracedModel, d: Data, context: ContextSlot) -> dict[int, tuple[Real, Row]]:
+    """`Untraced.solve_chains`."""
     tendons = [t for t, chained in enumerate(chained_tendons(m.mj_model)) if chained]
     if not tendons:
         return {}
-    address = addresses(context)
     given = {(name, index): values for t in tendons for name, index, values in _inputs(m, d, t)}
-    inputs = [(address[name] + 8 * len(values) * index, Buffer.of(values)) for (name, index), values in given.items()]
+    inputs = [(context[name] + 8 * len(values) * index, Buffer.of(values)) for (name, index), values in given.items()]
     lengths, jacobians = Buffer(m.ntendon), Buffer(m.nJten)
     wraps = {item: Buffer(7) for t in tendons for item in m.tendon_path(t) if m.wrap_type[item] in _ON_GEOM}
     entries = {t: range(m.ten_J_rowadr[t], m.ten_J_rowadr[t] + m.ten_J_rownnz[t]) for t in tendons}
-    for lane in each_bit(lane_bits(True)):
+    for lane in context.each_lane(True):
         write_lane(inputs, lane)
-        call(address["mj_tendon"], address["model"], address["data"])
+        context.call(context["mj_tendon"], lane)
         for t in tendons:
-            set_lane(lengths, t, lane, peek(address["ten_length"] + 8 * t, "double"))
+            set_lane(lengths, t, lane, peek(context["ten_length"] + 8 * t, "double"))
             for i in entries[t]:
-                set_lane(jacobians, i, lane, peek(address["ten_J"] + 8 * i, "double"))
-            _read_wraps(m, t, address, wraps, lane)
+                set_lane(jacobians, i, lane, peek(context["ten_J"] + 8 * i, "double"))
+            _read_wraps(m, t, context, wraps, lane)
     for item, wrap in wraps.items():  # the arcs are already in the lengths
         d.wraps[item] = Wrap(wrap[0] > 0, Vec(wrap.read(3, 1)), Vec(wrap.read(3, 4)), 0.0)
     return {t: (lengths[t], {m.ten_J_colind[i]: jacobians[i] for i in entries[t]}) for t in tendons}
@@ -62,16 +58,16 @@ def _inputs(m: TracedModel, d: Data, t: int) -> Iterator[tuple[str, int, Vec]]:
         yield from (("cdof", dof, d.cdof[dof]) for dof in m.body_chain(body))
 
 
-def _read_wraps(m: TracedModel, t: int, address: dict[str, Int], wraps: dict[int, Buffer], lane: Int) -> None:
+def _read_wraps(m: TracedModel, t: int, context: ContextSlot, wraps: dict[int, Buffer], lane: Int) -> None:
     """Fill one lane of each geom's array: whether the tendon touches it, then where it enters and leaves."""
     # MuJoCo lists one point for a site or a pulley, two for a geom that is touched, and none for one that is not.
-    point = peek(address["ten_wrapadr"] + 4 * t, "int32")
+    point = peek(context["ten_wrapadr"] + 4 * t, "int32")
     for item in m.tendon_path(t):
         if item not in wraps:
             point += 1
             continue
-        touches = where(equal(peek(address["wrap_obj"] + 4 * point, "int32"), m.wrap_objid[item]), 1, 0)
+        touches = where(equal(peek(context["wrap_obj"] + 4 * point, "int32"), m.wrap_objid[item]), 1, 0)
         set_lane(wraps[item], 0, lane, to_double(touches))
         for i in range(6):
-            set_lane(wraps[item], 1 + i, lane, peek(address["wrap_xpos"] + 24 * point + 8 * i, "double"))
+            set_lane(wraps[item], 1 + i, lane, peek(context["wrap_xpos"] + 24 * point + 8 * i, "double"))
         point += 2 * touches

@@ -1,132 +1,180 @@
-"""Compiles a kernel or finds it in the cache, holds what it reads, and runs it on NumPy arrays."""
+"""The fused backend on this processor: each cohort's kernels, and the parameters that they read."""
 
 import logging
-import struct
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Collection, Sequence
+from functools import cache, partial
 
-import mujoco
 import numpy as np
 
 from kinestage.errors import diagnose
-from kinestage.fused.kernels.ports import SLOT, Shape, pack_parameters, widths
-from kinestage.fused.physics.model import field_of
-from kinestage.jit import Int, Program, cache
+from kinestage.fused.cpu.contexts import Contexts
+from kinestage.fused.cpu.host import CpuHost
+from kinestage.fused.cpu.launch import Chosen, CohortPlan, Launcher, load_kernel
+from kinestage.fused.cpu.sharing import constant_of, kernel_key, shared_blueprints
+from kinestage.fused.kernels import queries
+from kinestage.fused.kernels.chart import Blueprint
+from kinestage.fused.kernels.constants import trace_constants
+from kinestage.fused.kernels.group import Host
+from kinestage.fused.kernels.ports import Addresses, Mode
+from kinestage.fused.kernels.step import trace_step
+from kinestage.fused.physics.constants import derived_fields
+from kinestage.fused.physics.history import TIMING
+from kinestage.jit import Int, loading
 from kinestage.jit.pool import Pool
-from kinestage.jit.targets import machine
+from kinestage.spatial import Arr
 
-Arrays = Mapping[str, np.ndarray]
-Trace = Callable[[Shape, Int, Int], None]
-
-_TASKS_PER_THREAD = 32  # enough to even out the threads' loads, and few enough to keep the shared counter cold
-_REMEMBERED_CALLS = 8
+_FLOAT64 = np.dtype(np.float64)
+_CONTACTS_PER_WORLD = 16  # a first guess
 
 
-def load_kernel(trace: Trace, shape: Shape, model_key: object, dtype: np.dtype) -> machine.Kernel:
-    """Return the kernel that `trace` describes. `model_key` must cover all that it reads from the model."""
-    target = machine.host()
+class _Parameters:
+    """One cohort's varying fields, (worlds, ...) each. One in which its worlds agree has a single row, repeated.
 
-    def build() -> cache.Binary:
-        what = trace.__name__.removeprefix("trace_")
-        diagnose("fused-compile", f"Compiling the {what} kernel for this model; it will be cached.", level=logging.INFO)
-        program = Program(dtype, target.lanes(dtype))
-        with program.entry() as arguments:
-            trace(shape, *arguments)
-        return machine.build(program, target)
+    Attributes:
+        inputs: In float64, as the constants kernel reads them.
+        derived: In float64, as it writes them, if the cohort has edits that anything follows from.
+        live: In the model's dtype, as the other kernels read them.
+    """
 
-    code = cache.source_digest(Path(__file__).parent.parent), mujoco.__version__
-    key = (trace.__name__, model_key, sorted(shape.varying), tuple(shape.bodies), dtype.name, target, code)
-    return machine.Kernel(cache.cached(key, build))
+    def __init__(self, plan: CohortPlan, blueprint: Blueprint, dtype: np.dtype) -> None:
+        def repeated(name: str, dtype: np.dtype) -> Arr:
+            constant = np.array(constant_of(plan, name), dtype, order="C")
+            return np.broadcast_to(constant, (plan.count, *constant.shape))
+
+        self.inputs = {
+            name: plan.values[name] if name in plan.values else repeated(name, _FLOAT64) for name in blueprint.varying
+        }
+        self.derived = {
+            name: np.array(self.inputs[name], order="C")
+            for name in derived_fields(plan.mj_model, plan.values.keys() & blueprint.varying)
+        }
+        self._sources = {name: each for name, each in self.inputs.items() if name in plan.values} | self.derived
+        dtypes = {name: _FLOAT64 if name in TIMING else dtype for name in blueprint.varying}
+        self.live = {
+            name: self._sources[name].astype(each, copy=False) if name in self._sources else repeated(name, each)
+            for name, each in dtypes.items()
+        }
+
+    def narrow(self, places: Arr | slice, names: Collection[str]) -> None:
+        """Bring the float32 copies of some fields up to date."""
+        for name, source in self._sources.items():
+            if name in names and self.live[name] is not source:
+                self.live[name][places] = source[places]
 
 
-def packed_parameters(mj_model: mujoco.MjModel, varying: Arrays, worlds: int, dtype: np.dtype) -> np.ndarray:
-    """Return the varying fields as a kernel reads them."""
-    for name, values in varying.items():
-        if values.shape != (expected := (worlds, *np.shape(field_of(mj_model, name)))):
-            raise ValueError(f"varying[{name!r}] has shape {values.shape}, not {expected}")
-    lanes = machine.host().lanes(dtype)
-    shape = (-(-worlds // lanes), sum(values.size for values in varying.values()) // worlds, lanes)
-    packed = machine.aligned_zeros(int(np.prod(shape)) * dtype.itemsize).view(dtype).reshape(shape)
-    pack_parameters(varying, packed)
-    return packed
+class Kernels:
+    """Steps, resets and queries for all cohorts of a model that `support.unsupported` accepts.
 
+    Args:
+        plans: The cohorts. Their values are read where they lie; call `update` after an edit.
+        dtype: That of states and controls.
+        threads: How many threads share the worlds.
+        blueprints: For a part of a model, those of the whole, so that it runs the same code.
 
-def double_bits(value: float) -> int:
-    """Return the int64 that has the bits of a float64."""
-    bits: int = struct.unpack("q", struct.pack("d", value))[0]
-    return bits
+    Attributes:
+        stepper: Runs `kernels.step`.
+    """
 
+    def __init__(
+        self, plans: Sequence[CohortPlan], dtype: np.dtype, threads: int, blueprints: Sequence[Blueprint] | None = None
+    ) -> None:
+        self._plans, self._dtype = plans, dtype
+        self.blueprints = blueprints or shared_blueprints(plans)
+        self._keys = {id(each): kernel_key(each) for each in {id(each): each for each in self.blueprints}.values()}
+        self._pool = Pool(min(threads, sum(-(-plan.count // loading.vector_lanes(dtype)) for plan in plans)))
+        self._parameters = [_Parameters(plan, each, dtype) for plan, each in zip(plans, self.blueprints)]
+        self._contexts = [
+            Contexts(plan.mj_model, self._pool.threads, each.varying) for plan, each in zip(plans, self.blueprints)
+        ]
+        self._likeness = [np.zeros(plan.count, np.int64) for plan in plans]
+        announce = cache(partial(_announce, "step"))
+        self.stepper = self._launcher(trace_step, dtype, announce)
+        self._querier: Launcher | None = None
+        self._causes = [{name for name in plan.values if derived_fields(plan.mj_model, [name])} for plan in plans]
+        if any(parameters.derived for parameters in self._parameters):
+            self._deriver = self._launcher(trace_constants, _FLOAT64, announce)
+            for index, (parameters, blueprint) in enumerate(zip(self._parameters, self.blueprints)):
+                names = sorted(derived_fields(blueprint.mj_model, blueprint.varying))
+                self._deriver.set(index, rows=Addresses(names, parameters.derived, stacked=names))
+            self.update({index: np.arange(plan.count) for index, plan in enumerate(plans)}, set().union(*self._causes))
 
-class Runner:
-    """A kernel with its threads, for a fixed number of worlds."""
+    def _launcher(
+        self, trace: Callable[[Blueprint, Host, Int, Int], None], dtype: np.dtype, announce: Callable[[], None]
+    ) -> Launcher:
+        kernels = {
+            key: load_kernel(partial(trace, each, CpuHost()), (trace.__name__, self._keys[key]), dtype, announce)
+            for key, each in {id(each): each for each in self.blueprints}.items()
+        }
+        launcher = Launcher(
+            self._pool, [kernels[id(each)] for each in self.blueprints], self._plans, loading.vector_lanes(dtype)
+        )
+        for index, (parameters, contexts, likeness) in enumerate(zip(self._parameters, self._contexts, self._likeness)):
+            arrays = parameters.inputs if trace is trace_constants else parameters.live
+            launcher.set(index, parameters=Addresses(arrays, arrays, stacked=arrays))
+            launcher.set(index, host=np.array([contexts.address, likeness.ctypes.data], np.int64))
+        return launcher
 
-    def __init__(self, kernel: machine.Kernel, shape: Shape, worlds: int, dtype: np.dtype, threads: int) -> None:
-        self.worlds, self.dtype, self.widths = worlds, dtype, widths(shape.mj_model, len(shape.bodies))
-        groups = -(-worlds // machine.host().lanes(dtype))
-        share = max(1, groups // (threads * _TASKS_PER_THREAD))
-        self._pool = Pool(kernel, min(threads, groups), -(-groups // share), len(SLOT))
-        self._arguments, self._first_array = self._pool.arguments, SLOT["source.time"]
-        self._calls: dict[tuple[object, ...], tuple[np.ndarray, object]] = {}
-        self._bound: object = None
-        self.run = self._pool.run
-        self._order, self._likeness = np.arange(2 * worlds, dtype=np.int64), np.zeros(worlds, np.int64)
-        self.set(worlds=worlds, groups_per_task=share, order=self._order.ctypes.data)
-        # One thread sorts while the others wait, so the more there are, the less often it pays.
-        self.set(likeness=self._likeness.ctypes.data, regroup_every=threads // 2)
+    def update(self, chosen: Chosen, names: Collection[str]) -> None:
+        """Take up new values of some fields in some worlds, and refresh the constants that follow from them."""
+        stale = {index: places for index, places in chosen.items() if not self._causes[index].isdisjoint(names)}
+        if stale:
+            self._deriver.run(Mode.STEP, stale)
+        if self._dtype != _FLOAT64:
+            for index, places in chosen.items():
+                self._parameters[index].narrow(places, {*names, *self._parameters[index].derived})
 
-    def set(self, **settings: int) -> None:
-        """Set some of `ports.SETTINGS`."""
-        for name, value in settings.items():
-            self._arguments[SLOT[name]] = value
+    def take_error(self) -> str:
+        """Return an error that MuJoCo has raised since this was last called, or an empty string."""
+        return max(contexts.take_error() for contexts in self._contexts)
 
-    def bind(self, source: Arrays, target: Arrays, needed: tuple[str, ...], allowed: tuple[str, ...]) -> None:
-        """Point the kernel at arrays. Those seen in a recent call are not checked again."""
-        key = (len(source), *source, *target, *map(id, source.values()), *map(id, target.values()))
-        if key == self._bound:
-            return
-        if key not in self._calls:
-            # Holding the arrays keeps their ids from being reused.
-            self._calls[key] = self.addresses(source, target, needed, allowed), (*source.values(), *target.values())
-            if len(self._calls) > _REMEMBERED_CALLS:
-                del self._calls[next(iter(self._calls))]
-        self._arguments[self._first_array :] = self._calls[key][0]
-        self._bound = key
+    def query(
+        self, source: int, control: int, dt: float, names: Collection[str]
+    ) -> tuple[list[dict[str, Arr | dict[str, Arr]]], Arr]:
+        """Return each cohort's results of `mj_forward` by name, and the worlds in which MuJoCo raised an error.
 
-    def bind_once(self, addresses: np.ndarray) -> None:
-        """Point the kernel at the result of `addresses`. The caller keeps the arrays alive."""
-        self._arguments[self._first_array :] = addresses
-        self._bound = None
-
-    def addresses(
-        self, source: Arrays, target: Arrays, needed: tuple[str, ...], allowed: tuple[str, ...]
-    ) -> np.ndarray:
-        """Check the arrays, and return the arguments that point at them.
-
-        Args:
-            source: The arrays to read. Any that the kernel does not know are ignored.
-            target: The arrays to write.
-            needed: The names that `source` must have, unless their width is zero.
-            allowed: The names that `target` may have.
+        The first call compiles a kernel of its own. "contacts" has arrays with a row per contact, ordered by world:
+        world, geom (2), dist, pos (3), frame (9), and force (6, as `mj_contactForce`).
         """
-        if missing := [name for name in needed if self.widths[name] and name not in source]:
-            raise ValueError(f"The source lacks {', '.join(missing)}")
-        arguments = np.zeros(len(SLOT), np.int64)
-        for name in source.keys() & self.widths.keys():
-            arguments[SLOT[f"source.{name}"]] = self.address(name, source[name])
-        for name in target.keys() - (source.keys() - set(allowed)):
-            if name not in allowed:
-                raise ValueError(f"There is no output {name!r}. The choices are {', '.join(allowed)}")
-            arguments[SLOT[f"target.{name}"]] = self.address(name, target[name], written=True)
-        return arguments[self._first_array :]
+        launcher = self._querier = self._querier or self._launcher(
+            queries.trace_outputs, self._dtype, cache(partial(_announce, "outputs"))
+        )
+        wanted = [name for name in names if name != "contacts"]
+        results = [
+            {
+                name: np.empty((plan.count, getattr(plan.mj_model, queries.RESULTS[name])), self._dtype)
+                for name in wanted
+            }
+            for plan in self._plans
+        ]
+        counts, capacities = [_CONTACTS_PER_WORLD * plan.count for plan in self._plans], [0] * len(self._plans)
+        while any(count > capacity for count, capacity in zip(counts, capacities)):
+            capacities = counts
+            for index, (arrays, capacity) in enumerate(zip(results, capacities)):
+                if "contacts" in names:
+                    arrays["contacts"] = np.empty(2 + capacity * sum(queries.CONTACT_COLUMNS.values()), np.int64)
+                    arrays["contacts"][:2] = 0, capacity
+                launcher.set(index, rows=Addresses(queries.ROWS, arrays, stacked=wanted))
+            launcher.run(Mode.STEP, None, source, control, dt=dt)
+            counts = [int(arrays["contacts"][0]) if "contacts" in names else 0 for arrays in results]
+        found = [
+            {name: _contacts(each, self._dtype) if name == "contacts" else each for name, each in arrays.items()}
+            for arrays in results
+        ]
+        return found, np.flatnonzero(launcher.status)
 
-    def address(self, name: str, array: np.ndarray, steps: tuple[int, ...] = (), *, written: bool = False) -> int:
-        """Return the address of an array of shape (*steps, worlds, width), once it is safe for the kernel to use."""
-        dtype = np.dtype({"time": np.float64, "history": np.float64, "eq_active": np.bool_}.get(name, self.dtype))
-        shape = (*steps, self.worlds, self.widths[name])
-        fits = array.shape == shape or (name == "time" and array.shape == shape[:-1])
-        if not (fits and array.dtype == dtype and array.flags.c_contiguous and (array.flags.writeable or not written)):
-            raise ValueError(
-                f"{name} must be a C-contiguous{', writable' * written} {dtype} array of shape {shape}, "
-                f"not {array.dtype} of shape {array.shape}"
-            )
-        return int(array.ctypes.data) if array.size else 0
+
+def _announce(what: str) -> None:
+    diagnose("fused-compile", f"Compiling the {what} kernel for this model; it will be cached.", level=logging.INFO)
+
+
+def _contacts(listed: Arr, dtype: np.dtype) -> dict[str, Arr]:
+    widths = queries.CONTACT_COLUMNS
+    rows = listed[2:].view(np.float64).reshape(listed[1], -1)[: listed[0]]
+    rows = rows[np.lexsort((rows[:, 1], rows[:, 0]))]
+    parts = dict(zip(widths, np.split(rows, np.cumsum(list(widths.values()))[:-1], axis=1)))
+    return {
+        "world": parts["world"][:, 0].astype(np.int32),
+        "geom": parts["geom"].astype(np.int32),
+        "dist": parts["dist"][:, 0].astype(dtype),
+        **{name: parts[name].astype(dtype) for name in ("pos", "frame", "force")},
+    }

@@ -19,7 +19,7 @@ from kinestage.fused.physics.smooth.linalg import System
 from kinestage.fused.physics.smooth.mobility import Mobility
 from kinestage.fused.physics.smooth.tendon import tendon
 from kinestage.fused.physics.untraced import Untraced
-from kinestage.jit import Buffer, Real, divide, equal, loop, maximum, stage, total, where
+from kinestage.jit import Buffer, Real, equal, loop, maximum, stage, total, where
 
 _POSES = frozenset({"qpos0", "body_pos", "body_quat", "jnt_pos"})
 _INERTIAS = _POSES | {"jnt_axis", "body_ipos", "body_iquat", "body_mass", "body_inertia", "dof_armature"}
@@ -77,23 +77,17 @@ def _inputs(model: mujoco.MjModel, varying: Collection[str]) -> dict[str, frozen
     }
 
 
-def derive_constants(
-    m: TracedModel, untraced: Untraced, system: System, *, measure: bool = False
-) -> dict[str, list[Real]]:
+def derive_constants(m: TracedModel, untraced: Untraced, system: System) -> dict[str, list[Real]]:
     """Return the flat values of each field of `derived_fields`. No derived value is read from `m`.
 
-    `eq_data` and `geom_fluid` mix inputs with derived entries; their inputs are read, and returned as they are.
+    `eq_data`, `geom_fluid` and the bounds of meshes mix inputs with derived entries; those are returned as they are.
 
     Args:
         m: The model.
         untraced: For tendons with a wrapping chain.
         system: Room for the mass matrix. What it held is lost.
-        measure: Also return what MuJoCo's compiler measures. With tendons, "tendon_springlength" (ntendon) has their
-            lengths at `qpos_spring`. With actuators, "actuator_mass" (nactuator) has the mass that each feels at
-            `qpos0`, or 0 if it moves nothing.
     """
     wanted = set(derived_fields(m.mj_model, m.varying))
-    wanted |= {"actuator_mass"} if measure and m.nactuator else set()
     with stage("shape_constants"):
         found = {"body_subtreemass": _subtree_masses(m)}
         if "geom_aabb" in wanted:
@@ -109,12 +103,8 @@ def derive_constants(
             if "eq_data" in wanted:
                 found["eq_data"] = _flat(_equality_data(m, d, e) for e in range(m.neq))
     if wanted - found.keys():
-        found |= _inertial_constants(m, d, system, wanted) if m.nv else {"actuator_mass": [0.0] * m.nactuator}
-    found = {name: found[name] for name in sorted(wanted)}
-    if measure and m.ntendon:
-        with stage("spring_lengths"):
-            found["tendon_springlength"] = _posed(m, m.qpos_spring[:], untraced).ten_length
-    return found
+        found |= _inertial_constants(m, d, system, wanted)
+    return {name: found[name] for name in sorted(wanted)}
 
 
 def _flat(rows: Iterable[Iterable[Real]]) -> list[Real]:
@@ -137,7 +127,7 @@ def _bounds(m: TracedModel, geom: int) -> Vec:
         return vec(reduce(maximum, half), *ZERO3, *half)
     if kind in (mjtGeom.mjGEOM_CYLINDER, mjtGeom.mjGEOM_BOX):
         return vec(norm(half if kind == mjtGeom.mjGEOM_BOX else half[1:]), *ZERO3, *half)
-    return vec(m.mj_model.geom_rbound[geom].item(), *m.mj_model.geom_aabb[geom].tolist())  # whatever its size
+    return vec(m.geom_rbound[geom], *m.geom_aabb[geom])  # whatever its size
 
 
 def _fluid(m: TracedModel) -> list[Real]:
@@ -189,13 +179,10 @@ def _inertial_constants(m: TracedModel, d: Data, system: System, wanted: set[str
             )
         if "tendon_invweight0" in wanted:
             found["tendon_invweight0"] = mobility.along(d.ten_J)
-    if wanted & {"actuator_acc0", "actuator_mass"}:
+    if "actuator_acc0" in wanted:
         with stage("actuator_constants"):
             transmission(m, d)
-            if "actuator_acc0" in wanted:
-                found["actuator_acc0"] = mobility.accelerations(d.actuator_moment)
-            if "actuator_mass" in wanted:
-                found["actuator_mass"] = _actuator_masses(m, mobility.along(d.actuator_moment))
+            found["actuator_acc0"] = mobility.accelerations(d.actuator_moment)
     return found
 
 
@@ -210,8 +197,3 @@ def _inverse_weights(m: TracedModel, bodies: list[Vec], dofs: list[Real]) -> dic
             for dof in m.body_dofs(body):
                 dofs[dof] = bodies[body][0]
     return {"body_invweight0": _flat(bodies), "dof_invweight0": dofs}
-
-
-def _actuator_masses(m: TracedModel, mobilities: list[Real]) -> list[Real]:
-    means = (total(mobilities[at : at + count]) / count for at, count in zip(m.actuator_outadr, m.actuator_outnum))
-    return [where(mean > MINVAL, divide(1.0, mean), 0.0) for mean in means]

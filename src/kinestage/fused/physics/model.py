@@ -52,16 +52,12 @@ def _fields(mj_model: mujoco.MjModel) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-def fingerprint(mj_model: mujoco.MjModel, varying: Collection[str], only: Collection[str] | None = None) -> str:
-    """Return a digest of all that a `TracedModel` can fold into code, or of the fields named in `only`."""
+def fingerprint(mj_model: mujoco.MjModel, varying: Collection[str]) -> str:
+    """Return a digest of all that a `TracedModel` can fold into code."""
     digest = hashlib.sha256()
-    fields = _fields(mj_model) if only is None else ((name, field_of(mj_model, name)) for name in only)
-    for name, value in fields:
+    for name, value in _fields(mj_model):
         digest.update(f"{name}{np.shape(value)}".encode())
         digest.update(b"varies" if name in varying else np.asarray(value).tobytes())
-    if "geom_size" in varying:  # the bounds of meshes and height fields do not follow it, and stay folded
-        for bounds in (mj_model.geom_rbound, mj_model.geom_aabb):
-            digest.update(bounds[mj_model.geom_dataid >= 0].tobytes())
     return digest.hexdigest()
 
 

@@ -25,5 +25,8 @@ class Untraced(Protocol):
         `points` have the fields of an `mjPreContact`; an infinite `dist` marks an empty lane.
         """
 
+    def failed(self) -> Mask:
+        """Return the lanes for which one of the routines has raised an error."""
+
     def solve_chains(self, m: TracedModel, d: Data) -> dict[int, tuple[Real, Row]]:
         """Return the length and the Jacobian of each tendon that has a wrapping chain, and set `d.wraps` for it."""

@@ -6,10 +6,10 @@ from typing import Any
 from kinestage.jit.memory import Storage, Var
 from kinestage.jit.trace import Function, Kind, Program, Value
 
-_EFFECTS = {"poke", "atomic_update", "pause", "foreign"}
-_WRITES = {"store", "store_lane", "set"}
+_EFFECTS = {"poke", "atomic_update", "pause", "foreign", "setjmp", "store_rows"}
+_WRITES = {"store", "store_lane", "set", "load_rows"}
 # These are as cheap to repeat in another function as to fetch from the workspace.
-REPEATED = {"displace", "constant_lanes", "neg"}
+REPEATED = {"displace", "settled", "neg"}
 
 
 class Analysis:

@@ -11,7 +11,7 @@ from kinestage.jit.trace import Function, Kind, Program, Value
 
 ENTRY = "kinestage_main"
 
-_ARITHMETIC = {"add", "sub", "mul", "div", "and", "or", "shl", "lshr"}
+_ARITHMETIC = {"add", "sub", "mul", "div", "udiv", "and", "or", "shl", "lshr"}
 _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "rint": "rint"}
 _LIBRARY = {"exp", "log", "asin", "atan2", "pow"}
 _COMPARISONS = {"lt": ("olt", "slt"), "le": ("ole", "sle"), "eq": ("oeq", "eq")}
@@ -194,6 +194,9 @@ class _Writer:
     def _argument(self, kind: Kind, index: int) -> str:
         return f"%argument{index}"
 
+    def _rounded_mul(self, kind: Kind, a: Value, b: Any) -> str:
+        return self.put(f"fmul nsz {self.typed(a)}, {self.operand(b, kind)}")
+
     def _neg(self, kind: Kind, a: Value) -> str:
         return self.put(f"fneg contract nsz {self.typed(a)}")
 
@@ -242,11 +245,16 @@ class _Writer:
     def _load(self, kind: Kind, *place: Any) -> str:
         return self.read(self.slot(*place), kind)
 
+    _settled = _load
+
     def _store(self, kind: Kind, storage: Any, displacement: Value | None, index: int, value: Any) -> None:
         self.write(self.slot(storage, displacement, index), self.operand(value, storage.kind), storage.kind)
 
     def _address(self, kind: Kind, *place: Any) -> str:
         return self.put(f"ptrtoint ptr {self.slot(*place)} to i64")
+
+    def _workspace(self, kind: Kind) -> str:
+        return self.put("ptrtoint ptr %work to i64")
 
     def lane(self, *place: Any) -> str:
         vector, lane = self.slot(*place[:3]), self.typed(place[3], Kind.INT)
@@ -288,10 +296,6 @@ class _Writer:
             name = self.operand(value, {"int64": Kind.INT, "double": Kind.DOUBLE, "lanes": Kind.REAL}[cell])
         self.lines.append(f"store {self.cell(cell)} {name}, ptr {self.pointer(address)}, align 1")
 
-    def _constant_lanes(self, kind: Kind, address: Value, index: int) -> str:
-        pointer = self.put(f"getelementptr {self.types[kind]}, ptr {self.pointer(address)}, i64 {index}")
-        return self.put(f"load {self.types[kind]}, ptr {pointer}, !invariant.load !0")
-
     def _atomic_read(self, kind: Kind, address: Any) -> str:
         return self.put(f"load atomic i64, ptr {self.pointer(address)} acquire, align 8")
 
@@ -304,9 +308,15 @@ class _Writer:
             self.module.declarations[f"declare void {callee.replace(' 1)', ')')}"] = None
             self.lines.append(f"call void {callee}")
 
-    def _foreign(self, kind: Kind, function: Any, *args: Any) -> str:
+    def _foreign(self, kind: Kind, returns: str, function: Any, *args: Any) -> str:
         kinds = [a.kind if isinstance(a, Value) else Kind.DOUBLE if isinstance(a, float) else Kind.INT for a in args]
-        result = self.put(f"call i32 {self.pointer(function)}({', '.join(map(self.typed, args, kinds))})")
+        arguments = ", ".join(map(self.typed, args, kinds))
+        result = self.put(f"call {self.cell(returns)} {self.pointer(function)}({arguments})")
+        return self.put(f"sext i32 {result} to i64") if returns == "int32" else result
+
+    def _setjmp(self, kind: Kind, function: Any, buffer: Any) -> str:
+        arguments = f"{self.typed(buffer, Kind.INT)}, i64 0"
+        result = self.put(f"call i32 {self.pointer(function)}({arguments}) returns_twice")
         return self.put(f"sext i32 {result} to i64")
 
     # Control

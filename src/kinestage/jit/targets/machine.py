@@ -4,6 +4,7 @@ import ctypes
 import functools
 import itertools
 import mmap
+import os
 import sys
 from typing import Any, NamedTuple
 
@@ -23,13 +24,13 @@ class Target(NamedTuple):
     triple: str
     cpu: str
     features: str
+    bits: int  # of a vector
     level: int = 1
     compiler: str = llvmlite.__version__
 
     def lanes(self, dtype: DTypeLike) -> int:
-        """Return how many numbers fill the widest vector register."""
-        features = self.features.split(",")
-        return (64 if "+avx512f" in features else 32 if "+avx" in features else 16) // np.dtype(dtype).itemsize
+        """Return how many numbers fill a vector."""
+        return self.bits // (8 * np.dtype(dtype).itemsize)
 
     def machine(self) -> Any:
         """Return LLVM's description of the processor."""
@@ -42,8 +43,16 @@ class Target(NamedTuple):
 
 @functools.cache
 def host() -> Target:
-    """Return the processor that this process runs on."""
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    """Return the processor that this process runs on, with vectors no wider than $KINESTAGE_VECTOR_BITS."""
+    features = llvm.get_host_cpu_features()
+    widest = 512 if features.get("avx512f") else 256 if features.get("avx") else 128
+    asked = os.environ.get("KINESTAGE_VECTOR_BITS") or "512"
+    if asked not in ("128", "256", "512"):
+        raise ValueError(f"KINESTAGE_VECTOR_BITS must be 128, 256 or 512, got {asked!r}")
+    bits = min(widest, int(asked))
+    if bits < widest:  # the narrower processor has neither the mask registers nor the sixteen more vector ones
+        features.update({name: False for name in features if name.startswith(("avx512", "avx10", "evex"))})
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), bits)
 
 
 def build(program: Program, target: Target) -> Binary:
@@ -62,6 +71,7 @@ def build(program: Program, target: Target) -> Binary:
 
 @functools.cache
 def _linker() -> Any:
+    llvm.check_jit_execution()
     # JITLink keeps the code and its constants in one block of memory, as the small code model needs.
     return llvm.create_lljit_compiler(host().machine(), use_jit_link=sys.platform != "win32")
 
@@ -76,17 +86,19 @@ class Kernel:
         self.binary = binary
         builder = llvm.JITLibraryBuilder().add_object_img(binary.code).add_current_process().export_symbol(ENTRY)
         self._library = builder.link(_linker(), f"kernel{next(_serial)}")
-        signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-        self.function = signature(self._library[ENTRY])
+        self.address: int = self._library[ENTRY]
+        self.function = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(self.address)
 
     def workspace(self) -> np.ndarray:
-        """Return a new workspace. Its pages cost nothing until they are touched."""
-        return aligned_zeros(self.binary.workspace)
+        """Return a new workspace of zeros. Its pages cost nothing until they are touched."""
+        size = self.binary.workspace
+        try:
+            return np.frombuffer(mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY), np.uint8)
+        except OSError as error:
+            raise MemoryError(f"cannot reserve {size >> 20} MiB of address space ({error.strerror})") from None
 
 
-def aligned_zeros(size: int) -> np.ndarray:
-    """Return `size` zero bytes that start on a page boundary."""
-    try:
-        return np.frombuffer(mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY), np.uint8)[:size]
-    except OSError as error:
-        raise MemoryError(f"cannot reserve {size >> 20} MiB of address space for a kernel ({error.strerror})") from None
+if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of another thread's call
+    _llvm_lock = llvm.ffi.lib._lock
+    _release = functools.partial(_llvm_lock.__exit__, None, None, None)
+    os.register_at_fork(before=_llvm_lock.__enter__, after_in_parent=_release, after_in_child=_release)

@@ -1,6 +1,7 @@
 """Values that no call would accept, but that an edit to a list or an array can bring in."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from mujoco import mjtSleepPolicy
@@ -13,7 +14,7 @@ from kinestage.mjmodel.options import CHOICES
 from kinestage.model.columns import SOLREF
 from kinestage.model.enums import GeoType, JointTargetMode
 from kinestage.model.inertia import LEAST_MASS
-from kinestage.spatial import Arr, split
+from kinestage.spatial import Arr
 
 _NOT_NEGATIVE = (
     *("body_mass", "joint_armature", "joint_friction", "joint_limit_ke", "joint_limit_kd"),
@@ -31,40 +32,65 @@ _SIZES_USED[[GeoType.BOX, GeoType.ELLIPSOID]] = True
 _SIZES_USED[[GeoType.SPHERE, GeoType.CAPSULE, GeoType.CYLINDER], 0] = _SIZES_USED[GeoType.CYLINDER, 1] = True
 
 
-def check_values(cohort: Cohort) -> None:
-    """Raise an error that names the first row with a value that cannot be simulated."""
+class Requirement(NamedTuple):
+    """What a column must satisfy: `holds` gives (worlds, rows, ...) booleans from its values and its cohort."""
 
-    def require(key: str, ok: Any, problem: str) -> None:
-        cohort.require(ok, cohort.model.tables.schema.columns[key].table, f"{key} {problem}")
+    key: str
+    holds: Callable[[Arr, Cohort], Any]
+    problem: str
 
-    for key, choices in _ONE_OF.items():
-        require(key, np.isin(cohort[key], choices), f"must be one of {choices}")
-    for key in _NOT_NEGATIVE:
-        require(key, cohort[key] >= 0, "must not be negative")
-    for key in _POSITIVE:
-        require(key, cohort[key] > 0, "must be positive")
-    require("shape_scale", (cohort["shape_scale"] > 0) | ~_SIZES_USED[cohort["shape_type"]], "must be positive")
-    for key in ("joint_X_p", "joint_X_c", "shape_transform"):
-        require(key, cohort[key][..., 3:].any(-1), "has a zero quaternion")
-    require("joint_axis", cohort["joint_axis"].any(-1), "is zero")
+    def check(self, cohort: Cohort) -> None:
+        """Raise an error that names the first row that breaks the rule."""
+        table = cohort.model.tables.schema.columns[self.key].table
+        cohort.require(self.holds(cohort[self.key], cohort), table, f"{self.key} {self.problem}")
 
-    ordered = cohort["joint_limit_lower"] <= cohort["joint_limit_upper"]
-    require("joint_limit_lower", ordered, "is above joint_limit_upper")
-    one_source = (cohort["joint_limit_ke"] == 0) | np.isclose(cohort["mujoco:solreflimit"], SOLREF).all(-1)
-    one_source = one_source | np.isclose(cohort["mujoco:solreflimit"], HARD_SOLREF).all(-1)  # an importer's default
-    require("joint_limit_ke", one_source, "and mujoco:solreflimit are both set; set one of them")
-    low, high = split(cohort["mujoco:jnt_actfrcrange"])
-    require("mujoco:jnt_actfrcrange", low <= high, "is reversed")
-    for field, bounds in TRISTATES.items():
-        low, high = split(cohort[FIELDS[bounds]])
-        require(FIELDS[bounds], (low <= high) | ~is_limited(cohort, field), "is reversed")
+
+def _one_of(key: str, choices: list[int]) -> Requirement:
+    return Requirement(key, lambda values, _: np.isin(values, choices), f"must be one of {choices}")
+
+
+def _is_default_solref(solref: Arr) -> Arr:
+    """MuJoCo's default, or that of an importer whose format has hard limits."""
+    return np.asarray(np.isclose(solref, SOLREF).all(-1) | np.isclose(solref, HARD_SOLREF).all(-1))
+
+
+def _in_order(field: str) -> Requirement:
+    key = FIELDS[TRISTATES[field]]
+    return Requirement(
+        key, lambda ends, cohort: (ends[..., 0] <= ends[..., 1]) | ~is_limited(cohort, field), "is reversed"
+    )
+
+
+RULES = (
+    *(_one_of(key, choices) for key, choices in _ONE_OF.items()),
+    *(Requirement(key, lambda values, _: values >= 0, "must not be negative") for key in _NOT_NEGATIVE),
+    *(Requirement(key, lambda values, _: values > 0, "must be positive") for key in _POSITIVE),
+    Requirement(
+        "shape_scale", lambda sizes, cohort: (sizes > 0) | ~_SIZES_USED[cohort["shape_type"]], "must be positive"
+    ),
+    *(
+        Requirement(key, lambda poses, _: poses[..., 3:].any(-1), "has a zero quaternion")
+        for key in ("joint_X_p", "joint_X_c", "shape_transform")
+    ),
+    Requirement("joint_axis", lambda axes, _: axes.any(-1), "is zero"),
+    Requirement(
+        "joint_limit_lower", lambda low, cohort: low <= cohort["joint_limit_upper"], "is above joint_limit_upper"
+    ),
+    Requirement(
+        "joint_limit_ke",
+        lambda ke, cohort: (ke == 0) | _is_default_solref(cohort["mujoco:solreflimit"]),
+        "and mujoco:solreflimit are both set; set one of them",
+    ),
+    Requirement("mujoco:jnt_actfrcrange", lambda ends, _: ends[..., 0] <= ends[..., 1], "is reversed"),
+    *map(_in_order, TRISTATES),
+)
 
 
 def check_masses(cohort: Cohort, layout: Layout, moments: Arr) -> None:
     """Refuse a joint that moves no mass. MuJoCo's compiler does too, but it sees one world, and no later edit."""
     solid = (cohort["body_mass"] >= LEAST_MASS) & (moments >= LEAST_MASS).all(-1)
-    fixed = ~np.isin(np.arange(solid.shape[1]), layout.jnt_body)
-    if not (solid | fixed).all():
+    if not solid[:, layout.jnt_body].all():
+        fixed = ~np.isin(np.arange(solid.shape[1]), layout.jnt_body)
         parents = cohort["joint_parent"][0, layout.lowered.carrier]
         for body in layout.rows["body"][:0:-1]:  # children first, without the world
             if fixed[body]:

@@ -1,8 +1,8 @@
-"""Sorting a model's worlds into groups that one compiled MuJoCo model can serve."""
+"""Sorting a model's worlds into cohorts: those that one compiled MuJoCo model can serve."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
 from kinestage.model.enums import MAXVAL, BodyFlags
 from kinestage.model.model import Model
 from kinestage.model.schema import Switch
+from kinestage.model.shared import SharedValues
 from kinestage.spatial import Arr
 
 _NEVER_GLOBAL = ("joint_dof", "mujoco:actuator", "mujoco:tendon", "mujoco:equality_constraint", "mujoco:sensor")
@@ -18,36 +19,71 @@ _MAY_BE_INFINITE = ("joint_limit_lower", "joint_limit_upper", "joint_velocity_li
 
 @dataclass(frozen=True)
 class TableRows:
-    """The rows of one table in each world of a group."""
+    """The rows of one table in each world of a cohort."""
 
     index: Arr  # (worlds, n): the global world's rows, then the world's own
     shared: int  # how many are the global world's
     repeated: bool  # whether all worlds are copies made by one `replicate`
+    whole: "tuple[TableRows, Arr] | None" = None  # the rows that these were taken from, and their places there
     unopened: dict[str, Arr] = field(default_factory=dict, init=False)  # as read before; nobody can have edited them
+    results: dict[object, tuple[Arr, ...]] = field(default_factory=dict, init=False)  # of `Cohort.unless_edited`
+
+
+class _RowsOfSome(dict[str, TableRows]):
+    """By table, the rows of some of a cohort's worlds. An edit looks at few tables, so each is taken when needed."""
+
+    def __init__(self, whole: Mapping[str, TableRows], places: Arr) -> None:
+        self._whole, self._places = whole, places
+
+    def __missing__(self, table: str) -> TableRows:
+        rows = self._whole[table]
+        self[table] = TableRows(rows.index[self._places], rows.shared, rows.repeated, (rows, self._places))
+        return self[table]
 
 
 class Cohort:
     """The columns of some worlds that have as many rows each.
 
-    `worlds[key]` is (worlds, rows, ...), or (1, rows, ...) where they all agree. References count within the world.
+    `cohort[key]` is (worlds, rows, ...), or (1, rows, ...) where they all agree. References count within the world.
     Rows that are appended, and columns that are replaced, exist only here.
+
+    Attributes:
+        reads: The keys that have been read; a caller may replace the set in order to watch one stage.
+        written: The keys that have been replaced.
     """
 
-    def __init__(self, model: Model, ids: Arr, rows: Mapping[str, TableRows], overrides: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        ids: Arr,
+        rows: Mapping[str, TableRows],
+        overrides: Mapping[str, Any],
+        sizes: Mapping[str, int],
+        unedited: Container[str] = (),
+    ) -> None:
         self.model, self.ids, self.rows, self.overrides = model, ids, rows, overrides
-        self.counts = {table: each.index.shape[1] for table, each in rows.items()}
+        self._sizes, self._unedited, self.counts = sizes, unedited, dict(sizes)
         self._columns: dict[str, Arr] = {}
+        self.reads: set[str] = set()
+        self.written: set[str] = set()
 
-    def reread(self) -> "Cohort":
-        """Return a fresh reading of the same worlds."""
-        return Cohort(self.model, self.ids, self.rows, self.overrides)
+    def subset(self, places: Arr, unedited: Container[str] = ()) -> "Cohort":
+        """Return a fresh reading of some of these worlds, with the columns in `unedited` as they were finalized."""
+        return Cohort(
+            self.model, self.ids[places], _RowsOfSome(self.rows, places), self.overrides, self._sizes, unedited
+        )
 
-    def subset(self, chosen: Arr) -> "Cohort":
-        """Return a fresh reading of some of these worlds."""
-        rows = {table: replace(each, index=each.index[chosen]) for table, each in self.rows.items()}
-        return Cohort(self.model, self.ids[chosen], rows, self.overrides)
+    def lower_as(self, whole: "Cohort", places: Arr) -> None:
+        """Take the appended rows and the replaced columns of the cohort that this is a `subset` of."""
+        self.counts = whole.counts
+        self._columns |= {key: at_places(whole._columns[key], places) for key in whole.written}
+
+    def unedited(self, key: str) -> Arr:
+        """Return a column as it was when the model was finalized, without the rows that were appended."""
+        return self._read(key, self.model.tables.read_unedited)
 
     def __getitem__(self, key: str) -> Arr:
+        self.reads.add(key)
         column = self.model.tables.schema.columns[key]
         values = self._columns.get(key)
         if values is None:
@@ -61,6 +97,20 @@ class Cohort:
 
     def __setitem__(self, key: str, values: Arr) -> None:
         self._columns[key] = values
+        self.written.add(key)
+
+    def unless_edited(self, function: Callable[..., tuple[Arr, ...]], keys: Sequence[str]) -> tuple[Arr, ...]:
+        """Return `function(self, *columns)` for one table. A subset reuses that of the whole, if it can."""
+        tables = self.model.tables
+        table = tables.schema.columns[keys[0]].table
+        rows, entry = self.rows[table], (function, self.counts[table])
+        if (self.written | tables[table].opened.keys()).intersection(keys):
+            return function(self, *(self[key] for key in keys))
+        self.reads.update(keys)
+        if rows.whole and entry in rows.whole[0].results:
+            return tuple(at_places(each, rows.whole[1]) for each in rows.whole[0].results[entry])
+        rows.results[entry] = function(self, *(self[key] for key in keys))
+        return rows.results[entry]
 
     def first(self, key: str) -> Any:
         """Return the first world's values as a list."""
@@ -104,35 +154,41 @@ class Cohort:
         return self.model.tables.read(key, index.ravel()).reshape(index.shape)
 
     def _gather(self, key: str) -> Arr:
-        column = self.model.tables.schema.columns[key]
+        tables = self.model.tables
+        column = tables.schema.columns[key]
+        if key in self._unedited:
+            return self.unedited(key)
         if key in self.overrides:
             return column.convert([self.overrides[key]], 1)[None]
-        if key in self.model.tables[column.table].opened or isinstance(column.references, Switch):
-            return self._read(key)
-        known = self.rows[column.table].unopened
-        if key not in known:
-            known[key] = self._read(key)
-            known[key].flags.writeable = False
-        return known[key]
+        if key in tables[column.table].opened or isinstance(column.references, Switch):
+            return self._read(key, tables.read, self.model.shared_values.get(key))
+        rows = self.rows[column.table]
+        if key not in rows.unopened:
+            known = rows.whole[0].unopened.get(key) if rows.whole else None
+            values = (
+                self._read(key, tables.read)
+                if known is None or not rows.whole or column.label
+                else _collapsed(at_places(known, rows.whole[1]))
+            )
+            rows.unopened[key], values.flags.writeable = values, False
+        return rows.unopened[key]
 
-    def _read(self, key: str) -> Arr:
+    def _read(self, key: str, read: Callable[[str, Arr], Arr], own: SharedValues | None = None) -> Arr:
         tables = self.model.tables
         column = tables.schema.columns[key]
         table, rows = tables[column.table], self.rows[column.table]
         plain = key not in table.opened and (key not in table.given or (rows.repeated and key not in table.varied))
         if plain or column.label or len(self.ids) == 1:
-            values = tables.read(key, rows.index[0])[None]
-        elif len(self.ids) == self.model.world_count:
-            values = Entries.of(rows.index).take(tables.read(key))
+            values = read(key, rows.index[0])[None]
         else:
-            values = tables.read(key, rows.index.ravel()).reshape(*rows.index.shape, *column.shape)
+            values = read(key, rows.index.ravel()).reshape(*rows.index.shape, *column.shape)
+        if own is not None:
+            values = own.apply(tables.read(key), rows.index[0], self.ids, values)
         if key in ("joint_q_start", "joint_qd_start"):  # a fixed joint's points past its world's rows
             values = np.where(self["joint_dof_dim"][:1].any(-1), values, -1)
         if column.references is not None:
             values = self._localize(key, values)
-        if len(values) > 1 and (values[1:] == values[0]).all():
-            values = values[:1]
-        values = np.array(values, np.float64 if values.dtype.kind == "f" else None)
+        values = np.array(_collapsed(values), np.float64 if values.dtype.kind == "f" else None)
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             if key in _MAY_BE_INFINITE:
                 values = np.clip(values, -MAXVAL, MAXVAL)
@@ -155,6 +211,15 @@ class Cohort:
         return local
 
 
+def at_places(values: Arr, places: Arr) -> Arr:
+    """Return some worlds' rows of a (worlds, ...) array. One of shape (1, ...) serves for any."""
+    return values if len(values) == 1 else values[places]
+
+
+def _collapsed(values: Arr) -> Arr:
+    return values[:1] if len(values) > 1 and (values[1:] == values[0]).all() else values
+
+
 def _places(index: Arr, worlds: Arr, rows: Arr) -> Arr:
     """Return the place of each of `rows` in its world's row of `index`, (worlds, n), or -1 where it is not there."""
     if not index.size:
@@ -164,42 +229,19 @@ def _places(index: Arr, worlds: Arr, rows: Arr) -> Arr:
     return np.asarray(np.where(index[worlds, places] == rows, places, -1))
 
 
-class Entries(NamedTuple):
-    """Where a group's entries lie in a flat array: (worlds, n) indices, and the slice that they fill if they do."""
-
-    rows: Arr
-    whole: slice | None
-
-    @classmethod
-    def of(cls, rows: Arr) -> "Entries":
-        start = int(rows.flat[0]) if rows.size else 0
-        contiguous = np.array_equal(rows.ravel(), np.arange(start, start + rows.size))
-        return cls(rows, slice(start, start + rows.size) if contiguous else None)
-
-    def take(self, flat: Arr) -> Arr:
-        """Return the entries as (worlds, n, ...): a view if they are contiguous, else a copy."""
-        array = np.asarray(flat)
-        return array[self.rows] if self.whole is None else array[self.whole].reshape(self.rows.shape + array.shape[1:])
-
-    def put(self, flat: Arr, values: Arr) -> None:
-        """Write the entries."""
-        if self.whole is None:
-            flat[self.rows] = values.reshape(self.rows.shape + flat.shape[1:])
-        else:
-            flat[self.whole] = values.reshape(-1, *flat.shape[1:])
-
-
-def partition(model: Model, overrides: Mapping[str, Any], structure: Callable[[Cohort], Iterable[Arr]]) -> list[Cohort]:
-    """Return the groups of worlds that agree in their row counts and in each (worlds, ...) array of `structure`."""
-    if "sizes" not in model.solver_cache:
-        model.solver_cache["sizes"] = _by_size(model)
-    groups = []
-    for ids, rows in model.solver_cache["sizes"]:
-        worlds = Cohort(model, ids, rows, overrides)
-        varying = [each for each in structure(worlds) if len(each) > 1] if len(ids) > 1 else []
+def partition(
+    model: Model, overrides: Mapping[str, Any], structure: Callable[[Cohort], Mapping[str, Arr]]
+) -> list[Cohort]:
+    """Return the cohorts of worlds that agree in their row counts and in each (worlds, ...) array of `structure`."""
+    if TableRows not in model.cache:
+        model.cache[TableRows] = _by_size(model)
+    cohorts = []
+    for ids, rows in model.cache[TableRows]:
+        cohort = Cohort(model, ids, rows, overrides, {table: each.index.shape[1] for table, each in rows.items()})
+        varying = [each for each in structure(cohort).values() if len(each) > 1] if len(ids) > 1 else []
         parts = _split([_numbered(each).reshape(len(ids), -1) for each in varying], len(ids))
-        groups += [worlds] if len(parts) == 1 else [worlds.subset(part) for part in parts]
-    return sorted(groups, key=lambda worlds: worlds.ids[0])
+        cohorts += [cohort] if len(parts) == 1 else [cohort.subset(part) for part in parts]
+    return sorted(cohorts, key=lambda cohort: cohort.ids[0])
 
 
 def _numbered(values: Arr) -> Arr:

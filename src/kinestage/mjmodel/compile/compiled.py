@@ -1,203 +1,141 @@
-"""One compiled `MjModel`, and the values in which the worlds that share it differ from it."""
+"""A cohort's compiled `MjModel`, and the values in which its worlds differ from that."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import Any
 
-import mujoco
 import numpy as np
-from mujoco.batch import MODEL_FIELDS, Batch
 
-from kinestage.errors import InvalidPhysicsError
+from kinestage.errors import KinestageError, undiagnosed
 from kinestage.mjmodel.compile import constants
-from kinestage.mjmodel.compile.checks import check_values
-from kinestage.mjmodel.compile.cohort import Cohort
-from kinestage.mjmodel.compile.coordinates import Coordinates
-from kinestage.mjmodel.compile.fields import Fields, model_fields
-from kinestage.mjmodel.compile.layout import Layout
-from kinestage.mjmodel.compile.length_ranges import compile_spec
-from kinestage.mjmodel.compile.messages import warnings_as_diagnostics
-from kinestage.mjmodel.compile.spec import SpecWriter
-from kinestage.mjmodel.compile.structure import structure
+from kinestage.mjmodel.compile.batch import CONSTANT_INPUTS, WorldModels
+from kinestage.mjmodel.compile.coordinates import spread
+from kinestage.mjmodel.compile.fields import Fields
+from kinestage.mjmodel.compile.template import Template, simple_bodies
+from kinestage.mjmodel.compile.translation import Translation
 from kinestage.spatial import Arr
 
-_FRAMES = ("body_ipos", "body_iquat", "jnt_pos", "jnt_axis")
-_GUESSED_DOFS, _ARENA_PER_DOF = 1500, 1 << 15
-_PER_WORLD = sorted(MODEL_FIELDS - {"opt.timestep"})
-
-
-class Translation:
-    """What a group of worlds asks of MuJoCo, read from the model at one moment."""
-
-    def __init__(self, cohort: Cohort, *, visuals: bool = False) -> None:
-        self.cohort = cohort
-        check_values(cohort)
-        self.traits = [each[0] for each in structure(cohort)]
-        self.layout = layout = Layout.of(cohort, visuals=visuals)
-        self.coordinates = Coordinates(cohort, layout)
-        self.fields = model_fields(cohort, layout, self.coordinates)
-        self.traits += [values[0] for values in self.fields.values() if values.dtype.kind != "f"]
-        self.traits += [cohort.ids, *layout.rows.values(), *layout.lowered.drives[:2], np.array(layout.excludes)]
-
-    def same_structure(self, other: "Translation") -> bool:
-        """Return whether one compiled model can serve both."""
-        return len(self.traits) == len(other.traits) and all(map(np.array_equal, self.traits, other.traits))
+_RESOLVED_FROM = frozenset({"mujoco:dof_springdamper", "joint_limit_ke", "joint_limit_kd"})
+_MAY_NEED_RESOLVING = frozenset({"actuator_gainprm", "actuator_biasprm", "tendon_lengthspring"})
+_BEAR_ON_RESOLVED = CONSTANT_INPUTS | _MAY_NEED_RESOLVING | {"jnt_stiffness", "dof_damping", "jnt_solref", "jnt_solimp"}
 
 
 class CompiledCohort:
-    """The MuJoCo model of a group of worlds.
+    """The MuJoCo model of some worlds.
+
+    The template has the real numbers that the model was finalized with, and every edit makes its field one of `values`.
+    So a sweep of a number, with one solver or with many, needs one kernel.
+
+    Args:
+        translation: The worlds as they are now.
+        edited: The real columns that may have been edited since the model was finalized.
+        known: Templates that may serve.
+        per_world: Fields to keep in `values` even if all worlds have the template's.
 
     Attributes:
-        base: The model as compiled, with the first world's values at that time.
-        expanded: The fields that have differed from `base` in some world. They stay per-world from then on, so that
-            editing them again compiles nothing.
+        values: The fields that differ from the template's in some world, or have done so, (worlds, ...).
     """
 
-    def __init__(self, translation: Translation, threads: int) -> None:
-        self.translation, self.threads = translation, threads
-        self.count = len(translation.cohort.ids)
-        self._compile(_first_arena(len(translation.layout.rows["dof"])), frozenset())
+    def __init__(
+        self, translation: Translation, edited: Collection[str], known: Iterable[Template], per_world: Collection[str]
+    ) -> None:
+        self.translation, self.ids = translation, translation.cohort.ids
+        first = _unedited(translation, edited)
+        simple = simple_bodies(translation, first)
+        self.template = next((each for each in known if each.serves(first, simple)), None) or Template(first, simple)
+        self._resolves = False
+        self.values = {
+            name: np.array(spread(each, len(self.ids)), np.float64, order="C")
+            for name, each in self._finished(translation).items()
+            if name in per_world or (each != self.template.fields[name]).any()
+        }
 
-    def grow(self) -> None:
-        """Compile again with more room for contacts and constraints."""
-        self._compile(4 * self.base.narena, frozenset(self.expanded))
+    @property
+    def mj_model(self) -> Any:
+        """The template's model."""
+        return self.template.mj_model
 
-    def _compile(self, memory: int, expanded: frozenset[str]) -> None:
-        translation = self.translation
-        first = {name: values[:1] for name, values in translation.fields.items()}
-        simple = translation.cohort["mujoco:body_simple"][0, translation.layout.rows["body"]] & ~_moved_frames(
-            translation, first
-        )
-        self.spec = SpecWriter(translation.cohort, translation.layout, translation.fields, simple.tolist()).spec
-        self.spec.memory = memory
-        try:
-            with warnings_as_diagnostics(f"world {translation.cohort.ids[0]}"):
-                self.base = compile_spec(self.spec)
-        except ValueError as error:
-            raise InvalidPhysicsError(f"MuJoCo refuses world {translation.cohort.ids[0]}: {error}".strip()) from None
-        if self.base.nu != translation.cohort.counts["mujoco:control"]:
-            raise InvalidPhysicsError(
-                "the actuators' types do not match their numbers of inputs in mujoco:actuator_ctrlnum"
+    def _finished(self, translation: Translation) -> Fields:
+        cohort, layout = translation.cohort, translation.layout
+        fields = constants.fitted(translation.fields, cohort, layout, self.mj_model)
+        fields = {name: each for name, each in fields.items() if each.dtype.kind == "f" and name != "opt.timestep"}
+        if pending := constants.dependent_fields(translation.fields, cohort):
+            self._resolves = True
+            own = {
+                name: each
+                for name, each in fields.items()
+                if name not in pending and (each != self.template.fields[name]).any()
+            }
+            models = WorldModels(self.mj_model, own, max(map(len, own.values()), default=1))
+            resolved = constants.resolved(
+                translation.fields | fields, cohort, layout, models.field("dof_invweight0"), models.each
             )
-        self._batch: Any = None
-        self._varying: dict[str, Arr] | None = None
-        self._values: Fields = {}
-        self.expanded: set[str] = set()
-        self._write_base()
-        self._refresh(expanded)
+            fields |= resolved
+        return fields
 
-    def _write_base(self) -> None:
-        """Write our exact values over the compiler's, which has normalized and rounded some of them."""
-        translation, base = self.translation, self.base
-        fields = constants.fitted(translation.fields, translation.cohort, translation.layout, base)
-        self._values = {name: values[:1] for name, values in fields.items()}
-        self._frames = {name: translation.fields[name][:1] for name in _FRAMES}
-        for name, values in self._values.items():
-            _assign(base, name, values[0])
-        mujoco.mj_setConst(base, mujoco.MjData(base))
-        finished = constants.resolved(
-            self._values, translation.cohort, translation.layout, base.dof_invweight0[None], lambda: [base]
-        )
-        for name, values in finished.items():
-            self._values[name] = values[:1]
-            _assign(base, name, values[0])
+    def edited_fields(self, places: Arr, keys: frozenset[str]) -> Fields | None:
+        """Return the fields that have changed in some worlds, given the real columns that were edited there.
 
-    def accepts(self, translation: Translation) -> bool:
-        """Return whether `update` can take a new reading without compiling."""
-        if not self.translation.same_structure(translation):
-            return False
-        return not (_moved_frames(translation, self._frames) & (self.base.body_simple != 0)).any()
+        None: the edit changes their structure.
+        """
+        fields = self._retranslated(places, keys)
+        if fields is None:
+            translation = Translation(self.translation.cohort.subset(places))
+            if not self.translation.same_structure(translation):
+                return None
+            fields = self._finished(translation)
+        if not self.template.takes(fields, self.translation.layout):
+            return None
+        return {name: each for name, each in fields.items() if (each != self.field(name, places)).any()}
 
-    def update(self, translation: Translation) -> bool:
-        """Take new values, and return whether any changed."""
-        if translation is self.translation:
-            return False
-        self.translation = translation
-        return self._refresh(frozenset())
+    def _retranslated(self, places: Arr, keys: frozenset[str]) -> Fields | None:
+        """The quick way, which runs only what reads the edited columns. None: it does not apply."""
+        found = self.translation.retranslate(places, keys) if keys.isdisjoint(_RESOLVED_FROM) else None
+        if found is None:
+            return None
+        part, fields = found
+        if self._resolves and not _BEAR_ON_RESOLVED.isdisjoint(fields):
+            return None
+        if not _MAY_NEED_RESOLVING.isdisjoint(fields):
+            present = {
+                name: self.field(name, places)
+                for name in (*_MAY_NEED_RESOLVING, "actuator_biastype")
+                if name in self.template.fields
+            }
+            if constants.dependent_fields(present | fields, part):
+                return None
+        return constants.fitted(fields, part, self.translation.layout, self.mj_model)
 
-    def _refresh(self, forced: frozenset[str]) -> bool:
-        translation = self.translation
-        fields = constants.fitted(translation.fields, translation.cohort, translation.layout, self.base)
-        del fields["opt.timestep"]  # each step brings its own
-        pending = constants.dependent_fields(fields, translation.cohort)
-        changed = self._write({name: values for name, values in fields.items() if name not in pending}, forced)
-        if any(name in mujoco.MjModel._setconst_inputs for name in changed):
-            self.batch.set_const()
-        invweight = self._batch.expanded("dof_invweight0") if self._batch is not None else None
-        invweight = self.base.dof_invweight0[None] if invweight is None else invweight
-        finished = constants.resolved(fields, translation.cohort, translation.layout, invweight, self._distinct_models)
-        changed += self._write({name: finished.get(name, fields[name]) for name in pending}, forced)
-        if changed:
-            self._varying = None
-        return bool(changed)
+    def field(self, name: str, places: Arr) -> Arr:
+        """Return a field in some worlds, (1 or len(places), ...). Nothing that MuJoCo derives is up to date here."""
+        return self.values[name].take(places, 0) if name in self.values else self.template.fields[name]
 
-    def _write(self, fields: Fields, forced: frozenset[str]) -> list[str]:
-        changed = [name for name, values in fields.items() if name in forced or (values != self._values[name]).any()]
-        for name in changed:
-            self.batch.expand(name)[...] = self._values[name] = fields[name]
-        self.expanded.update(changed)
-        return changed
+    def write(self, places: Arr, fields: Fields) -> None:
+        """Change some worlds' entries of fields that are among `values` already."""
+        for name, each in fields.items():
+            self.values[name][places] = each
 
-    def _distinct_models(self) -> Iterable[Any]:
-        return self.each_model() if self.expanded else [self.base]
+    def with_fields(self, places: Arr, fields: Fields) -> "CompiledCohort":
+        """Return a copy in which some worlds' entries of any fields are changed."""
+        twin = copy.copy(self)
+        new = {name: spread(self.template.fields[name], len(self.ids)) for name in fields}
+        twin.values = {name: np.array(each, np.float64, order="C") for name, each in (new | self.values).items()}
+        twin.write(places, fields)
+        return twin
 
-    def each_model(self) -> Iterator[Any]:
-        """Yield each world's `MjModel`, valid until the next."""
-        if not self.expanded and self.batch.expanded("opt.timestep") is None:
-            yield from [self.base] * self.count
-            return
-        # MuJoCo counts the bodies with gravity compensation among a model's sizes, which a reused one must keep.
-        scratch = None if "body_gravcomp" in self.expanded else copy.copy(self.base)
-        for world in range(self.count):
-            yield self.batch.get_model(world, scratch)
-
-    def wake(self, cohort: Arr) -> None:
-        """Make some worlds forget which of their bodies sleep, the one thing that the batch keeps between calls."""
-        if self._batch is not None and self._batch.persistent and len(cohort):
-            self._batch.reset(cohort, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
-
-    @property
-    def batch(self) -> Any:
-        """The `Batch` that holds the per-world values."""
-        if self._batch is None:
-            sleeps = bool(self.base.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP.value)
-            self._batch = Batch(self.base, self.count, min(self.threads, self.count), persistent=sleeps)
-        return self._batch
-
-    @property
-    def per_world(self) -> dict[str, Arr]:
-        """Every field that may differ from `base`, derived constants included, (worlds, ...)."""
-        found = {name: self.batch.expanded(name) for name in _PER_WORLD} if self.expanded else {}
-        return {name: each for name, each in found.items() if each is not None}
-
-    @property
-    def varying(self) -> dict[str, Arr]:
-        """The floating-point fields of `per_world`."""
-        if self._varying is None:
-            self._varying = {name: each for name, each in self.per_world.items() if each.dtype.kind == "f"}
-        return self._varying
-
-    def model_of(self, world: int) -> Any:
-        """Return the `MjModel` of one world of the group."""
-        return self.batch.get_model(world) if self.expanded else self.base
+    def models(self, places: Arr) -> WorldModels:
+        """Return the `MjModel`s of some worlds."""
+        return WorldModels(self.mj_model, {name: each[places] for name, each in self.values.items()}, len(places))
 
 
-def _moved_frames(translation: Translation, reference: Fields) -> Arr:
-    """Return the bodies whose inertial frame or joints differ from `reference`; MuJoCo's shortcut fails on them."""
-    layout = translation.layout
-    differs = {name: (translation.fields[name] != reference[name]).any((0, 2)) for name in _FRAMES}
-    moved = differs["body_ipos"] | differs["body_iquat"]
-    moved[layout.ids["body"][layout.jnt_body[differs["jnt_pos"] | differs["jnt_axis"]]]] = True
-    return np.asarray(moved)
-
-
-def _first_arena(dofs: int) -> int:
-    """Return the bytes to start a world with, or -1 for MuJoCo's guess, which is 37 GiB for 5,000 free bodies."""
-    return -1 if dofs <= _GUESSED_DOFS else dofs * _ARENA_PER_DOF
-
-
-def _assign(model: Any, name: str, value: Arr) -> None:
-    if name.startswith("opt."):
-        setattr(model.opt, name[4:], value.tolist())
-    else:
-        getattr(model, name)[...] = value
+def _unedited(translation: Translation, edited: Collection[str]) -> Translation:
+    """Return the first world with the numbers that it was finalized with, if those make the same structure."""
+    if edited:
+        try:
+            with undiagnosed():
+                first = Translation(translation.cohort.subset(np.zeros(1, int), edited))
+        except KinestageError:  # the edits have mended it
+            return translation
+        if first.same_structure(translation):
+            return first
+    return translation

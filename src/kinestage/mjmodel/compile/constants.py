@@ -29,21 +29,19 @@ _COMPILER_DECIDES = (
 
 
 def fitted(fields: Fields, cohort: Cohort, layout: Layout, compiled: Any) -> Fields:
-    """Return `fields` in the form that the compiled model stores them in."""
+    """Return `fields`, all or some, in the form that the compiled model stores them in."""
     out = {name: values for name, values in fields.items() if values.size and name not in _COMPILER_DECIDES}
     for element in ("geom", "site"):
-        if len(layout.rows[element]):
+        if f"{element}_pos" in out:
             out |= _asset_poses(element, out, cohort, layout, compiled)
     if "wrap_prm" in out:
         own = np.isin(compiled.wrap_type, (mujoco.mjtWrap.mjWRAP_JOINT.value, mujoco.mjtWrap.mjWRAP_PULLEY.value))
         out["wrap_prm"] = np.where(own, out["wrap_prm"], compiled.wrap_prm)
-    if compiled.nactuator:
+    for name in out.keys() & {"actuator_gear", "actuator_lengthrange"}:  # these have a row for each output
         outputs = np.arange(compiled.nactuator).repeat(compiled.actuator_outnum)
-        measured = needs_length_range(cohort)[:, outputs, None]
-        out["actuator_gear"] = out["actuator_gear"][:, outputs]
-        out["actuator_lengthrange"] = np.where(
-            measured, compiled.actuator_lengthrange, out["actuator_lengthrange"][:, outputs]
-        )
+        out[name] = out[name][:, outputs]
+        if name == "actuator_lengthrange":
+            out[name] = np.where(needs_length_range(cohort)[:, outputs, None], compiled.actuator_lengthrange, out[name])
     return out
 
 

@@ -1,14 +1,17 @@
-"""The value of every `MjModel` field that we set, for all worlds of a group at once.
+"""The value of every `MjModel` field that we set, for all worlds of a cohort at once.
 
 The first compile and every later refresh both come through here, so they cannot disagree.
 """
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from kinestage.mjmodel.columns import FIELDS, TRISTATES
 from kinestage.mjmodel.compile.checks import check_masses
 from kinestage.mjmodel.compile.cohort import Cohort
-from kinestage.mjmodel.compile.coordinates import Coordinates, spread, unit_poses
+from kinestage.mjmodel.compile.coordinates import qpos_of, spread, unit_poses
 from kinestage.mjmodel.compile.inertia import principal_inertia
 from kinestage.mjmodel.compile.layout import Layout, kind_of
 from kinestage.mjmodel.compile.lower import require_same_on_all_axes
@@ -34,30 +37,19 @@ Fields = dict[str, Arr]
 """By field name, (worlds, *shape), or (1, *shape) where all worlds agree."""
 
 
-def model_fields(cohort: Cohort, layout: Layout, coordinates: Coordinates) -> Fields:
-    """Return the fields. Mesh poses and what needs MuJoCo's derived constants are finished in `constants`."""
-    fields = _copied(cohort, layout)
-    fields |= _joints(cohort, layout, coordinates)
-    fields |= _bodies(cohort, layout, fields["qpos0"])
-    for part in (_shapes, _equalities, _wraps):
-        fields |= part(cohort, layout)
-    return fields
+def _copied(field: str, cohort: Cohort, layout: Layout) -> Fields:
+    key = FIELDS[field]
+    if field.startswith("opt."):
+        return {field: cohort[key][:, 0]}
+    if not len(rows := layout.field_rows(field)):
+        return {}
+    values = is_limited(cohort, field) if field in TRISTATES else cohort[key]
+    if kind_of(field) == "jnt":
+        require_same_on_all_axes(cohort, values, key)
+    return {field: values.take(rows, 1)}
 
 
-def _copied(cohort: Cohort, layout: Layout) -> Fields:
-    fields = {}
-    for field, key in FIELDS.items():
-        if field.startswith("opt."):
-            fields[field] = cohort[key][:, 0]
-        elif len(layout.field_rows(field)):
-            values = is_limited(cohort, field) if field in TRISTATES else cohort[key]
-            if kind_of(field) == "jnt":
-                require_same_on_all_axes(cohort, values, key)
-            fields[field] = values[:, layout.field_rows(field)]
-    return fields
-
-
-def _joints(cohort: Cohort, layout: Layout, coordinates: Coordinates) -> Fields:
+def _joints(cohort: Cohort, layout: Layout) -> Fields:
     dofs, kind = layout.rows["jnt"], layout.jnt_type
     scalar, ball = kind >= DofType.LINEAR, kind == DofType.BALL
     child_frame = unit_poses(cohort["joint_X_c"])[:, cohort["joint_dof_joint"][0, dofs]]
@@ -75,31 +67,30 @@ def _joints(cohort: Cohort, layout: Layout, coordinates: Coordinates) -> Fields:
         "jnt_limited": limited[None],
         "jnt_range": limits * limited[:, None],
         "jnt_actfrclimited": (scalar & (np.abs(effort) < MAXVAL).any((0, 2)))[None],
-        **_reference_poses(cohort, layout, coordinates),
     }
 
 
-def _reference_poses(cohort: Cohort, layout: Layout, coordinates: Coordinates) -> Fields:
+def _reference_poses(cohort: Cohort, layout: Layout) -> Fields:
     """A free body's reference pose is where it starts; every other joint's is zero."""
     dofs, coord = layout.rows["jnt"], cohort["joint_dof_coord"][0]
     free = coord[dofs[layout.jnt_type == DofType.FREE], None] + np.arange(7)
     start = cohort["joint_q"][:, free]
     zero = np.zeros((len(start), cohort.counts["joint_coord"]))
-    zero[:, coordinates.quaternions[:, 3]] = 1.0
+    kinds = cohort["joint_dof_type"][0]
+    zero[:, coord[kinds == DofType.BALL] + 3] = zero[:, coord[kinds == DofType.FREE] + 6] = 1.0
     zero[:, free] = start
     unsprung = np.zeros(zero.shape[1], bool)
     unsprung[free.T] = ~cohort["joint_stiffness"][:, dofs[layout.jnt_type == DofType.FREE]].any(0)
     poses = {"qpos0": zero, "qpos_spring": np.where(unsprung, zero, cohort["joint_rest_q"])}
 
     for name, q in poses.items():
-        count = len(cohort.ids) if coordinates.varies else len(q)
-        poses[name] = coordinates.to_mujoco(spread(q, count), np.zeros((count, coordinates.sizes[1])))[0]
+        poses[name] = qpos_of(cohort, layout, q)
         usable = np.isfinite(poses[name]).all(0)[layout.qpos_adr + 3 * (layout.jnt_type == DofType.FREE)]
         cohort.require(~np.isin(np.arange(len(coord)), dofs[~usable])[None], "joint_dof", "its quaternion is zero")
-    return poses
+    return poses | _body_poses(cohort, layout, poses["qpos0"])
 
 
-def _bodies(cohort: Cohort, layout: Layout, qpos0: Arr) -> Fields:
+def _body_poses(cohort: Cohort, layout: Layout, qpos0: Arr) -> Fields:
     bodies = layout.rows["body"]
     joints = layout.lowered.carrier[bodies[1:]]
     in_parent, in_child = (unit_poses(cohort[key][:, joints]) for key in ("joint_X_p", "joint_X_c"))
@@ -109,14 +100,13 @@ def _bodies(cohort: Cohort, layout: Layout, qpos0: Arr) -> Fields:
     if free.any():
         poses = spread(poses, max(len(poses), len(qpos0))).copy()
         poses[:, layout.ids["body"][layout.jnt_body[free]]] = qpos0[:, layout.qpos_adr[free, None] + np.arange(7)]
-    axes, moments = principal_inertia(cohort)
+    return {"body_pos": poses[..., :3], "body_quat": poses[..., 3:]}
+
+
+def _inertias(cohort: Cohort, layout: Layout) -> Fields:
+    (axes, moments), bodies = principal_inertia(cohort), layout.rows["body"]
     check_masses(cohort, layout, moments)
-    return {
-        "body_pos": poses[..., :3],
-        "body_quat": poses[..., 3:],
-        "body_iquat": axes[:, bodies][..., WXYZ],
-        "body_inertia": moments[:, bodies],
-    }
+    return {"body_iquat": axes[:, bodies][..., WXYZ], "body_inertia": moments[:, bodies]}
 
 
 def _shapes(cohort: Cohort, layout: Layout) -> Fields:
@@ -128,21 +118,24 @@ def _shapes(cohort: Cohort, layout: Layout) -> Fields:
         fields[f"{kind}_pos"] = all_poses[:, layout.rows[kind], :3]
         fields[f"{kind}_quat"] = all_poses[:, layout.rows[kind], 3:][..., WXYZ]
     geoms = layout.rows["geom"]
-    friction = tuple(cohort[f"shape_material_mu{name}"][:, geoms] for name in ("", "_torsional", "_rolling"))
     fluid = cohort["mujoco:geom_fluid"][:, geoms]
     return fields | {
         "geom_size": sizes[:, geoms],
         "site_size": sizes[:, layout.rows["site"]],
-        "geom_friction": join(friction),
         "geom_fluid": np.concatenate([fluid * (fluid[..., :1] != 0), np.zeros_like(fluid)], axis=-1),
     }
+
+
+def _friction(cohort: Cohort, layout: Layout) -> Fields:
+    parts = (cohort[f"shape_material_mu{name}"] for name in ("", "_torsional", "_rolling"))
+    return {"geom_friction": join(tuple(parts)).take(layout.rows["geom"], 1)}
 
 
 def _equalities(cohort: Cohort, layout: Layout) -> Fields:
     kind = cohort[EQ + "type"][..., None]
     anchor, relpose = split(cohort[EQ + "anchor"]), unit_poses(cohort[EQ + "relpose"])
     # MuJoCo's eq_data: a weld has its anchor, pose, torque scale, and whether to work the pose out again.
-    follows = (cohort[EQ + "frames"] != EqFrames.GIVEN) & (cohort[EQ + "site1"] < 0)
+    follows = (cohort[EQ + "frames"] == EqFrames.REFERENCE) & (cohort[EQ + "site1"] < 0)
     weld = join((*anchor, *split(relpose[..., POSE_TO_MUJOCO]), cohort[EQ + "torquescale"], follows))
     other = np.where(kind == EqType.CONNECT, join((*anchor, 0.0, 0.0)), cohort[EQ + "polycoef"])
     data = np.where(kind == EqType.WELD, weld, join((*split(other), *[0.0] * 5, 1.0, 0.0)))
@@ -161,3 +154,10 @@ def _wraps(cohort: Cohort, layout: Layout) -> Fields:
             [capstan[:, row] if spatial else np.zeros(len(capstan)) for spatial, row in layout.wraps], 1
         ),
     }
+
+
+STAGES: tuple[Callable[[Cohort, Layout], Fields], ...] = (
+    *(partial(_copied, field) for field in FIELDS),
+    *(_joints, _reference_poses, _inertias, _shapes, _friction, _equalities, _wraps),
+)
+"""Between them they give every field. Mesh poses, and what needs derived constants, are finished in `constants`."""

@@ -12,12 +12,15 @@ from kinestage.spatial import IDENTITY, Arr, normalize, quat_from_matrix, quat_t
 
 
 def principal_inertia(cohort: Cohort) -> tuple[Arr, Arr]:
-    """Return each body's principal axes, xyzw, and moments [kg·m²], with a leading axis of worlds.
+    """Return each body's principal axes, xyzw, and moments [kg·m²], with a leading axis of worlds."""
+    axes, moments, stated = cohort.unless_edited(
+        _decomposed, ("body_inertia", "body_principal_axes", "body_principal_inertia")
+    )
+    return axes, _repaired(cohort, moments, stated)
 
-    Axes that came with the body are kept while they fit, since fluid forces and sensors depend on which of several
-    equivalent sets is used.
-    """
-    inertia, given_axes, given = (cohort[f"body_{name}"] for name in ("inertia", "principal_axes", "principal_inertia"))
+
+def _decomposed(cohort: Cohort, inertia: Arr, given_axes: Arr, given: Arr) -> tuple[Arr, ...]:
+    """Axes that came with a body are kept while they fit: fluid forces and sensors tell equivalent sets apart."""
     has_axes: Any = given_axes.any(-1, keepdims=True)
     axes = normalize(np.where(has_axes, given_axes, IDENTITY.q))
     rotation = quat_to_matrix(axes)
@@ -33,7 +36,7 @@ def principal_inertia(cohort: Cohort) -> tuple[Arr, Arr]:
         axes = spread(axes, len(skewed)).copy()
         axes[skewed], moments[skewed] = quat_from_matrix(vectors), values
     cohort.require(moments >= -slack, "body", "body_inertia has a negative principal moment")
-    return axes, _repaired(cohort, np.maximum(moments, 0.0), has_axes[..., 0])
+    return axes, np.maximum(moments, 0.0), has_axes[..., 0]
 
 
 def _repaired(cohort: Cohort, moments: Arr, stated: Arr) -> Arr:

@@ -1,6 +1,6 @@
 """Rewriting what MuJoCo has no element for (loops, mimics, drives, kinematic bodies) as elements that it has.
 
-Each pass appends rows to a group's own reading of the tables, after the user's, so their indices stay as they are.
+Each pass appends rows to a cohort's own reading of the tables, after the user's, so their indices stay as they are.
 """
 
 from typing import NamedTuple
@@ -47,6 +47,7 @@ class Lowered(NamedTuple):
 def lower(cohort: Cohort) -> Lowered:
     """Run every pass."""
     carrier = _carriers(cohort)
+    _move_anchors(cohort)
     _lower_distances(cohort)
     carrier = _lower_loops(cohort, carrier)
     in_tree = np.isin(cohort["joint_dof_joint"][0], carrier)
@@ -93,6 +94,15 @@ def _add_sites(cohort: Cohort, bodies: Arr, positions: Arr) -> Arr:
 def _add_equalities(cohort: Cohort, kind: EqType, count: int, **values: object) -> None:
     given = {"type": kind, "frames": EqFrames.GIVEN, **values}
     cohort.append("mujoco:equality_constraint", count, {EQ + name: value for name, value in given.items()})
+
+
+def _move_anchors(cohort: Cohort) -> None:
+    """Where `finalize` worked out an equality's second frame, that follows a later edit of the anchor."""
+    rows = np.flatnonzero((cohort[EQ + "frames"][0] == EqFrames.INITIAL) & (cohort[EQ + "type"][0] <= EqType.WELD))
+    shift = cohort[EQ + "anchor"][:, rows] - cohort.unedited(EQ + "anchor")[:, rows] if len(rows) else np.zeros(0)
+    if shift.any():
+        relpose = cohort[EQ + "relpose"][:, rows]
+        cohort.put(EQ + "relpose", rows, join(split(transform_point(relpose, shift)) + split(relpose[..., 3:])))
 
 
 def _lower_distances(cohort: Cohort) -> None:
@@ -234,7 +244,9 @@ def _soften_sprung_limits(cohort: Cohort) -> None:
 def _lower_connects(cohort: Cohort) -> None:
     """MuJoCo recomputes the second point of a connect between bodies, so one that is given needs two sites."""
     given = (
-        (cohort[EQ + "type"] == EqType.CONNECT) & (cohort[EQ + "frames"] == EqFrames.GIVEN) & (cohort[EQ + "site1"] < 0)
+        (cohort[EQ + "type"] == EqType.CONNECT)
+        & (cohort[EQ + "frames"] != EqFrames.REFERENCE)
+        & (cohort[EQ + "site1"] < 0)
     )
     rows = np.flatnonzero(given[0])
     for side, key in (("1", "anchor"), ("2", "relpose")) if len(rows) else ():

@@ -1,7 +1,5 @@
 """What MuJoCo's compiler bakes in, so that worlds must agree in it to share a compiled model."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from mujoco import mjtBias, mjtDyn, mjtGain
 
@@ -9,10 +7,11 @@ from kinestage.mjmodel.columns import FIELDS, TRISTATES
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.enums import Limited, WrapType
 from kinestage.model.enums import GeoType, ShapeFlags
+from kinestage.model.schema import Schema
 from kinestage.spatial import Arr
 
 MESH_TYPES = (GeoType.MESH, GeoType.CONVEX_MESH, GeoType.CONE, GeoType.SDF)
-_CORE = ("body_", "joint_", "shape_", "mujoco:")
+_CORE = ("world_", "body_", "joint_", "shape_", "mujoco:")
 _NO_EFFECT = ("mujoco:equality_constraint_enabled", "mujoco:geom_group", "joint_drive_mode", "body_lock_inertia")
 # These have a state for each nonzero part of their parameters.
 _STATEFUL_DYNAMICS = (mjtDyn.mjDYN_DCMOTOR.value, mjtDyn.mjDYN_PID.value)
@@ -38,28 +37,45 @@ _MUSCLE_GEOMETRY = (
 )
 
 
-def structure(cohort: Cohort) -> Iterator[Arr]:
-    """Yield arrays with a leading axis of worlds, or of one where they all agree."""
-    tables = cohort.model.tables
-    for table in sorted(tables.by_name):
-        for key in sorted(tables.keys(table)):
-            column = tables.schema.columns[key]
-            ours = key.startswith(_CORE) and column not in tables.schema.extra and column.references != "world"
-            if ours and column.storage.kind != "f" and not column.label and key not in _NO_EFFECT:
-                yield cohort[key] & ~ShapeFlags.VISIBLE.value if key == "shape_flags" else cohort[key]
-    yield from (cohort[key] != 0 for key in _SWITCHES)
-    yield from (is_limited(cohort, field) for field in TRISTATES)
-    yield cohort["shape_scale"] * np.isin(cohort["shape_type"], (*MESH_TYPES, GeoType.HFIELD))[..., None]
-    yield cohort["mujoco:geom_fluid"][..., 0] != 0
-    yield cohort["mujoco:tendon_wrap_prm"] * (cohort["mujoco:tendon_wrap_type"] == WrapType.SPOOL)
+def structure(cohort: Cohort) -> dict[str, Arr]:
+    """Return arrays by name, with a leading axis of worlds, or of one where they all agree."""
+    tables, traits = cohort.model.tables, {}
+    for key in (key for table in tables.by_name for key in tables.keys(table)):
+        column = tables.schema.columns[key]
+        if (
+            is_physical(tables.schema, key)
+            and column.storage.kind != "f"
+            and not column.label
+            and key not in _NO_EFFECT
+        ):
+            values = cohort[key]
+            if (values != column.default).any():  # or it would matter whether the column has been opened
+                traits[key] = values & ~ShapeFlags.VISIBLE.value if key == "shape_flags" else values
+    if cohort.counts["mujoco:key"] and not cohort.rows["mujoco:key"].repeated:  # a cohort resets to one row of keys
+        traits["keys"] = np.frompyfunc(lambda label: label.rpartition("/")[2], 1, 1)(cohort.labels("mujoco:key_label"))
+    return traits | structure_of_numbers(cohort)
+
+
+def is_physical(schema: Schema, key: str) -> bool:
+    """Return whether a column is one of those that describe the physics, and not a user's or an importer's own."""
+    column = schema.columns[key]
+    return key.startswith(_CORE) and column not in schema.extra and column.references != "world"
+
+
+def structure_of_numbers(cohort: Cohort) -> dict[str, Arr]:
+    """Return the part of `structure` that real columns decide."""
+    traits = {f"has {key}": cohort[key] != 0 for key in _SWITCHES}
+    traits |= {f"is {field}": is_limited(cohort, field) for field in TRISTATES}
+    traits["mesh scales"] = (
+        cohort["shape_scale"] * np.isin(cohort["shape_type"], (*MESH_TYPES, GeoType.HFIELD))[..., None]
+    )
+    traits["fluid models"] = cohort["mujoco:geom_fluid"][..., 0] != 0
+    traits["spools"] = cohort["mujoco:tendon_wrap_prm"] * (cohort["mujoco:tendon_wrap_type"] == WrapType.SPOOL)
     stateful = np.isin(cohort["mujoco:actuator_dyntype"], _STATEFUL_DYNAMICS)[..., None]
-    yield from (stateful & (cohort[f"mujoco:actuator_{name}prm"] != 0) for name in ("dyn", "gain", "bias"))
-    if cohort.counts["mujoco:key"] and not cohort.rows["mujoco:key"].repeated:  # a group resets to one row of keys
-        yield np.frompyfunc(lambda label: label.rpartition("/")[2], 1, 1)(cohort.labels("mujoco:key_label"))
-    measured = needs_length_range(cohort)
-    yield measured
-    if measured.any():
-        yield from (cohort[key] for key in _MUSCLE_GEOMETRY)
+    for name in ("dyn", "gain", "bias") if stateful.any() else ():
+        traits[f"{name} states"] = stateful & (cohort[f"mujoco:actuator_{name}prm"] != 0)
+    traits["measured"] = measured = needs_length_range(cohort)
+    return traits | {f"measured by {key}": cohort[key] for key in (_MUSCLE_GEOMETRY if measured.any() else ())}
 
 
 def is_limited(cohort: Cohort, field: str) -> Arr:

@@ -1,1 +1,1 @@
-"""The backends that step a group of worlds, in MuJoCo's own coordinates."""
+"""The backends. They work on the arrays of states and controls, and know nothing of a `Model`."""

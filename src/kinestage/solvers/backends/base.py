@@ -1,35 +1,45 @@
-"""What a backend does."""
+"""What a backend does. States and controls reach it as tables of the arrays of their `ports.PORTS`."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Collection, Sequence
+from typing import Any, Protocol
 
-from kinestage.spatial import Arr
-
-Buffers: TypeAlias = dict[str, Arr]
-"""(worlds, n) arrays by `mjData` field name, in the model's dtype; `eq_active` is bool.
-
-`time`, (worlds,), and `history`, which holds times, are always float64.
-A source has the carried fields and the inputs; a force that is absent is zero, and an empty field may be absent.
-A target has the carried fields, and may ask for `sensordata`, `body_pose` (7 per body) and `body_twist` (6 per body).
-"""
-
-CARRIED = ("time", "qpos", "qvel", "act", "history", "plastic", "qacc_warmstart")
-INPUTS = ("ctrl", "eq_active", "mocap_pos", "mocap_quat", "qfrc_applied", "xfrc_applied")
+from kinestage.fused.cpu.launch import Chosen
+from kinestage.fused.kernels.ports import Addresses
 
 
 class Backend(Protocol):
-    """Steps the worlds of one `Compiled` model. Source and target may be the same arrays."""
+    """Runs all cohorts of a model, one call at a time. A source and a target may be the same arrays."""
 
-    def update(self) -> None:
-        """Take the compiled model's new per-world values."""
-
-    def step(self, source: Buffers, target: Buffers, dt: float, substeps: int) -> Sequence[int]:
-        """Advance, and return the worlds that diverged. Those get their source state."""
-
-    def rollout(
-        self, source: Buffers, target: Buffers, dt: float, controls: Arr, records: Buffers, substeps: int
+    def step(
+        self,
+        source: Addresses,
+        target: Addresses,
+        control: Addresses,
+        dt: float,
+        substeps: int,
+        steps: int = 1,
+        record: Addresses | None = None,
     ) -> Sequence[int]:
-        """Step once per row of `controls`, (steps, worlds, nu), filling `records`, (steps, worlds, n)."""
+        """Advance, and return the worlds that failed. Their rows of the target then mean nothing, unless `steps` is 1.
 
-    def forward(self, source: Buffers, dt: float, names: Sequence[str]) -> dict[str, Any]:
-        """Return `mjData` fields after `mj_forward`; for "contacts", arrays world, geom, dist, pos, frame and force."""
+        With several steps, source and target are the same, and `ctrl` and the records have a row for each step. With
+        one, a failed world's rows are not written, and the others are written all at once.
+        """
+
+    def takes_substeps_singly(self, control: Addresses) -> bool:
+        """Return whether `step` has to be called for each substep, as something is to be done between them."""
+
+    def reset(self, source: Addresses, target: Addresses, control: Addresses, chosen: Chosen | None, dt: float) -> None:
+        """Copy some worlds or all, with their body poses and sensors brought up to date; see `ports.Mode.RESET`."""
+
+    def outputs(self, source: Addresses, control: Addresses, dt: float, names: Collection[str]) -> list[dict[str, Any]]:
+        """Return each cohort's `mjData` fields after `mj_forward`, (worlds, n).
+
+        "contacts" has the arrays world, geom, dist, pos, frame and force.
+        """
+
+    def update(self, chosen: Chosen, names: Collection[str]) -> None:
+        """Take up new values of some per-world fields, and refresh the constants that follow."""
+
+    def take_error(self) -> str:
+        """Return an error that MuJoCo has raised since this was last called, or an empty string."""

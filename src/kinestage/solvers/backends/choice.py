@@ -1,13 +1,15 @@
-"""Which backend runs a model. The choice depends on the model alone, never on timing."""
+"""Which backend runs a model. The choice depends on the model and the machine alone, never on timing."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from kinestage.errors import UnsupportedPhysicsError
-from kinestage.mjmodel.compile.compiled import CompiledCohort
+from kinestage.fused import unsupported, worthwhile
+from kinestage.fused.cpu.sharing import shared_blueprints
+from kinestage.jit.loading import why_no_machine_code
+from kinestage.mjmodel.compile.compiled_model import CompiledModel
 
 BACKENDS = ("auto", "native", "fused", "warp")
-MIN_FUSED_WORLDS = 32
+_FEW_KERNELS, _WORLDS_PER_KERNEL = 8, 32
 
 
 class Choice(NamedTuple):
@@ -17,30 +19,35 @@ class Choice(NamedTuple):
     reason: str
 
 
-def choose(requested: str, models: Sequence[CompiledCohort]) -> Choice:
-    """Return the backend for all groups of a model, or raise if the one that was named cannot run them."""
+def choose(requested: str, compiled: CompiledModel, *, on_this_machine: bool = True) -> Choice:
+    """Return the backend for all cohorts of a model, or raise if the one that was named cannot run them.
+
+    Args:
+        requested: One of `BACKENDS`.
+        compiled: The model.
+        on_this_machine: Whether to load LLVM, to see that it runs here.
+    """
     if requested in ("native", "warp"):
         return Choice(requested, "asked for")
-    fewest = min(compiled.count for compiled in models)
-    if requested == "auto" and fewest < MIN_FUSED_WORLDS:
-        which = "worlds" if len(models) == 1 else "worlds of each structure"
-        return Choice(
-            "native", f"the fused backend pays off from {MIN_FUSED_WORLDS} {which}, and this model has {fewest}"
-        )
-
-    from kinestage.fused.sizing import worthwhile
-    from kinestage.fused.support import unsupported
-
-    for compiled in models:
-        feature = unsupported(compiled.base, compiled.varying)
-        if feature and requested == "fused":
-            raise UnsupportedPhysicsError(f"the fused backend cannot run this model: {feature}. Use backend='native'.")
-        if feature:
-            return Choice("native", f"the fused backend cannot run this model: {feature}")
-        if requested == "auto" and (
-            why := worthwhile(compiled.base, compiled.varying, compiled.translation.cohort.model.dtype)
-        ):
-            return Choice("native", why)
+    obstacle = next(filter(None, (unsupported(each.mj_model, each.values) for each in compiled.cohorts)), None)
+    obstacle = obstacle or (why_no_machine_code() if on_this_machine else None)
+    if obstacle and requested == "fused":
+        raise UnsupportedPhysicsError(f"the fused backend cannot run this model: {obstacle}. Use backend='native'.")
+    if obstacle:
+        return Choice("native", f"the fused backend cannot run this model: {obstacle}")
     if requested == "fused":
         return Choice("fused", "asked for")
-    return Choice("fused", f"it supports the whole model, and there are {sum(each.count for each in models)} worlds")
+    why = _why_native_is_better(compiled)
+    return Choice("native", why) if why else Choice("fused", "it supports the whole model")
+
+
+def _why_native_is_better(compiled: CompiledModel) -> str | None:
+    model = compiled.model
+    for each in compiled.cohorts:
+        if why := worthwhile(each.mj_model, len(each.ids), model.dtype):
+            return why
+    if len(compiled.cohorts) > _FEW_KERNELS:
+        kernels = len(set(map(id, shared_blueprints(compiled.plans()))))
+        if kernels > _FEW_KERNELS and model.world_count < _WORLDS_PER_KERNEL * kernels:
+            return f"its {model.world_count} worlds have {kernels} structures, and each would need a kernel of its own"
+    return None

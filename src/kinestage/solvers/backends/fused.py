@@ -1,40 +1,44 @@
 """The fused backend behind the common interface."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from kinestage.fused import Simulator
-from kinestage.mjmodel.compile.compiled import CompiledCohort
-from kinestage.solvers.backends.base import Buffers
-from kinestage.spatial import Arr
+from kinestage.errors import SimulationError
+from kinestage.fused.cpu.launch import Chosen
+from kinestage.fused.cpu.runtime import Kernels
+from kinestage.fused.kernels.ports import Addresses, Mode
+
+_STEP = int(Mode.STEP)
 
 
-class Fused:
-    """The model's own SIMD kernel."""
+class Fused(Kernels):
+    """The model's own SIMD kernels. Each call is one call into machine code."""
 
-    def __init__(self, compiled: CompiledCohort, bodies: Arr, dtype: np.dtype[Any]) -> None:
-        self.compiled = compiled
-        self.simulator = Simulator(
-            compiled.base,
-            compiled.count,
-            varying=compiled.varying,
-            bodies=bodies.tolist(),
-            dtype=dtype,
-            threads=compiled.threads,
-        )
-
-    def update(self) -> None:
-        self.simulator.update(self.compiled.base, self.compiled.varying)
-
-    def step(self, source: Buffers, target: Buffers, dt: float, substeps: int) -> Sequence[int]:
-        return self.simulator.step(source, target, dt, substeps)
-
-    def rollout(
-        self, source: Buffers, target: Buffers, dt: float, controls: Arr, records: Buffers, substeps: int
+    def step(
+        self,
+        source: Addresses,
+        target: Addresses,
+        control: Addresses,
+        dt: float,
+        substeps: int,
+        steps: int = 1,
+        record: Addresses | None = None,
     ) -> Sequence[int]:
-        return self.simulator.rollout(source, target, dt, controls, records, substeps)
+        tables = source.address, control.address, target.address, record.address if record else 0
+        if self.stepper.run(_STEP, None, *tables, steps, substeps, dt):
+            return np.flatnonzero(self.stepper.status).tolist()
+        return ()
 
-    def forward(self, source: Buffers, dt: float, names: Sequence[str]) -> dict[str, Any]:
-        return self.simulator.forward(source, dt, names)
+    def takes_substeps_singly(self, control: Addresses) -> bool:
+        return False
+
+    def reset(self, source: Addresses, target: Addresses, control: Addresses, chosen: Chosen | None, dt: float) -> None:
+        self.stepper.run(Mode.RESET, chosen, source.address, control.address, target.address, 0, 1, 1, dt)
+
+    def outputs(self, source: Addresses, control: Addresses, dt: float, names: Collection[str]) -> list[dict[str, Any]]:
+        results, failed = self.query(source.address, control.address, dt, names)
+        if len(failed):
+            raise SimulationError(failed, error=self.take_error())
+        return results

@@ -7,16 +7,17 @@ import functools
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import mujoco
 import numpy as np
 
 from kinestage.errors import MissingExtraError, UnsupportedPhysicsError
-from kinestage.mjmodel.compile.compiled import CompiledCohort
-from kinestage.solvers.backends.base import CARRIED, INPUTS, Buffers
-from kinestage.solvers.backends.poses import Poses
+from kinestage.fused.cpu.launch import CohortPlan
+from kinestage.fused.cpu.transfer import blank_rows
+from kinestage.mjmodel.compile.batch import WorldModels
+from kinestage.solvers.backends.transferred import Transferred
 from kinestage.spatial import Arr
 
 try:
@@ -39,7 +40,8 @@ _MAX_ROOM = 1 << 16  # contacts, rows or sensor matches per world
 _SWITCHES = {"body_mass", "body_gravcomp", "opt.wind", "opt.density", "opt.viscosity", "dof_frictionloss"}
 _SWITCHES |= {"tendon_stiffness", "tendon_stiffnesspoly", "tendon_damping", "tendon_dampingpoly", "tendon_frictionloss"}
 _SWITCHES |= {"actuator_gainprm", "actuator_biasprm", "geom_adhesion", "pair_adhesion", "geom_surfacevel"}
-_STATE = [name for name in CARRIED if name != "time"]
+_STATE = ("qpos", "qvel", "act", "history", "plastic", "qacc_warmstart")
+_INPUTS = ("ctrl", "eq_active", "mocap_pos", "mocap_quat", "qfrc_applied", "xfrc_applied")
 
 _lock = threading.RLock()  # Warp's device and log level belong to the whole process
 
@@ -68,39 +70,51 @@ def _refusal(feature: object) -> UnsupportedPhysicsError:
     return UnsupportedPhysicsError(f"the warp backend cannot run this model: {reason}. Use backend='native'.")
 
 
+def warp_backend(plans: Sequence[CohortPlan], dtype: np.dtype) -> Transferred:
+    """Return the backend for some cohorts."""
+    if dtype != np.float32:
+        raise ValueError(f"the warp backend takes a float32 model, not {dtype}; use finalize(dtype=np.float32)")
+    return Transferred(plans, dtype, lambda index, _: Warp(plans[index]), 1)
+
+
 class Warp:
-    """MuJoCo Warp's step. Its `Data` keeps nothing between steps, so a step can be taken again with more room.
+    """A `Stepper` on MuJoCo Warp. Its `Data` keeps nothing between steps, so a step can be taken again with more room.
 
     Attributes:
         room: The capacity per world for "contacts", constraint "rows", and the "matches" of a contact sensor.
     """
 
-    def __init__(self, compiled: CompiledCohort, poses: Poses, dtype: np.dtype[Any]) -> None:
-        if dtype != np.float32:
-            raise ValueError(f"the warp backend takes a float32 model, not {dtype}; use finalize(dtype=np.float32)")
-        self.compiled, self.poses = compiled, poses
-        self.room = {"contacts": 32, "rows": 64, "matches": 64}
-        self.update()
+    parts = 1
 
-    def update(self) -> None:
-        compiled = self.compiled
+    def __init__(self, plan: CohortPlan) -> None:
+        self.plan, self.rows, self.error = plan, blank_rows(plan), ""
+        self.room = {"contacts": 32, "rows": 64, "matches": 64}
+        self._models = WorldModels(plan.mj_model, plan.values, plan.count)
+        self._put()
+
+    def update(self, places: Arr, names: Collection[str]) -> None:
+        self._models.update(places, names)
+        self._put()
+
+    def _put(self) -> None:
+        plan, varying = self.plan, self._models.varying()
         with _quietly_on_cpu():
-            template = _template(compiled.base, compiled.varying)
-            self.model = _put_model(template, compiled.varying, compiled.count)
+            template = _template(plan.mj_model, varying)
+            self.model = _put_model(template, varying, plan.count)
             self.model.opt.contact_sensor_maxmatch = self.room["matches"]
             rows = self.room["rows"]
             self.data = mjw.make_data(
-                template, compiled.count, nconmax=self.room["contacts"], njmax=rows, njmax_nnz=rows * template.nv
+                template, plan.count, nconmax=self.room["contacts"], njmax=rows, njmax_nnz=rows * template.nv
             )
             # Static shapes are placed only once, alike in all worlds. With no body welded down, each world's own are.
-            self.data.qpos.numpy()[...] = compiled.base.qpos0
+            self.data.qpos.numpy()[...] = plan.mj_model.qpos0
             mjw.kinematics(dataclasses.replace(self.model, body_weldid=wp.ones_like(self.model.body_weldid)), self.data)
         self.model.callback.control = self.model.callback.passive = _flag_overflow  # sees each stage of RK4
 
-    def _run(self, call: Callable[[Any, Any], None], values: Buffers, dt: float, skipped: Arr) -> Arr:
-        """Load the values and call, again with more room if that ran out. Return each world's overflow flags."""
+    def _run(self, call: Callable[[Any, Any], None], dt: float, skipped: Arr) -> Arr:
+        """Load the rows and call, again with more room if that ran out. Return each world's overflow flags."""
         while True:
-            self._load(values, dt, skipped)
+            self._load(dt, skipped)
             call(self.model, self.data)
             _flag_overflow(self.model, self.data)
             flags = self.data.overflow.numpy()
@@ -113,7 +127,7 @@ class Warp:
                 if self.room[kind] >= _MAX_ROOM:
                     raise _refusal(f"one world needs more than {_MAX_ROOM} {kind}")
                 self.room[kind] *= 2
-            self.update()
+            self._put()
         for flag, cause in _CANNOT_GROW.items():
             if (flags[~skipped] & flag).any():
                 raise _refusal(cause)
@@ -127,69 +141,51 @@ class Warp:
 
     def _check_contacts(self, skipped: Arr) -> None:
         """Contacts are as soft as their bodies are free to shift. With no such freedom, rounding swamps all motion."""
-        active, base, weights = self._active(skipped), self.compiled.base, self.model.body_invweight0.numpy()
+        active, base, weights = self._active(skipped), self.plan.mj_model, self.model.body_invweight0.numpy()
         geoms, worlds = self.data.contact.geom.numpy()[active], self.data.contact.worldid.numpy()[active]
         rigid = weights[worlds[:, None] % len(weights), base.geom_bodyid[geoms], 0].sum(1) < mujoco.mjMINVAL
         if rigid.any():
             pair = " and ".join(repr(base.geom(geom).name or geom) for geom in geoms[rigid][0].tolist())
             raise _refusal(f"shapes {pair} touch and neither body's centre of mass can move, too stiff for float32")
 
-    def _load(self, values: Buffers, dt: float, skipped: Arr) -> None:
+    def _load(self, dt: float, skipped: Arr) -> None:
         """Fill the data. Skipped worlds rest at the reference pose, where their numbers can do no harm."""
         self.model.opt.timestep.fill_(dt)
         self.data.overflow.zero_()
-        for name in (*CARRIED, *INPUTS):
+        for name in ("time", *_STATE, *_INPUTS):
             if getattr(self.data, name).size:
                 rows = self._rows(name)
-                rows[...] = values[name].reshape(rows.shape) if name in values else 0
+                rows[...] = self.rows[name]
                 if name not in ("time", "history"):
-                    rows[skipped] = self.compiled.base.qpos0 if name == "qpos" else 0
+                    rows[skipped] = self.plan.mj_model.qpos0 if name == "qpos" else 0
 
     def _rows(self, name: str) -> Arr:
         """Return a view of a data field, (worlds, n)."""
         array = getattr(self.data, name)
-        return np.reshape(array.numpy(), (self.compiled.count, -1 if array.size else 0))
+        return np.reshape(array.numpy(), (self.plan.count, -1 if array.size else 0))
 
-    def _advance(self, current: Buffers, dt: float, substeps: int, failed: Arr) -> None:
-        """Replace the carried fields and the sensors of `current`, and mark the worlds that diverge in `failed`."""
-        failed |= _is_bad(current.get("ctrl", current["qvel"]))
-        for _ in range(substeps):
-            failed |= _is_bad(current["qpos"]) | _is_bad(current["qvel"])
-            failed |= self._run(mjw.step, current, dt, failed) & _Overflow.BADQACC != 0
-            current |= {name: self._rows(name).copy() for name in (*_STATE, "sensordata")}
-            current["time"] = current["time"] + dt  # Warp's own clock is float32
-        failed |= ~np.isfinite(current["qvel"]).all(1)
-
-    def _store(self, source: Buffers, current: Buffers, target: Buffers, failed: Arr) -> Sequence[int]:
-        for name in target.keys() & {*CARRIED, "sensordata"}:
-            current[name][failed] = (target if name == "sensordata" else source)[name][failed]
-            target[name][...] = current[name]
-        self.poses(source | target, target)
-        return np.flatnonzero(failed).tolist()
-
-    def step(self, source: Buffers, target: Buffers, dt: float, substeps: int) -> Sequence[int]:
-        current, failed = dict(source), np.zeros(self.compiled.count, bool)
+    def advance(self, dt: float, substeps: int, part: int) -> Sequence[int]:
+        rows = self.rows
+        failed = _is_bad(rows["ctrl"])
         with _quietly_on_cpu():
-            self._advance(current, dt, substeps, failed)
-        return self._store(source, current, target, failed)
+            for _ in range(substeps):
+                failed |= _is_bad(rows["qpos"]) | _is_bad(rows["qvel"])
+                failed |= self._run(mjw.step, dt, failed) & _Overflow.BADQACC != 0
+                for name in (*_STATE, "sensordata"):
+                    rows[name][...] = self._rows(name)
+                rows["time"] += dt  # Warp's own clock is float32
+        return np.flatnonzero(failed | ~np.isfinite(rows["qvel"]).all(1)).tolist()
 
-    def rollout(
-        self, source: Buffers, target: Buffers, dt: float, controls: Arr, records: Buffers, substeps: int
-    ) -> Sequence[int]:
-        current, failed = dict(source), np.zeros(self.compiled.count, bool)
-        for step, current["ctrl"] in enumerate(controls):
-            with _quietly_on_cpu():
-                self._advance(current, dt, substeps, failed)
-            for name in records.keys() & current.keys():
-                records[name][step] = current[name]
-            if posed := {name: records[name][step] for name in records.keys() - current.keys()}:
-                self.poses(current, posed)
-        return self._store(source, current, target, failed)
+    def sense(self, dt: float, places: Arr | None) -> None:
+        if self.plan.mj_model.nsensordata:
+            self.rows["sensordata"][...] = self.outputs(dt, ["sensordata"], places)["sensordata"]
 
-    def forward(self, source: Buffers, dt: float, names: Sequence[str]) -> dict[str, Any]:
-        bad = _is_bad(source["qpos"]) | _is_bad(source["qvel"])
+    def outputs(self, dt: float, names: Collection[str], places: Arr | None = None) -> dict[str, Any]:
+        bad = _is_bad(self.rows["qpos"]) | _is_bad(self.rows["qvel"])
+        if places is not None:
+            bad |= ~np.isin(np.arange(len(bad)), places)
         with _quietly_on_cpu():
-            self._run(mjw.forward, source, dt, bad)
+            self._run(mjw.forward, dt, bad)
             results: dict[str, Any] = {
                 name: np.where(bad[:, None], np.nan, self._rows(name)) for name in names if name != "contacts"
             }

@@ -6,6 +6,7 @@ from kinestage.fused.physics.algebra import Row
 from kinestage.jit import Real
 
 MAX_TILES = 63  # a set of tiles is the bits of one signed 64-bit integer
+_SPILLS = 1.6  # as measured: the product of two larger tiles does not fit in sixteen registers
 
 
 class Tiling:
@@ -52,7 +53,8 @@ class Tiling:
         """Return a rough count of the processor cycles that one factorisation takes."""
         depths = [ancestors.bit_count() for ancestors in self.ancestors]
         per_tile = self.size**3 / 2 + self.size**2 + 12
-        return sum((depth + 1) * (depth + 2) / 2 * per_tile + 20 * self.size for depth in depths)
+        cycles = sum((depth + 1) * (depth + 2) / 2 * per_tile + 20 * self.size for depth in depths)
+        return cycles * (_SPILLS if self.size > 2 else 1)
 
     def tiles_of(self, dofs: Iterable[int]) -> int:
         """Return the set of tiles that hold some of `dofs`."""

@@ -1,0 +1,88 @@
+"""The MuJoCo objects through which generated code calls MuJoCo's own routines, one lane at a time."""
+
+import copy
+from collections.abc import Collection, Iterator
+
+import mujoco
+import numpy as np
+
+from kinestage.fused.cpu.guard import Guard, Trap
+from kinestage.fused.library import symbol
+from kinestage.fused.support import chained_tendons
+from kinestage.jit import Buffer, Int, Mask, Value, each_bit, lane_bits, when
+from kinestage.jit.foreign import get_lane, peek, poke, set_lane
+
+_SYMBOLS = ("mjCOLLISIONFUNC", "mj_tendon")
+_MODEL_FIELDS = ("geom_size", "geom_rbound", "geom_aabb", "wrap_prm")
+_DATA_FIELDS = (
+    "geom_xpos", "geom_xmat", "site_xpos", "subtree_com", "cdof",
+    "ten_length", "ten_J", "ten_wrapadr", "wrap_obj", "wrap_xpos",
+)  # fmt: skip
+_ENTRIES = (*_SYMBOLS, "trap", "model", "data", *_MODEL_FIELDS, *_DATA_FIELDS)
+
+
+class Contexts:
+    """A model, an `mjData` and a trap for each thread.
+
+    Attributes:
+        address: What `ContextSlot` is given.
+    """
+
+    def __init__(self, mj_model: mujoco.MjModel, threads: int, varying: Collection[str]) -> None:
+        chained = chained_tendons(mj_model)
+        # The kernel writes each world's sizes and divisors into the model, so then every thread needs its own.
+        copied = "geom_size" in varying or bool(chained.any())
+        self._models = [copy.copy(mj_model) for _ in range(threads)] if copied else [mj_model] * threads
+        self._data = [mujoco.MjData(model) for model in self._models]
+        self._traps, rows = [Trap() for _ in range(threads)], []
+        for model, data, trap in zip(self._models, self._data, self._traps):
+            if copied:
+                model.tendon_num[~chained] = 0  # so that mj_tendon passes over the tendons that run in SIMD
+            arrays = [getattr(model, name) for name in _MODEL_FIELDS] + [getattr(data, name) for name in _DATA_FIELDS]
+            objects = trap.address, model._address, data._address
+            rows.append([*map(symbol, _SYMBOLS), *objects, *(array.ctypes.data for array in arrays)])
+        self._rows = np.array(rows, np.int64)
+        self.address: int = self._rows.ctypes.data
+
+    def take_error(self) -> str:
+        """Return an error that MuJoCo has raised since this was last called, or an empty string."""
+        messages = [trap.take_message() for trap in self._traps]
+        for message, model, data in zip(messages, self._models, self._data):
+            if message:
+                mujoco.mj_resetData(model, data)  # its stack was left as it stood
+        return max(messages)
+
+
+class ContextSlot:
+    """One thread's part of `Contexts`, seen from inside a kernel."""
+
+    def __init__(self, contexts: Int, thread: Int, own_bits: Int) -> None:
+        self._own_bits = own_bits
+        self._row, self._raised = contexts + thread * (8 * len(_ENTRIES)), Buffer.of([0.0])
+        self._guard = Guard(self["trap"])
+
+    def __getitem__(self, name: str) -> Int:
+        """Return the address of a symbol, of "model" or "data", or of one of their fields."""
+        return peek(self._row + 8 * _ENTRIES.index(name))
+
+    def each_lane(self, lanes: Mask) -> Iterator[Int]:
+        """In a `for` statement, visit those of some lanes that are not spare."""
+        return each_bit(lane_bits(lanes) & self._own_bits)
+
+    def call(self, function: Int, lane: Int, *integers: Int, double: Value | float = 0.0) -> Int:
+        """Call one of MuJoCo's functions of the model and the data for a lane. Return its result, or 0 on an error."""
+        result, raised = self._guard.call(function, self["model"], self["data"], *integers, double=double)
+        with when(raised > 0):
+            set_lane(self._raised, 0, lane, 1.0)
+        return result
+
+    def failed(self) -> Mask:
+        """Return the lanes for which MuJoCo has raised an error."""
+        return self._raised[0] > 0
+
+
+def write_lane(inputs: list[tuple[Int, Buffer]], lane: Int) -> None:
+    """Copy one lane of each (address, buffer) to that address, as doubles."""
+    for start, values in inputs:
+        for i in range(values.storage.size):
+            poke(start + 8 * i, get_lane(values, i, lane), "double")

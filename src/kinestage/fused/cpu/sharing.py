@@ -1,0 +1,47 @@
+"""Which cohorts can run on one kernel: those whose models differ only in real numbers."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from kinestage.fused.cpu.launch import CohortPlan, chart_key
+from kinestage.fused.kernels.chart import CHART_FIELDS, Blueprint
+from kinestage.fused.physics.constants import derived_fields
+from kinestage.fused.physics.model import field_of, fingerprint, readable
+from kinestage.fused.support import PER_WORLD, structure
+from kinestage.spatial import Arr
+
+
+def constant_of(plan: CohortPlan, name: str) -> Arr:
+    """Return what a cohort's worlds have in a field unless they have values of their own."""
+    return np.asarray(plan.chart_values[name] if name in CHART_FIELDS else field_of(plan.mj_model, name), np.float64)
+
+
+def kernel_key(blueprint: Blueprint) -> tuple[object, ...]:
+    """Return what covers all that a kernel of the physics reads of a blueprint."""
+    model = blueprint.mj_model
+    return (
+        chart_key(blueprint),
+        fingerprint(model, blueprint.varying),
+        *(each.tobytes() for each in structure(model).values()),
+    )
+
+
+def shared_blueprints(plans: Sequence[CohortPlan]) -> list[Blueprint]:
+    """Return each cohort's blueprint, which is one object for all that can share a kernel."""
+    reals = sorted(name for name in PER_WORLD if readable(name) and not name.startswith("stat.")) + list(CHART_FIELDS)
+    families = defaultdict(list)
+    for index, plan in enumerate(plans):
+        families[kernel_key(plan.blueprint(reals)) if len(plans) > 1 else ()].append(index)
+    blueprints: dict[int, Blueprint] = {}
+    for members in families.values():
+        first, *others = (plans[index] for index in members)
+        varying = {name for plan in (first, *others) for name in plan.values if name in reals}
+        varying |= {
+            name
+            for name in reals
+            if any((constant_of(plan, name) != constant_of(first, name)).any() for plan in others)
+        }
+        blueprints |= dict.fromkeys(members, first.blueprint(varying | derived_fields(first.mj_model, varying)))
+    return [blueprints[index] for index in range(len(plans))]

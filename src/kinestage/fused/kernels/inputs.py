@@ -1,0 +1,83 @@
+"""From a control, and the inputs that a state holds, to those of `mjData`."""
+
+from kinestage.fused.kernels.coordinates import Coordinates, to_wxyz
+from kinestage.fused.kernels.lanes import fill
+from kinestage.jit import Buffer, Int, Kind, Var, any_lane, equal, logical_not, loop, only_if, stage, when, where
+from kinestage.model.conversion import CONVERSIONS
+from kinestage.model.walk import unit
+
+_NO_SPIN = (0.0, 0.0, 0.0)
+
+
+class StepInputs:
+    """The inputs of a group of worlds, under `mjData`'s names.
+
+    Attributes:
+        forced: A flag: whether some lane may have an applied force. If not, `qfrc_applied` and `xfrc_applied` are zero.
+    """
+
+    def __init__(self, coordinates: Coordinates, source: Int, control: Int) -> None:
+        self.coordinates, self.lanes, self._control = coordinates, coordinates.lanes, control
+        lanes, m = self.lanes, self.lanes.m
+        self.ctrl, self.eq_active = Buffer(m.nu), Buffer(m.neq)
+        self.mocap_pos, self.mocap_quat = Buffer(3 * m.nmocap), Buffer(4 * m.nmocap)
+        self.qfrc_applied, self.xfrc_applied = Buffer(m.nv), Buffer(6 * m.nbody)
+        with stage("inputs"):
+            lanes.load(source, "eq_active", self.eq_active)
+            fill(self.eq_active, 1.0, start=lanes.width("eq_active"))  # those that close loops, and the mimics
+            for body, index in lanes.each(lanes.chart.mocap):
+                pose = to_wxyz(coordinates.poses.read(7, 7 * body))
+                self.mocap_pos.write(pose[:3], 3 * index)
+                self.mocap_quat.write(pose[3:], 4 * index)
+            self._joint_f, feed_forward = (lanes.load(control, name) for name in ("joint_f", "joint_act"))
+            for dof in loop(lanes.width("joint_f")):
+                self._joint_f[dof] += feed_forward[dof]
+            if any(lanes.chart.drives.values()):
+                self._load_drives()
+            self.forced = self._load_forces(source)
+
+    def load_ctrl(self, step: Int = 0) -> None:
+        """Read the inputs of the user's actuators, which come before those of the drives."""
+        self.lanes.load(self._control, "ctrl", self.ctrl, step)
+
+    def _load_drives(self) -> None:
+        lanes = self.lanes
+        targets, rates = (lanes.load(self._control, name) for name in ("joint_target_q", "joint_target_qd"))
+        for place in lanes.each(lanes.chart.drives["scalar"]):
+            of_target, of_rate = lanes.chart_row("chart.drive", place.dof)
+            target = targets[place.coord] + lanes.chart_row("chart.reference", place.dof)[0]
+            self.ctrl[place.ctrl] = target * of_target + rates[place.dof] * of_rate
+        for place in lanes.each(lanes.chart.drives["ball"]):
+            frames = self.coordinates.frames(place.joint, place.body)
+            quat = CONVERSIONS["ball"].to_mujoco(unit(targets.read(4, place.coord)), _NO_SPIN, frames)[0]
+            self.ctrl.write(to_wxyz(quat), place.ctrl)
+            kd = lanes.chart_row("chart.drive", place.dof)[1]  # MuJoCo's ball servo has no input for a rate
+            self._joint_f.add([kd * rate for rate in rates.read(3, place.dof)], place.dof)
+
+    def _load_forces(self, source: Int) -> Int:
+        lanes, chart, pushed, were_forced = self.lanes, self.lanes.chart, Var(False), Buffer(1, Kind.INT)
+        for i in loop(lanes.width("joint_f")):
+            pushed.set(pushed.get() | logical_not(equal(self._joint_f[i], 0.0)))
+        forced = any_lane(pushed.get()) | lanes.may_hold_any(source, "body_f")
+        with when(forced | (were_forced[0] > 0)):  # the workspace keeps its zeros
+            body_f = lanes.load(source, "body_f")
+            fill(self.qfrc_applied, 0.0)
+            for place in lanes.each(chart.joints["scalar"]):
+                self.qfrc_applied[place.qvel] = self._joint_f[place.dof]
+            for body, element in lanes.each(chart.bodies):
+                self.xfrc_applied.write(body_f.read(6, 6 * (body - chart.shared_bodies)), 6 * element)
+            for dof, element in lanes.each(chart.free_bodies):
+                self.xfrc_applied.add(self._joint_f.read(6, dof), 6 * element)
+        were_forced[0] = where(forced, 1, 0)
+        return forced
+
+    def turn_torques(self) -> None:
+        """Express the torques on ball joints in the bodies' frames, as they are now. A torque turns like a spin."""
+        coordinates, balls = self.coordinates, self.lanes.chart.joints["ball"]
+        for _ in only_if(bool(balls) and self.forced):
+            for place in self.lanes.each(balls):
+                quat, torque = coordinates.joint_of("ball", place)[0], self._joint_f.read(3, place.dof)
+                turned = CONVERSIONS["ball"].to_mujoco(unit(quat), torque, coordinates.frames(place.joint, place.body))[
+                    1
+                ]
+                self.qfrc_applied.write(turned, place.qvel)

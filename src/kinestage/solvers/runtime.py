@@ -1,0 +1,112 @@
+"""A compiled model on its backend: what a solver runs between two edits that change more than numbers."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from kinestage.errors import UnsupportedPhysicsError
+from kinestage.fused.kernels.ports import PORTS, Addresses
+from kinestage.mjmodel.compile.compiled_model import CompiledModel, Patch
+from kinestage.mjmodel.compile.edits import Edits
+from kinestage.model.array import write_at_once
+from kinestage.model.state import Control, LiveFields, State
+from kinestage.solvers.backends.base import Backend
+from kinestage.solvers.backends.choice import Choice, choose
+from kinestage.solvers.backends.native import native_backend
+from kinestage.solvers.inputs import InputChecks
+from kinestage.solvers.starts import Starts
+from kinestage.solvers.states import arrays_of, fit_state, sized_fields
+from kinestage.spatial import Arr
+
+_TARGETS = ("joint_target_q", "joint_target_qd")
+
+
+class Attached(Addresses):
+    """The ports of a state or a control that has been found to fit. `sized` is that of the runtime that checked it."""
+
+    def __init__(self, fields: LiveFields, sized: object) -> None:
+        super().__init__(PORTS, arrays_of(fields))
+        self.sized = sized
+
+
+class Runtime:
+    """A backend for a compiled model, and all else that its calls need.
+
+    Args:
+        compiled: The model.
+        requested: The backend that was asked for.
+        threads: How many threads it may use.
+    """
+
+    def __init__(self, compiled: CompiledModel, requested: str, threads: int) -> None:
+        self.compiled, self.model = compiled, compiled.model
+        self.choice = choose(requested, compiled)
+        try:
+            self.backend = _backend(self.choice.name, compiled, threads)
+        except MemoryError as error:  # each thread of a kernel reserves room for every contact that could occur
+            if self.choice.name != "fused":
+                raise
+            if requested == "fused":
+                raise UnsupportedPhysicsError(
+                    f"the fused backend {error}. Use fewer threads, or backend='native'."
+                ) from None
+            self.choice = Choice("native", f"the fused backend {error}")
+            self.backend = _backend("native", compiled, threads)
+        self.sized, self.checks = sized_fields(self.model, compiled.extents), InputChecks.of(compiled)
+
+    @cached_property
+    def starts(self) -> Starts:
+        """What resets start from."""
+        return Starts(self.compiled)
+
+    @cached_property
+    def idle(self) -> Control:
+        """The control of a call that is given none."""
+        control = self.model.control()
+        control.clear(self.model)
+        control.joint_target_qd.assign(self.model.tables.read("joint_target_qd"))
+        return control
+
+    def ports(self, fields: LiveFields) -> Attached:
+        """Return the ports of a state or a control, once it is known to be this model's and to fit."""
+        ports: Attached | None = fields.ports
+        if ports is None or ports.sized is not self.sized:
+            fields.check_model(self.model, f"the {type(fields).__name__.lower()}")
+            if isinstance(fields, State) and fields.sized is not self.sized:
+                fit_state(self.compiled, fields)
+            ports = fields.ports = Attached(fields, self.sized)
+        return ports
+
+    def take_patches(self, edits: Edits, patches: Mapping[int, Patch]) -> None:
+        """Take up edits whose fields are per-world already."""
+        for index, patch in patches.items():
+            self.compiled.cohorts[index].write(*patch)
+        chosen = {index: patch.places for index, patch in patches.items()}
+        names = {name for patch in patches.values() for name in patch.fields}
+        if chosen:
+            self.backend.update(chosen, names)
+        if "starts" in vars(self):
+            self.starts.update(edits.worlds, edits.keys, chosen, names)
+        for key in edits.keys.intersection(_TARGETS) if "idle" in vars(self) else ():
+            rows = self.compiled.extents[PORTS[key].span].rows(edits.worlds)
+            self.idle.get_field(key)[rows] = self.model.tables.read(key, rows)
+
+    def copy_worlds(self, source: Mapping[str, Arr], target: Mapping[str, Arr], worlds: Sequence[int]) -> None:
+        """Copy some worlds' rows of what a step writes."""
+        rows = {
+            name: self.compiled.extents[PORTS[name].span].rows(np.array(worlds)) for name in target if name != "body_f"
+        }
+        write_at_once((target[name], each, source[name][each]) for name, each in rows.items())
+
+
+def _backend(name: str, compiled: CompiledModel, threads: int) -> Backend:
+    if name == "native":
+        return native_backend(compiled, threads)
+    if name == "fused":
+        from kinestage.solvers.backends.fused import Fused
+
+        return Fused(compiled.plans(), compiled.model.dtype, threads)
+    from kinestage.solvers.backends.warp import warp_backend
+
+    return warp_backend(compiled.plans(), compiled.model.dtype)
