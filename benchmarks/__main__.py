@@ -3,13 +3,15 @@
 import argparse
 import importlib
 import logging
+import os
 import platform
 import sys
 import time
 
 from benchmarks import harness, models
+from kinestage.jit.targets import machine
 
-AREAS = ("building", "importing", "stepping", "solving", "bridge", "commands", "accuracy")
+AREAS = ("building", "importing", "stepping", "tasks", "solving", "bridge", "commands", "accuracy")
 
 
 def main() -> int:
@@ -17,7 +19,9 @@ def main() -> int:
     parser.add_argument("filters", nargs="*", help="parts of names, such as: fused native 'step with'")
     parser.add_argument("--list", action="store_true", help="print the names, and run nothing")
     parser.add_argument("--quick", action="store_true", help="only check that each runs, on small inputs")
+    parser.add_argument("--bits", choices=("128", "256", "512"), default="256", help="the widest vectors to use")
     arguments = parser.parse_args()
+    os.environ["KINESTAGE_VECTOR_BITS"] = arguments.bits
     harness.QUICK = arguments.quick
     logging.getLogger("kinestage").setLevel(logging.ERROR)
 
@@ -30,7 +34,8 @@ def main() -> int:
         print("\n".join(names))
         return 0
 
-    print(f"{platform.machine()}, {harness.THREADS} threads, Python {platform.python_version()}")
+    host = machine.host()
+    print(f"{host.cpu}, {host.bits}-bit vectors, {harness.THREADS} threads, Python {platform.python_version()}")
     print(f"Models: {models.CORPUS or 'generated stand-ins, as KINESTAGE_CORPUS is not set'}")
     print("Quick mode: the figures mean nothing." if harness.QUICK else "A ratio above 1 is in our favour.")
     start = time.perf_counter()

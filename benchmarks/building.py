@@ -1,5 +1,7 @@
 """The builder and the helpers, and how building grows with size."""
 
+import compileall
+import tempfile
 import time
 import tracemalloc
 
@@ -13,12 +15,15 @@ def call(name):
     return against_newton(name, "calls", sized(1000), rounds=2)
 
 
-def first_step():
+def first_step(cached):
     """From the start of the process to the end of its first step. The best run counts, as the first fills caches."""
 
+    compileall.compile_dir(kinestage.__path__[0], quiet=1)  # as pip does on installing, and has done for Newton
+
     def start(library):
-        started = time.time()
-        return harness.job(library, "first_step", models.mjcf("humanoid"))["finished"] - started
+        with tempfile.TemporaryDirectory() as empty:
+            env, started = {} if cached else {"KINESTAGE_CACHE": empty}, time.time()
+            return harness.job(library, "first_step", models.mjcf("humanoid"), env=env)["finished"] - started
 
     if not harness.NEWTON.exists():
         return Result(min(start("kinestage") for _ in range(3)), note=harness.NO_NEWTON)
@@ -72,7 +77,8 @@ for family, kinds in {
     for kind in kinds:
         name = f"add_{family}_{kind}"
         add(f"helper {name}", call, name, peer="Newton", limit=None if kind == "dcmotor" else 20e-6)
-add("start to first step, humanoid", first_step, peer="Newton", ratio=8)
+add("start to first step, humanoid", first_step, True, peer="Newton", ratio=8)
+add("start to first step, humanoid, our cache empty", first_step, False, peer="Newton, its cache warm", ratio=2)
 add("replicate + finalize + solver, 4096 humanoids", many_worlds, "seconds", "s", peer="Newton", ratio=20)
 add("replicate + finalize + solver, memory", many_worlds, "memory", "MB", peer="Newton", limit=300)
 for build, count in ((elements, 1000), (worlds, 1600)):

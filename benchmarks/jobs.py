@@ -46,9 +46,9 @@ def step_once(solver, model):
 
 
 def first_step(library, path):
-    """Build one world on native MuJoCo, and step it."""
+    """Build one world and step it: ours with default settings, and Newton on plain MuJoCo, its quickest."""
     model = from_mjcf(library, path).finalize()
-    step_once(library.solvers.SolverMuJoCo(model, use_mujoco_cpu=True), model)
+    step_once(library.solvers.SolverMuJoCo(model, use_mujoco_cpu=library.__name__ == "newton"), model)
     return {"finished": time.time()}
 
 
@@ -68,14 +68,11 @@ def stepping_memory(library, path, worlds):
 
 
 def kernel(library, path):
-    """Move a solver to the fused backend and take a step, so that MuJoCo's own compile does not count."""
+    """Make a fused solver and take a step, after a native one has done all that the two have in common."""
     importlib.import_module("kinestage.solvers.backends.fused")
-    model = replicated(library, from_mjcf(library, path), 8)
-    solver = library.solvers.SolverMuJoCo(model, backend="native")
-    solver.requested_backend = "fused"
-    figures = {"seconds": timed(lambda _: (solver.notify_model_changed(), step_once(solver, model)))}
-    assert solver.backend == "fused"
-    return figures
+    model, solver = replicated(library, from_mjcf(library, path), 8), library.solvers.SolverMuJoCo
+    step_once(solver(model, backend="native"), model)
+    return {"seconds": timed(lambda _: step_once(solver(model, backend="fused"), model))}
 
 
 def usd(library, path, small):

@@ -9,6 +9,7 @@ from mujoco.batch import Batch
 
 from benchmarks import harness, models
 from benchmarks.harness import Result
+from kinestage.fused.kernels.ports import STATE_PORTS
 from kinestage.solvers import SolverMuJoCo
 
 _STARTS = 32  # distinct histories
@@ -53,6 +54,10 @@ class Ours:
         self.inputs = random_controls(name, 8, self.worlds).astype(dtype).reshape(8, -1)
         self.steps(1)
 
+    def mujocos(self, name):
+        """Return a field of the state under `mjData`'s name."""
+        return self.state.get_field(STATE_PORTS[name].key)
+
     def steps(self, count, read="body_q"):
         """Step as a program does: write the controls, step, and read a field of the state."""
         solver, state, control, ctrl = self.solver, self.state, self.control, self.control.mujoco.ctrl.numpy()
@@ -74,13 +79,23 @@ class Peer:
         """Take the state that our side has reached."""
         for name in ("qpos", "qvel", "act", "qacc_warmstart"):
             rows = self.batch.bind(name)
-            rows[...] = self.ours.solver.program.array(self.ours.state, name).reshape(rows.shape)
+            rows[...] = self.ours.mujocos(name).reshape(rows.shape)
 
     def steps(self, count):
         batch, ctrl = self.batch, self.batch.bind("ctrl")
         for inputs in itertools.islice(itertools.cycle(self.inputs), count):
             ctrl[:] = inputs
             batch.step()
+
+
+def contacts_note(batch, model):
+    """Return how many contacts some of a batch's worlds have now, on average."""
+    counts = []
+    for world in range(min(64, len(batch.qpos))):
+        data = batch.get_data(world)
+        mujoco.mj_forward(model, data)
+        counts.append(data.ncon)
+    return f"({np.mean(counts):.1f} contacts per world)"
 
 
 def race_steps(ours, peer, before=lambda: None):

@@ -129,7 +129,7 @@ def sharded(worlds, steps):
 
 
 for worlds in (1, 1024):
-    size = f"{worlds} worlds"
+    size = f"{worlds} Go1s"
     for field in ("joint_q", "body_qd"):
         add(f"step with {field} read, {size}", step_reading, field, worlds, peer="Batch")
     add(f"step with forces, {size}", step_with_forces, worlds, peer="Batch")
@@ -139,10 +139,11 @@ for worlds in (1, 1024):
     add(f"outputs actuator_force, {size}", outputs, "actuator_force", "actuator_force", worlds, peer="Batch.forward")
     add(f"outputs contacts, {size}", outputs, "contacts", "qacc", worlds, peer="Batch.forward")
     add(f"view get + set, {size}", view, worlds, peer="NumPy indexing")
-    add(f"eval_fk, {size}", forward_kinematics, worlds, peer="mj_kinematics in a loop")
+for worlds, ratio in ((1, 0.2), (1024, 2)):
+    add(f"eval_fk, {worlds} Go1s", forward_kinematics, worlds, peer="mj_kinematics in a loop", ratio=ratio)
 for worlds, ratio in ((1, None), (4096, 1 / 1.5)):
     add(f"edit masses and frictions, {worlds} humanoids", edit, worlds, peer="expand + set_const", ratio=ratio)
 for worlds, steps in ((1, 2000), (1024, 32)):
-    add(f"rollout, {worlds} worlds, {steps} steps", rollout, worlds, steps, peer="Batch.rollout")
+    add(f"rollout, {worlds} Go1s, {steps} steps", rollout, worlds, steps, peer="Batch.rollout")
 for worlds, steps in ((64, 20), (1024, 100)):
-    add(f"rollout on processes, {worlds} worlds, {steps} steps", sharded, worlds, steps, peer="ours on threads")
+    add(f"rollout on processes, {worlds} Go1s, {steps} steps", sharded, worlds, steps, peer="ours on threads")

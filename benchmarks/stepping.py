@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks import harness, models
 from benchmarks.harness import Result, Skip, add
-from benchmarks.pairing import Ours, Peer, race_steps, reference
+from benchmarks.pairing import Ours, Peer, contacts_note, race_steps, reference
 
 ROBOTS = ("unitree_go1", "franka_panda", "xarm7_gripper", "shadow_hand", "allegro_hand", "car")
 UNTUNED = ("robot_arm", "humanoid_pairs", "crawler", "chain 20")
@@ -19,7 +19,7 @@ UNTUNED = ("robot_arm", "humanoid_pairs", "crawler", "chain 20")
 def against_batch(backend, name, worlds, dtype=np.float64):
     ours = Ours(name, worlds, backend, dtype)
     peer = Peer(ours)
-    return race_steps(ours.steps, peer.steps, peer.catch_up)
+    return race_steps(ours.steps, peer.steps, peer.catch_up)._replace(note=contacts_note(peer.batch, reference(name)))
 
 
 def geometric_mean(names):
@@ -65,14 +65,14 @@ def warp(name, worlds):
     import warp as wp
 
     with wp.ScopedLogLevel(wp.LOG_ERROR), wp.ScopedDevice("cpu"):
-        room = ours.solver.program.groups[0].engine.backend("warp").room
+        room = ours.solver._runtime.backend.steppers[0].room
         model = mjw.put_model(reference(name))
         data = mjw.make_data(reference(name), ours.worlds, nconmax=room["contacts"], njmax=room["rows"])
         model.opt.warn_overflow = 0
 
         def catch_up():
             for field in ("qpos", "qvel", "qacc_warmstart"):
-                getattr(data, field).numpy().flat = ours.solver.program.array(ours.state, field)
+                getattr(data, field).numpy().flat = ours.mujocos(field)
 
         def steps(count):
             for step in range(count):
