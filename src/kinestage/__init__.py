@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from kinestage.bridge.usd import OvstageImportResult, add_ovstage, population_desc, register_usd_schemas
     from kinestage.solvers.sharding import rollout
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "MAXVAL",

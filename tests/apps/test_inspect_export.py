@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -80,3 +81,9 @@ def test_plain_mujoco_steps_an_export_to_the_same_place(command):
 def test_urdf_saved_as_xml(command, folder):
     (folder / "bot.xml").write_text('<?xml version="1.0"?><!-- <mujoco> --><robot name="r"><link name="base"/></robot>')
     assert "base  0 kg" in command("inspect bot.xml").stdout
+
+
+@pytest.mark.parametrize("line", ["inspect arm.xml --worlds 64", "export arm.xml out.xml"])
+def test_no_step_kernel_is_compiled(command, monkeypatch, line):
+    monkeypatch.setattr("kinestage.fused.cpu.runtime.Kernels.__init__", None)
+    assert "arm" in command(line).stdout or Path("out.xml").exists()
