@@ -255,3 +255,49 @@ def test_an_edited_anchor_moves_on_both_bodies(backend):
     solver.notify_model_changed()
     solver.step(state, state, substeps=100)
     np.testing.assert_allclose(state.joint_q, model.joint_q, atol=1e-9)
+
+
+def test_a_write_to_a_shared_row_replaces_the_worlds_own_values_and_says_so(backend, caplog):
+    scene = copies(hopper(""), 3)
+    scene.add_ground_plane(label="floor")
+    model = scene.finalize()
+    solver, view = SolverMuJoCo(model, backend=backend), model.view(shapes="floor")
+    view.set(model, "shape_material_mu", [[0.2], [0.4], [0.8]])
+    for worlds in (None, []):
+        solver.notify_model_changed(worlds=worlds)
+    model.shape_material_mu[-1] = 0.6
+    for worlds in ([1], [1]):
+        solver.notify_model_changed(worlds=worlds)
+    assert [each.diagnostic_code for each in caplog.records].count("per-world-values-replaced") == 1
+    assert view.get(model, "shape_material_mu").ravel().tolist() == [0.6] * 3
+    assert solver.mj_model.geom_friction[0, 0] == 0.6
+
+
+def test_a_lone_world_beside_shared_things_is_copied_to_many(backend):
+    def beside_a_table(count):
+        scene, frequency, state = ks.ModelBuilder(), ks.Model.AttributeFrequency, ks.Model.AttributeAssignment.STATE
+        for name, each in (("wear", frequency.SHAPE), ("score", frequency.ONCE)):
+            scene.add_custom_attribute(ks.CustomAttribute(name, float, each, state, "lab"))
+        scene.add_mjcf(f'<mujoco><worldbody><body pos="0 0 -.01">{FLOOR}</body></worldbody></mujoco>')
+        scene.replicate(hopper(""), count)
+        model = scene.finalize()
+        return SolverMuJoCo(model, backend=backend), model.state()
+
+    (alone, one), (solver, many) = beside_a_table(1), beside_a_table(3)
+    alone.step(one, one, substeps=50)
+    one.lab.wear[-1] = 2.0
+    many.copy_worlds(pickle.loads(pickle.dumps(one)))
+    alone.step(one, one, substeps=20)
+    solver.step(many, many, substeps=20)
+    np.testing.assert_allclose(many.joint_q.reshape(3, -1), [one.joint_q] * 3, atol=1e-10)
+    assert many.lab.wear.sum() == 6.0
+
+
+def test_a_copy_of_a_state_may_move_to_a_twin_model_whatever_the_first_does(backend):
+    (model, solver, state, _), (_, twin_solver, _, _) = under_way(backend), under_way(backend)
+    early, late = copy.deepcopy(state), copy.deepcopy(state)
+    twin_solver.step(early, early)
+    model.body_mass[0] *= 2
+    solver.notify_model_changed()
+    twin_solver.step(late, late)
+    assert_same_worlds(by_world(early), ..., by_world(late), ...)

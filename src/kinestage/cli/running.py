@@ -108,7 +108,9 @@ def run_job(terminal: Terminal, path: Path, options: dict[str, Any], job: Job) -
         f"speed: {job.worlds * frames.steps / elapsed:,.0f} world-steps per second ({elapsed:.2f} s)",
     )
     if job.out is not None:
-        terminal.say(f"wrote: {job.out} ({frames.intervals + 1:,} frames, {size_text(job.out.stat().st_size)})")
+        cut_short = losses.worlds[0] and job.out.suffix.lower() != ".npz"
+        length = "until world 0 diverged" if cut_short else f"{frames.intervals + 1:,} frames"
+        terminal.say(f"wrote: {job.out} ({length}, {size_text(job.out.stat().st_size)})")
     if losses.worlds.any():
         raise losses.error(job.out)
 

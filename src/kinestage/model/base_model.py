@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kinestage.errors import InvalidPhysicsError
-from kinestage.model.access import ColumnOwner
+from kinestage.errors import InvalidPhysicsError, diagnose
+from kinestage.model.access import ColumnOwner, every_row
 from kinestage.model.enums import AttributeAssignment
 from kinestage.model.extents import Extent
+from kinestage.model.schema import RowsOf
 from kinestage.model.shared import SharedValues
 from kinestage.model.tables import Tables
 from kinestage.model.topology import Topology
@@ -45,6 +46,14 @@ class BaseModel(ColumnOwner):
         return self.tables.count("world")
 
     @cached_property
+    def _extents(self) -> dict[str, Extent]:
+        return {}
+
+    @cached_property
+    def _shared_rows(self) -> dict[str, Arr]:
+        return {}
+
+    @cached_property
     def topology(self) -> Topology:
         """The kinematic trees."""
         return Topology.of(self)
@@ -63,12 +72,12 @@ class BaseModel(ColumnOwner):
     @cached_property
     def world_fingerprints(self) -> Arr:
         """For each world, a number that is the same for all worlds, of any model, that have its joints, (worlds,)."""
-        read, worlds = self.tables.read, self.worlds_of("joint")
+        read, worlds = self.tables.read, self._owners("joint")
         own = np.flatnonzero(worlds >= 0)
-        worlds, first_body = worlds[own], self.extent("body").starts[worlds[own]]
-        mixed = (own - self.extent("joint").starts[worlds]).astype(np.uint64)
+        worlds, first_body = worlds[own], self.own_extent("body").starts[worlds[own]]
+        mixed = (own - self.own_extent("joint").starts[worlds]).astype(np.uint64)
         ends = (
-            np.where(self.worlds_of("body")[body] == worlds, body - first_body, -1) * (body >= 0) - (body < 0)
+            np.where(self._owners("body")[body] == worlds, body - first_body, -1) * (body >= 0) - (body < 0)
             for body in (read("joint_parent", own), read("joint_child", own))
         )
         for trait in (read("joint_type", own), *read("joint_dof_dim", own).T, *ends):
@@ -85,29 +94,52 @@ class BaseModel(ColumnOwner):
         worlds = self.tables.read(self.tables.schema.world_keys[table])
         return np.zeros_like(worlds) if self.world_count == 1 else worlds
 
+    def _owners(self, table: str) -> Arr:
+        """As `worlds_of`, but a single world leaves out the global rows that several worlds would share."""
+        if self.world_count > 1 or table == "world":
+            return self.worlds_of(table)
+        read, keys = self.tables.read, self.tables.schema.world_keys
+        built_as_a_world = (read("body_world") >= 0).any() and (read(keys["joint_dof"]) >= 0).all()
+        return read(keys[table]) if built_as_a_world or table == "once" else self.worlds_of(table)
+
     def extent(self, table: str) -> Extent:
-        """Return where each world's own rows are in a table."""
-        if (Extent, table) not in self.cache:
-            worlds = self.worlds_of(table)
-            changes = np.flatnonzero(np.diff(worlds, prepend=-1))
-            firsts = changes[worlds[changes] >= 0]
-            if len(np.unique(worlds[firsts])) < len(firsts):
-                world = np.bincount(worlds[firsts]).argmax()
-                raise InvalidPhysicsError(f"the {table} rows of world {world} must follow one another, with no gap")
-            starts = np.zeros(self.world_count, np.int64)
-            starts[worlds[firsts]] = firsts
-            self.cache[Extent, table] = Extent(starts, np.bincount(worlds + 1, minlength=self.world_count + 1)[1:])
-        extent: Extent = self.cache[Extent, table]
-        return extent
+        """Return where each world's rows are in a table, by `worlds_of`."""
+        if table not in self._extents:
+            self._extents[table] = _extent(table, self.worlds_of(table), self.world_count)
+        return self._extents[table]
+
+    def own_extent(self, table: str) -> Extent:
+        """As `extent`, but a world has as many rows when it is alone in its model as it has beside others."""
+        return self.extent(table) if self.world_count > 1 else _extent(table, self._owners(table), 1)
 
     def shared_rows(self, table: str) -> Arr:
         """Return the rows of a table that all worlds share."""
-        if ("shared", table) not in self.cache:
-            self.cache["shared", table] = np.flatnonzero(self.worlds_of(table) < 0)
-        rows: Arr = self.cache["shared", table]
-        return rows
+        if table not in self._shared_rows:
+            self._shared_rows[table] = np.flatnonzero(self.worlds_of(table) < 0)
+        return self._shared_rows[table]
+
+    def settle(self, rows_of: RowsOf = every_row) -> None:
+        """Fold in edits. One to a shared row takes the place of the values that worlds had of their own there."""
+        super().settle(rows_of)
+        for key, own in list(self.shared_values.items()):
+            if not (standing := own.standing(self.tables.read(key))).all():
+                row = self.describe("shape", int(own.rows[standing.argmin()]))
+                message = f"{row}: {key} was written for all worlds, in place of the values that a view gave each"
+                diagnose("per-world-values-replaced", message)
+                self.shared_values[key] = SharedValues(own.rows[standing], own.marks[standing], own.values[:, standing])
 
     def rows_seen(self, table: str, worlds: Arr) -> Arr:
         """Return the rows of a table that some worlds have: the shared ones, then their own."""
         shared, own = self.shared_rows(table), self.extent(table).rows(worlds)
         return np.concatenate([shared, own]) if len(shared) else own
+
+
+def _extent(table: str, worlds: Arr, world_count: int) -> Extent:
+    changes = np.flatnonzero(np.diff(worlds, prepend=-1))
+    firsts = changes[worlds[changes] >= 0]
+    if len(np.unique(worlds[firsts])) < len(firsts):
+        world = np.bincount(worlds[firsts]).argmax()
+        raise InvalidPhysicsError(f"the {table} rows of world {world} must follow one another, with no gap")
+    starts = np.zeros(world_count, np.int64)
+    starts[worlds[firsts]] = firsts
+    return Extent(starts, np.bincount(worlds + 1, minlength=world_count + 1)[1:])

@@ -23,9 +23,13 @@ class SharedValues(NamedTuple):
     marks: Arr
     values: Arr
 
+    def standing(self, column: Arr) -> Arr:
+        """Return which of the rows have not been written since, (n,)."""
+        return np.asarray((column[self.rows] == self.marks).all(tuple(range(1, column.ndim))))
+
     def apply(self, column: Arr, rows: Arr, worlds: Arr, plain: Arr) -> Arr:
         """Return `plain`, the column's entries at `rows` as (1 or worlds, len(rows), ...), with each world's own."""
-        standing = (column[self.rows] == self.marks).reshape(len(self.rows), -1).all(1)
+        standing = self.standing(column)
         _, places, own = np.intersect1d(rows, self.rows[standing], return_indices=True)
         result = np.array(np.broadcast_to(plain, (len(worlds), *plain.shape[1:])))
         result[:, places] = self.values[worlds][:, standing][:, own]
@@ -36,7 +40,7 @@ def set_shared(
     known: SharedValues | None, column: Arr, rows: Arr, worlds: Arr, world_count: int, values: Arr
 ) -> SharedValues:
     """Give some worlds their own `values`, (worlds, len(rows), ...), on shared rows of a column."""
-    if known is None or not np.isin(rows, known.rows).all() or (column[known.rows] != known.marks).any():
+    if known is None or not np.isin(rows, known.rows).all() or not known.standing(column).all():
         every_world, all_rows = np.arange(world_count), np.union1d(rows, known.rows if known else rows)
         table = np.repeat(column[None, all_rows], world_count, 0)
         table = known.apply(column, all_rows, every_world, table) if known else table

@@ -102,7 +102,11 @@ class LiveFields:
 
     def check_model(self, model: BaseModel, name: str) -> None:
         """Raise ValueError unless this was made by `model`, or was saved from one of the same structure."""
+        if self.model is model:
+            return
         if self._saved and self._saved["fingerprint"] == model.fingerprint:
+            if self.model is not None:
+                _living(self.model).pop(id(self), None)
             self.model, self._saved = model, {}
             self._join(model)
         elif self.model is None or self.model.identity != model.identity:
@@ -133,7 +137,9 @@ class LiveFields:
             return dict(self._saved.get("extents", {}))
         if (type(self), Extent) not in self.model.cache:
             columns = self._columns(self.model)
-            self.model.cache[type(self), Extent] = {key: self.model.extent(each.table) for key, each in columns.items()}
+            self.model.cache[type(self), Extent] = {
+                key: self.model.own_extent(each.table) for key, each in columns.items()
+            }
         return {**self.model.cache[type(self), Extent], **self.sized}
 
     def _world_fingerprints(self) -> Arr | None:
@@ -222,14 +228,14 @@ class State(LiveFields):
 
     def _join(self, model: BaseModel) -> None:
         super()._join(model)
-        states_of(model).add(self)
+        _living(model)[id(self)] = self
         for complete in model.tables.schema.state_completers:
             complete(model, self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = super().__deepcopy__(memo)
         if twin.model is not None:
-            states_of(twin.model).add(twin)
+            _living(twin.model)[id(twin)] = twin
         return twin
 
     def clear_forces(self) -> None:
@@ -238,6 +244,9 @@ class State(LiveFields):
 
     def copy_worlds(self, source: "State", from_worlds: ArrayLike = 0, worlds: ArrayLike | None = None) -> None:
         """Copy all that some worlds of `source` hold to some worlds of this state, which then go on as those would.
+
+        Coordinates are copied as they are. So between worlds that `replicate` has spaced apart, a free or a mocap body
+        goes to where it is in the source. What all worlds share is not copied.
 
         Args:
             source: A state of any model whose chosen worlds have the structure of those here. It may be this state.
@@ -284,10 +293,14 @@ class State(LiveFields):
         return copies
 
 
-def states_of(model: BaseModel) -> "weakref.WeakSet[State]":
-    """Return the living states of a model."""
-    states: weakref.WeakSet[State] = model.cache.setdefault(State, weakref.WeakSet())
+def _living(model: BaseModel) -> "weakref.WeakValueDictionary[int, LiveFields]":
+    states: weakref.WeakValueDictionary[int, LiveFields] = model.cache.setdefault(State, weakref.WeakValueDictionary())
     return states
+
+
+def states_of(model: BaseModel) -> list[State]:
+    """Return the living states of a model. Other threads may be making more."""
+    return [state for ref in _living(model).valuerefs() if isinstance(state := ref(), State)]
 
 
 class Control(LiveFields):

@@ -37,6 +37,8 @@ class Watch:
 
     def edits(self, worlds: Arr | None = None) -> Edits:
         """Return the edits to some worlds. After one to a row that all share, those to all worlds."""
+        if worlds is not None and not len(worlds):
+            return Edits(frozenset(), worlds, {})
         model, rows_of, found = self._model, dict[str, Arr](), dict[str, Arr | slice]()
         for table, key in self._opened():
             if key not in self._seen:
@@ -61,9 +63,9 @@ class Watch:
             if known is not now_shared and worlds is not None:
                 return self.edits()
             chosen = slice(None) if worlds is None else worlds
-            differs = (now_shared.values[chosen] != values[chosen]).reshape(len(values[chosen]), -1).any(1) | (
-                known is not now_shared
-            )
+            differs = np.ones(model.world_count, bool)
+            if known is now_shared:
+                differs = (now_shared.values[chosen] != values[chosen]).any(tuple(range(1, values.ndim)))
             if differs.any():
                 found.setdefault(key, slice(0))
                 touched.append(np.flatnonzero(differs))
