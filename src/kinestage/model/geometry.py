@@ -158,3 +158,10 @@ def cone_mesh(radius: float, half_height: float, segments: int = 32) -> Mesh:
     ahead, apex = np.roll(here, -1), np.full(segments, segments)
     triangles = np.concatenate([np.column_stack([here, ahead, apex]), np.column_stack([ahead, here, apex + 1])])
     return Mesh(np.vstack([rim, (0, 0, half_height), (0, 0, -half_height)]), triangles)
+
+
+def is_closed(points: Arr, faces: Arr) -> bool:
+    """Return whether triangles bound a solid: each edge is run as often one way as the other."""
+    corners = np.unique(points + 0.0, axis=0, return_inverse=True)[1][faces]
+    start, end = corners.ravel(), np.roll(corners, 1, axis=1).ravel()
+    return np.array_equal(np.sort(start * len(points) + end), np.sort(end * len(points) + start))

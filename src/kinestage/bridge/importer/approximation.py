@@ -84,7 +84,7 @@ def _bound(geometry: Geometry, index: int, mode: str) -> None:
 
 def _holds_a_space(surface: Triangles, origins: Arr) -> bool:
     """Whether a closed mesh has a cavity, or is a room: it faces inwards, and one of the `origins` is in it."""
-    if not meshes.is_closed(surface):
+    if not meshes.is_solid(surface):
         return False
     if surface.volume() > 0:
         return any(part.volume() < 0 for part in meshes.components(surface))
@@ -109,7 +109,7 @@ def _pieces(
     if up is None and mode == "":
         text = "a moving concave mesh collides as its hull; set physics:approximation to choose"
         return Pieces([mesh], ("mesh-convex-hull", text, logging.WARNING))
-    small_solid = len(surface.faces) <= convex.MAX_CUTTING_PLANES and meshes.is_closed(surface)
+    small_solid = len(surface.faces) <= convex.MAX_CUTTING_PLANES and meshes.is_solid(surface)
     if not (small_solid or flat) and (up is None or mode == "convexDecomposition"):
         pieces = decompose(surface)
         level = logging.INFO if mode == "convexDecomposition" else logging.WARNING

@@ -27,7 +27,7 @@ def exact_pieces(mesh: Triangles, up: Arr, hollow: bool = False) -> tuple[list[T
             pieces += [_slab(patch, min(thickness, wall)) for patch in _patches(part)]
         elif not hollow and meshes.is_convex(part):
             pieces.append(part)
-        elif not hollow and meshes.is_closed(part):
+        elif not hollow and meshes.is_solid(part):
             pieces += _solid_pieces(part if part.volume() > 0 else part.flipped())
         else:
             part = part.flipped() if part.areas().sum(axis=0) @ up < -0.05 * part.area() else part

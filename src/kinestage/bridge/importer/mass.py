@@ -235,7 +235,7 @@ def _mesh(mesh: Triangles, mujoco_mode: str, as_hull: bool, wall: float, unit_le
     if wall < 0 and mujoco_mode == "legacy":
         return _legacy(mesh)
     mesh = meshes.surface(mesh)
-    if wall < 0 and (mujoco_mode == "convex" or (as_hull and not mujoco_mode) or not meshes.is_closed(mesh)):
+    if wall < 0 and (mujoco_mode == "convex" or (as_hull and not mujoco_mode) or not meshes.is_solid(mesh)):
         mesh = meshes.hull(mesh.points)
     return shape_mass(GeoType.MESH, (1, 1, 1), 1.0, Mesh(*mesh), None if wall < 0 else wall or unit_length)
 

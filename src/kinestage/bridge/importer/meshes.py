@@ -5,6 +5,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from kinestage.model.geometry import is_closed
 from kinestage.spatial import Arr
 
 _SEGMENTS = 48
@@ -152,9 +153,9 @@ def neighbours(mesh: Triangles) -> Arr:
     return np.where(keys[found] == twins, found // 3, -1).reshape(-1, 3)
 
 
-def is_closed(mesh: Triangles) -> bool:
-    """Return whether a welded mesh is consistently wound and encloses a volume."""
-    return bool((neighbours(mesh) >= 0).all()) and abs(mesh.volume()) > 1e-9 * mesh.diameter() ** 3
+def is_solid(mesh: Triangles) -> bool:
+    """Return whether a mesh is consistently wound and encloses a volume."""
+    return is_closed(*mesh) and abs(mesh.volume()) > 1e-9 * mesh.diameter() ** 3
 
 
 def is_flat(points: Arr) -> bool:

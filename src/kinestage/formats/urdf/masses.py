@@ -14,11 +14,10 @@ from kinestage.errors import diagnose
 from kinestage.formats.compiler import compile_model
 from kinestage.formats.reader.context import poses
 from kinestage.formats.source import ModelText
-from kinestage.formats.urdf.mesh_files import is_closed
 from kinestage.formats.urdf.robot import WORLD, Inertial, LinkShape, MeshFile, Robot, UrdfLink
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import GeoType
-from kinestage.model.geometry import Mesh
+from kinestage.model.geometry import Mesh, is_closed
 from kinestage.model.inertia import DECISIONS, POINT_MOMENT, PROBLEMS, Flaw, principal, repair_moments
 from kinestage.model.mass import MassProperties, shape_mass
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kinestage.model.geometry import is_closed
 from kinestage.spatial import Arr
 
 FORMATS = (".stl", ".obj", ".dae", ".ply", ".glb", ".gltf", ".msh")
@@ -94,13 +95,6 @@ def solids(path: Path) -> list[Encoded]:
     ):
         return [_encoded(part.vertices, part.faces) for part in parts]
     return []
-
-
-def is_closed(points: Arr, faces: Arr) -> bool:
-    """Return whether triangles bound a solid: each edge is run as often one way as the other."""
-    corners = np.unique(points + 0.0, axis=0, return_inverse=True)[1][faces]
-    start, end = corners.ravel(), np.roll(corners, 1, axis=1).ravel()
-    return np.array_equal(np.sort(start * len(points) + end), np.sort(end * len(points) + start))
 
 
 def _flat_side(points: Arr) -> Arr | None:
