@@ -201,6 +201,30 @@ def test_a_link_slides_with_the_friction_that_it_states(in_link, in_robot, caplo
     assert not caplog.records
 
 
+@pytest.mark.parametrize(
+    ("in_link", "in_robot"),
+    [
+        ('<contact><stiffness value="4000"/><damping value="90"/></contact>', "<kp>9</kp>"),
+        ("", "<kp>4e3</kp><kd>90</kd>"),
+        ("", "<collision><surface><contact><ode><kp>4000</kp><kd>90</kd></ode></contact></surface></collision>"),
+    ],
+)
+def test_a_link_sinks_in_by_its_contact_stiffness(in_link, in_robot, caplog):
+    builder = ks.ModelBuilder()
+    builder.add_ground_plane(height=-0.1)
+    text = urdf(link("a", BALL + in_link, mass=3), f'<gazebo reference="a">{in_robot}</gazebo>')
+    assert run(build(text, builder, floating=True), 700).joint_q[2] == pytest.approx(-3 * 9.81 / 4000, rel=1e-3)
+    assert not caplog.records
+
+
+def test_bullets_restitutions_are_multiplied():
+    builder = ks.ModelBuilder(gravity=(0, 0, 0))
+    builder.add_ground_plane(height=-0.13, cfg=ks.ModelBuilder.ShapeConfig(restitution=0.9))
+    model = build(urdf(link("a", BALL + '<contact><restitution value=".5"/></contact>')), builder, floating=True)
+    model.joint_qd[2] = -2
+    assert run(model, 30).joint_qd[2] == pytest.approx(2 * 0.45, abs=0.021)
+
+
 def test_a_huge_friction_does_not_let_a_wheel_sink(caplog):
     builder = ks.ModelBuilder()
     builder.add_ground_plane(height=-0.1)

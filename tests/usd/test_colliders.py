@@ -181,17 +181,13 @@ def test_material_bindings(on_ancestor, on_collider):
 
 
 def test_contact_settings(caplog):
-    lines = [
-        "float newton:contactStiffness = 10000",
-        "float newton:contactDamping = 50",
-        "float physics:restitution = 0.5",
-    ]
+    lines = ["float newton:contactStiffness = 10000", "float newton:contactDamping = 50"]
     material = prim("Material", "m", "MjcMaterialAPI", "double mjc:rollingfriction = 0.5", *lines)
     lines = ["rel material:binding:physics = </m>", "double[] mjc:solref = [0.01, 1]", "int mjc:condim = 6"]
     lines += ["float newton:contactMargin = 0", "double mjc:margin = 0.1", "double mjc:gap = 0.2"]
     geom = compiled(load(material, cube("a", *lines, schemas=BODY + " MaterialBindingAPI"))).geom(0)
     close([*geom.solref, geom.friction[2], *geom.condim, *geom.margin, *geom.gap], [0.04, 0.25, 0.5, 6, 0, 0.2])
-    assert {("conflicting-values", "/a"), ("restitution-ignored", "/m")} <= codes(caplog)
+    assert ("conflicting-values", "/a") in codes(caplog)
 
 
 def test_visuals_have_colours_and_do_not_collide():

@@ -47,12 +47,12 @@ def test_a_drive_that_chatters_at_its_limit_is_named_and_can_be_softened(caplog)
 
 
 def test_a_value_that_mujoco_lacks_is_reported_once(caplog):
-    material = prim("Material", "m", "PhysicsMaterialAPI", "float physics:restitution = 0.5")
+    material = prim("Material", "m", "PhysicsMaterialAPI", "float newton:contactFrictionGain = 5")
     hinge = joint("Revolute", "j", None, "a", "float physxJoint:maxJointVelocity = 90")
     model = load(material, cube("a", "rel material:binding:physics = </m>"), cube("b", at=(1, 0, 0)), hinge)
     solver = ks.solvers.SolverMuJoCo(model, backend="native")
-    assert codes(caplog) == {("restitution-ignored", "/m"), ("joint-velocity-limit-ignored", "/j")}
-    model.shape_material_restitution[1] = 0.5
+    assert codes(caplog) == {("newton-material-value-ignored", "/m"), ("joint-velocity-limit-ignored", "/j")}
+    model.shape_material_kf[1] = 5
     solver.notify_model_changed(ks.ModelFlags.SHAPE_PROPERTIES)
     assert caplog.records[-1].diagnostic_code == "parameter-not-simulated"
 

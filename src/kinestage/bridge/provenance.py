@@ -5,7 +5,7 @@ import numpy as np
 from kinestage.model.schema import Schema
 from kinestage.spatial import IDENTITY
 
-UNSIMULATED = ("restitution", "mu_static", "kf", "ka")
+UNSIMULATED = ("mu_static", "kf", "ka")
 """The material values that are kept, but have no counterpart in MuJoCo."""
 
 
@@ -20,6 +20,8 @@ def declare_provenance(schema: Schema) -> None:
         schema.declare(schema.columns[key].table)(
             f"reported:{key}", False, "whether a diagnostic said it has no effect"
         )
+
+    schema.declare("shape")("reported:shape_material_restitution", False, "unused; saved models have it")
 
     column = schema.declare("joint")
     column("usd:joint_stage", "", "the source's Stage.id")

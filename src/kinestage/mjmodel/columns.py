@@ -10,7 +10,7 @@ import numpy as np
 
 from kinestage.mjmodel import frames
 from kinestage.mjmodel.enums import EqFrames, Limited, TrnType, mjtObj, mjtStage
-from kinestage.mjmodel.options import CHOICES
+from kinestage.mjmodel.options import CHOICES, implied_options
 from kinestage.model.columns import CONTROL, SOLREF, STATE, ZERO3
 from kinestage.model.enums import DofType
 from kinestage.model.schema import Derived, Getter, Schema, Switch
@@ -19,6 +19,8 @@ from kinestage.spatial import IDENTITY, Arr
 SOLIMP = (0.9, 0.95, 0.001, 0.5, 2.0)
 HARD_SOLREF, HARD_SOLIMP = (0.002, 1.0), (0.9999, 0.9999, 0.001, 0.5, 2.0)
 """The stiffest constraint that is stable: MuJoCo raises the time constant to two steps."""
+RIGID_SOLIMP = (0.999, 0.9999, 0.001, 0.5, 2.0)
+"""Of a collider that its format means to be rigid. With MuJoCo's default, a light link sinks in under a heavy load."""
 ZERO2 = (0.0, 0.0)
 AUTO = int(Limited.AUTO)
 
@@ -83,6 +85,7 @@ def declare_columns(schema: Schema) -> None:
     schema.placers.append(frames.place)
     schema.settlers.append(frames.keep_edited_frames)
     schema.finishers.append(frames.resolve_initial_frames)
+    schema.advisers.append(implied_options)
 
 
 def _options(schema: Schema) -> None:
@@ -125,6 +128,7 @@ def _options(schema: Schema) -> None:
 def _bodies_and_joints(schema: Schema) -> None:
     column = _declare(schema, "body")
     column("gravcomp", 0.0, "share of the weight", "body_gravcomp")
+    column("wants_ccd", False, "whether contacts stop it within a step; `finalize` turns on speculative ones", False)
     column("sleep_policy", 0, "a SleepPolicy", False)
     column("body_simple", True, "whether MuJoCo may take its shortcut for diagonal inertia", False)
 

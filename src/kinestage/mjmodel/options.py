@@ -7,6 +7,7 @@ import numpy as np
 
 from kinestage.mjmodel.enums import mjtDisableBit, mjtEnableBit
 from kinestage.model.schema import SETTINGS_TABLES, Schema
+from kinestage.model.tables import Tables
 
 CHOICES = {
     "integrator": ("euler", "rk4", "implicit", "implicitfast", "discrete"),
@@ -46,6 +47,26 @@ def option_values(options: Mapping[str, Any], schema: Schema, current: Callable[
         else:
             values[f"mujoco:{name}"] = _checked(name, value, schema)
     return values
+
+
+def implied_options(tables: Tables, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that a model's materials and bodies need. A cone or an `impratio` that is `given` stays."""
+
+    def some(key: str) -> bool:
+        column = tables.schema.columns[key]
+        return key in tables.keys(column.table) and bool((tables.read(key) > column.default).any())
+
+    implied: dict[str, Any] = {}
+    springs = some("shape_material_stiffness")
+    if springs or some("shape_material_friction_combine") or some("shape_material_restitution"):
+        # A pyramid has 29% less friction along its diagonals, and ties friction to the normal's bounce and softness.
+        implied["mujoco:cone"] = CHOICES["cone"].index("elliptic")
+    if springs and given.get("mujoco:cone", implied["mujoco:cone"]) == implied["mujoco:cone"]:
+        implied["mujoco:impratio"] = 100.0  # or what rests on a soft surface creeps along it
+    implied = {key: value for key, value in implied.items() if key not in given}
+    if some("mujoco:wants_ccd"):
+        implied["mujoco:enableflags"] = given.get("mujoco:enableflags", 0) | mjtEnableBit.mjENBL_SPECULATIVE
+    return implied
 
 
 def _whole(name: str, value: Any) -> int:

@@ -1,5 +1,7 @@
 """The core builder."""
 
+import dataclasses
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -70,10 +72,13 @@ class CoreBuilder(JointBuilder, ShapeBuilder, MergeBuilder):
     def _write_settings(self, tables: Tables) -> None:
         schema, worlds = tables.schema, self.world_settings or [{}]
         own = set().union(*{id(world): world for world in worlds}.values())
+        settings = dataclasses.replace(self.settings, values=dict(self.settings.values))
+        for advise in schema.advisers:
+            settings.values |= advise(tables, settings.values)
         for name, copies in zip(SETTINGS_TABLES, (1, len(worlds))):
             values = {}
-            for key in {GRAVITY, *self.settings.values, *own}:
-                column, shared = schema.columns[key], self.settings.get(key, schema)
+            for key in {GRAVITY, *settings.values, *own}:
+                column, shared = schema.columns[key], settings.get(key, schema)
                 if column.table == name:
                     rows = [world.get(key, shared) for world in worlds] if key in own else [shared]
                     values[key] = column.convert(rows, len(rows))

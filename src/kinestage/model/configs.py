@@ -41,6 +41,7 @@ class ShapeConfig:
         ke: Contact stiffness [1/s²]. With `kd` it sets MuJoCo's solref to (2 / kd, kd / (2 sqrt ke)).
         kd: Contact damping [1/s].
         mu: Sliding friction.
+        restitution: The speed after an impact over that before it, up to 1. A contact takes the mean of two shapes'.
         mu_torsional: Torsional friction [m].
         mu_rolling: Rolling friction [m].
         friction_mode: Which of the three act.
@@ -51,7 +52,7 @@ class ShapeConfig:
             all but itself.
         collision_filter_parent: False lets this shape collide with the bodies that its own is jointed to.
 
-    `kf`, `ka`, `mu_static` and `restitution` are stored, but MuJoCo has no counterpart; setting one gets a diagnostic.
+    `kf`, `ka` and `mu_static` are stored, but MuJoCo has no counterpart; setting one gets a diagnostic.
     """
 
     density: float = 1000.0
@@ -86,7 +87,7 @@ class ShapeConfig:
 
     def validate(self) -> None:
         """Raise ValueError if a value is negative or not finite."""
-        for name in ("density", "ke", "kd", "mu", "mu_torsional", "mu_rolling", "margin"):
+        for name in ("density", "ke", "kd", "mu", "mu_torsional", "mu_rolling", "restitution", "margin"):
             non_negative(getattr(self, name), name)
         if self.gap is not None:
             non_negative(self.gap, "gap")

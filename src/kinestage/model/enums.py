@@ -50,6 +50,17 @@ class DofType(IntEnum):
     ANGULAR = 3
 
 
+class CombineMode(IntEnum):
+    """How the materials of two shapes give one value for their contact. The higher of their two modes applies."""
+
+    DEFAULT = 0
+    """MuJoCo's `fricmix` for friction, and the average for anything else."""
+    AVERAGE = 1
+    MIN = 2
+    MULTIPLY = 3
+    MAX = 4
+
+
 class GeoType(IntEnum):
     """The geometry of a shape."""
 

@@ -122,6 +122,7 @@ class Schema:
     Attributes:
         placers: Move columns with a scene that is added under a transform.
         settlers: Given a builder or a model, draw the consequences of edits to some of its rows.
+        advisers: Given a builder's tables and the settings that have a value, return those that its rows call for.
         finishers: Complete a new model.
         state_completers: Given a model and a state, add the fields whose sizes only a solver knows.
         model_arrays: By key, compute a read-only array of a model.
@@ -134,6 +135,7 @@ class Schema:
         self.derived: dict[str, Derived] = {}
         self.placers: list[Placer] = []
         self.settlers: list[Callable[[Any, RowsOf], None]] = []
+        self.advisers: list[Callable[[Any, Mapping[str, Any]], dict[str, Any]]] = []
         self.finishers: list[Callable[[Any], None]] = []
         self.state_completers: list[Callable[[Any, Any], None]] = []
         self.model_arrays: dict[str, Callable[[Any], Arr]] = {}

@@ -91,6 +91,8 @@ def meet(
                 f"this scene and an earlier one ask for different settings: {differing[key]}. "
                 f"Choose one with ModelBuilder({name}=...)."
             )
+    agreed = (offered.keys() & scene.values.keys()) - per_world.keys() - differing.keys()
+    result.values = {key: own.get(key, schema) for key in agreed} | result.values  # no adviser may change them now
     if differing:
         diagnose("scene-settings-ignored", "the first scene's settings stay; ignored: " + ", ".join(differing.values()))
     return result, turn, per_world

@@ -15,7 +15,6 @@ from kinestage.model.state import states_of
 from kinestage.spatial import Arr
 
 _NOT_SIMULATED = {
-    "shape_material_restitution": "contacts bounce only as their stiffness and damping make them",
     "shape_material_kf": "friction has no gain of its own",
     "shape_material_ka": "use mujoco:geom_adhesion for adhesion",
     "shape_material_mu_static": "one coefficient, mu, serves for sticking and sliding",

@@ -13,6 +13,7 @@ import numpy as np
 
 from kinestage.errors import diagnose
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
+from kinestage.mjmodel.compile.materials import SOFTNESS_FIELDS
 from kinestage.mjmodel.compile.messages import warnings_as_diagnostics
 from kinestage.mjmodel.compile.spec import SpecWriter, unique_names
 from kinestage.mjmodel.compile.template import Template, simple_bodies
@@ -31,7 +32,7 @@ INITIAL_KEY = "initial"
 # What the solver works out after compiling, such as gains from a damping ratio, and the pose of a site's mesh.
 _RESOLVED = (
     *("jnt_stiffness", "jnt_solref", "dof_damping", "actuator_biasprm", "tendon_lengthspring"),
-    *("site_pos", "site_quat"),
+    *("site_pos", "site_quat", *SOFTNESS_FIELDS),
 )
 _KEY_FIELDS = {name: name for name in ("qpos", "qvel", "act", "ctrl", "plastic")} | {
     "mpos": "mocap_pos",

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from kinestage.mjmodel.compile.cohort import spread
 from kinestage.mjmodel.compile.compiled import CompiledCohort
-from kinestage.mjmodel.compile.coordinates import spread
 from kinestage.mjmodel.frames import KeyKind
 from kinestage.model.enums import DofType
 from kinestage.spatial import POSE_FROM_MUJOCO, POSE_TO_MUJOCO, Arr, quat_rotate, transform_multiply

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinestage import spatial
-from kinestage.bridge.importer.reader import DEGREE, Reader
+from kinestage.bridge.importer.reader import DEGREE, NON_NEGATIVE, Reader
 from kinestage.model.kinematics import with_world
 from kinestage.spatial import IDENTITY, Arr
 
@@ -80,6 +80,16 @@ def read_bodies(reader: Reader) -> Bodies:
     angular = reader.numbers(rows, "physics:angularVelocity", 0.0, width=3) * DEGREE
     velocity = np.hstack([spatial.quat_rotate(prim_pose[rows, 3:], part) for part in (linear, angular)])
     return Bodies(rows, reader.flags(rows, "physics:kinematicEnabled"), velocity, owner, prim_pose, stretch)
+
+
+def physx_columns(reader: Reader, rows: Arr, scene: Arr) -> dict[str, Arr]:
+    """Return the bodies' damping, and which of them ask for continuous collision detection."""
+    swept = reader.flags(rows, "physxRigidBody:enableCCD") & reader.flags(scene, "physxScene:enableCCD", True).all()
+    return {
+        "body_linear_damping": reader.numbers(rows, "physxRigidBody:linearDamping", 0.0, NON_NEGATIVE),
+        "body_angular_damping": reader.numbers(rows, "physxRigidBody:angularDamping", 0.0, NON_NEGATIVE),
+        "mujoco:wants_ccd": swept | reader.flags(rows, "physxRigidBody:enableSpeculativeCCD"),
+    }
 
 
 def _world_frames(reader: Reader, is_body: Arr) -> tuple[Arr, Arr]:

@@ -36,7 +36,7 @@ _TUNING = (
         "physxCookedData:*",
         "physxContactReport:*",
     ),
-    *("*Threshold", "*IterationCount", "*:enableCCD*", "*:enableSpeculativeCCD", "*:maxDepenetrationVelocity"),
+    *("*Threshold", "*IterationCount", "*:enableCCD*", "*:maxDepenetrationVelocity"),
     *("*:enableGyroscopicForces", "*:retainAccelerations", "*:improvePatchFriction", "*:appliedForce"),
     *(
         "newton:xpbd:*",

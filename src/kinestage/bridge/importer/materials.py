@@ -1,4 +1,4 @@
-"""How colliders make contact: friction, stiffness and margins, from each collider and its physics material."""
+"""How colliders make contact: friction, bounce, stiffness and margins, from each collider and its physics material."""
 
 import numpy as np
 
@@ -13,12 +13,16 @@ from kinestage.bridge.importer.reader import (
     given,
 )
 from kinestage.bridge.provenance import UNSIMULATED
+from kinestage.mjmodel.columns import RIGID_SOLIMP
 from kinestage.model.base import BuilderBase
-from kinestage.model.columns import condim_of_friction_mode, solref_of_gains
+from kinestage.model.columns import SOLREF, condim_of_friction_mode, solref_of_gains
+from kinestage.model.enums import CombineMode
 from kinestage.spatial import Arr
 
 INTEGER = Rule("a 32-bit integer", -(2**31), 2**31 - 1)
 _SIGNED = Rule("finite", unset=-np.inf)
+_COMBINED = ("friction", "restitution", "damping")
+_MODES = ("average", "min", "multiply", "max")  # as in CombineMode
 
 
 def materials_of(reader: Reader, rows: Arr) -> Arr:
@@ -32,7 +36,7 @@ def materials_of(reader: Reader, rows: Arr) -> Arr:
 
 def contact_columns(reader: Reader, scene: BuilderBase, geometry: Geometry, collider: Arr) -> dict[str, Arr]:
     """Return the shapes' contact columns. What the stage leaves unsaid comes from the builder's defaults."""
-    cfg, rows, length = scene.default_shape_cfg, geometry.holders, reader.length
+    cfg, rows = scene.default_shape_cfg, geometry.holders
     for row in np.flatnonzero(reader.sample("material:binding:physics").authored).tolist():
         reader.targets(row, "material:binding:physics", required=False)
     materials = np.full(len(rows), -1)
@@ -56,15 +60,24 @@ def contact_columns(reader: Reader, scene: BuilderBase, geometry: Geometry, coll
         "kf": cfg.kf,
         "ka": cfg.ka,
     }
-    defaults |= {"restitution": cfg.restitution, "mu_static": -1.0 if cfg.mu_static is None else cfg.mu_static}
+    defaults |= {"mu_static": -1.0 if cfg.mu_static is None else cfg.mu_static}
+    mujoco = reader.prims.with_schema("MjcCollisionAPI")[rows] | reader.prims.with_schema("MjcSceneAPI").any()
+    text = "a collider with the Mjc schemas makes MuJoCo's contacts, which have no restitution and no combine modes"
+    asks = (material["restitution"] > 0) | (material["friction_combine"] > CombineMode.AVERAGE)
+    reader.note("physx-material-ignored", np.unique(materials[mujoco & asks]), text)
+    physx = collider & ~mujoco
     return {
         **{f"shape_material_{name}": filled(material[name], default) for name, default in defaults.items()},
         **{f"reported:shape_material_{name}": material[name] > 0 for name in UNSIMULATED},
         "shape_margin": margin,
         "shape_gap": gap,
         "shape_collision_filter_parent": np.full(len(rows), cfg.collision_filter_parent),
-        "mujoco:solref": _solref(reader, rows, material, cfg.ke, cfg.kd),
-        "mujoco:geom_solimp": reader.impedance(rows, "mjc:solimp", length),
+        "shape_material_restitution": physx * filled(material["restitution"], cfg.restitution),
+        **{
+            f"shape_material_{name}_combine": physx * filled(material[f"{name}_combine"], CombineMode.AVERAGE)
+            for name in _COMBINED
+        },
+        **_softness(reader, rows, material, physx, cfg.ke, cfg.kd),
         "mujoco:condim": condim,
         "mujoco:geom_priority": reader.numbers(rows, "mjc:priority", 0, INTEGER),
         "mujoco:geom_group": reader.numbers(rows, "mjc:group", 0, INTEGER),
@@ -92,8 +105,6 @@ def _read_materials(reader: Reader, rows: Arr) -> dict[str, Arr]:
     mu = filled(read("physics:dynamicFriction"), filled(static, 0.0))
     distinct = given(static) & ~np.isclose(static, mu)
     reader.note("static-friction-ignored", rows[distinct], "MuJoCo has one sliding friction: the dynamic one is used")
-    restitution = read("physics:restitution")
-    reader.note("restitution-ignored", rows[restitution > 0], "MuJoCo has no restitution; tune mjc:solref to bounce")
     kf = read("newton:contactFrictionGain", unit=reader.mass)
     ka = read("newton:contactAdhesion", unit=reader.length, rule=_SIGNED)
     text = "newton:contactFrictionGain and newton:contactAdhesion have no counterpart in MuJoCo"
@@ -107,13 +118,45 @@ def _read_materials(reader: Reader, rows: Arr) -> dict[str, Arr]:
         "mu_static": np.where(distinct, static, -1.0),
         "mu_torsional": read("newton:torsionalFriction", "mjc:torsionalfriction", unit=reader.length),
         "mu_rolling": read("newton:rollingFriction", "mjc:rollingfriction", unit=reader.length),
-        "restitution": filled(restitution, 0.0),
+        "restitution": filled(read("physics:restitution"), 0.0),
+        **{
+            f"{name}_combine": reader.choice(rows, f"physxMaterial:{name}CombineMode", _MODES[0], _MODES) + 1
+            for name in _COMBINED
+        },
         "kf": kf,
         "ka": ka,
         "ke": read("newton:contactStiffness", unit=reader.mass),
         "kd": read("newton:contactDamping", unit=reader.mass),
         "physx_ke": compliance["Stiffness"],
         "physx_kd": np.where(given(compliance["Stiffness"]), compliance["Damping"], UNSET),
+        "per_mass": reader.flags(rows, "physxMaterial:compliantContactAccelerationSpring"),
+    }
+
+
+def _softness(
+    reader: Reader, rows: Arr, material: dict[str, Arr], physx: Arr, default_ke: float, default_kd: float
+) -> dict[str, Arr]:
+    """A material's gains are forces on the colliders in the mask `physx`, unless they state `mjc:solref`."""
+    forces, newton = physx & ~reader.authored(rows, "mjc:solref"), given(material["ke"])
+    stiffness = filled(material["ke"], material["physx_ke"])
+    damping = filled(material["kd"], filled(material["physx_kd"], np.where(newton, -1.0, 0.0)))
+    springs, per_mass = forces & given(stiffness), ~newton & (material["per_mass"] == 1)
+    text = "newton:contactDamping has no effect without newton:contactStiffness, as the contact is rigid"
+    reader.note("newton-material-value-ignored", rows[forces & ~springs & given(material["kd"])], text)
+
+    rates = {name: np.where(forces, UNSET, material[name]) for name in ("ke", "kd", "physx_ke", "physx_kd")}
+    solref, solimp = (
+        _solref(reader, rows, rates, default_ke, default_kd),
+        reader.impedance(rows, "mjc:solimp", reader.length),
+    )
+    solimp[forces & np.isclose(solref, SOLREF).all(axis=1) & ~reader.authored(rows, "mjc:solimp")] = RIGID_SOLIMP
+    unit = np.where(per_mass, reader.mass, 1.0)
+    return {
+        "shape_material_stiffness": np.where(springs, stiffness / unit, -1.0),
+        "shape_material_damping": np.where(springs, damping / unit, -1.0),
+        "shape_material_per_mass": springs & per_mass,
+        "mujoco:solref": solref,
+        "mujoco:geom_solimp": solimp,
     }
 
 

@@ -14,12 +14,12 @@ from kinestage.bridge.importer.mobility import inverse_mass_matrices
 from kinestage.bridge.importer.reader import ANY, DEGREE, NON_NEGATIVE, Reader
 from kinestage.mjmodel.enums import EqType, Limited
 from kinestage.mjmodel.frames import EQ
+from kinestage.mjmodel.springs import implicit_spring
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import MAXVAL, DofType
 from kinestage.spatial import Arr
 
 _ROOT, _AXIS = "PhysxTendonAxisRootAPI", "PhysxTendonAxisAPI"
-_IMPEDANCES = (1e-4, 0.9999)  # the range that MuJoCo allows
 _PLAY = (1e-4, 0.25 * DEGREE)  # of a slide and of a hinge, to either side, that counts as none
 _SOFT = 0.1  # a spring with h (h k + c) below this share of its mass is steady as a plain force
 
@@ -152,7 +152,7 @@ def add_physx_tendons(scene: CoreBuilder, bodies: Bodies, joints: Joints, tendon
         lower, upper = tendon.span
         if tendon.limit_stiffness and (lower > -MAXVAL or upper < MAXVAL):
             row |= {"limited": Limited.TRUE, "range": tendon.span}
-            row["solref_limit"], row["solimp_limit"] = _implicit_spring(tendon.limit_stiffness, 0.0, mobility, step)
+            row["solref_limit"], row["solimp_limit"] = implicit_spring(tendon.limit_stiffness, 0.0, mobility, step)
         soft = step * (step * tendon.stiffness + tendon.damping) * mobility <= _SOFT
         if soft:
             rest = np.nextafter(-1.0, 0.0) if tendon.rest == -1 else tendon.rest  # -1 asks MuJoCo to choose
@@ -161,7 +161,7 @@ def add_physx_tendons(scene: CoreBuilder, bodies: Bodies, joints: Joints, tendon
         if not soft:
             stretch = tendon.rest - tendon.gearing @ references[tendon.dofs]
             row = {"label": tendon.label, "type": EqType.TENDON, "tendon1": index, "polycoef": (stretch, 0, 0, 0, 0)}
-            solref, solimp = _implicit_spring(tendon.stiffness, tendon.damping, mobility, step)
+            solref, solimp = implicit_spring(tendon.stiffness, tendon.damping, mobility, step)
             row = {EQ + name: value for name, value in row.items()}
             tables.append("mujoco:equality_constraint", row | {"mujoco:eq_solref": solref, "mujoco:eq_solimp": solimp})
 
@@ -176,18 +176,3 @@ def _mobilities(scene: CoreBuilder, bodies: Bodies, joints: Joints, tendons: lis
     for dofs, inverse in inverse_mass_matrices(scene.finalize(), joints, zero, np.abs(moments).sum(axis=0) > 0):
         total += (moments[:, dofs] @ inverse * moments[:, dofs]).sum(axis=1)
     return np.maximum(total, 1e-15)
-
-
-def _implicit_spring(k: float, c: float, mobility: float, h: float) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Return the solref and solimp of a row whose force is -k x - c v at the end of a step of `h`.
-
-    That force is -k x - (h k + c) (v + h a). MuJoCo's is -(K x + B v + a) / R, with R = mobility (1 - d) / d.
-    """
-    # A spring that swings within a few steps is overdamped, or a light link would bounce on it or ring.
-    drag = max(h * k + c, 10 * h * k * min(h**2 * k * mobility, 1.0))
-    d = float(np.clip(1 - 1 / (1 + h * drag * mobility), *_IMPEDANCES))
-    # Beyond the largest impedance both gains give way alike, which keeps the rate at which an error decays.
-    r = min(mobility * (1 - d) / d, 1 / (h * drag))
-    time_constant = 2 / (d * drag * r)
-    damping_ratio = (d * time_constant**2 * k * r + 1e-12) ** -0.5
-    return (time_constant, damping_ratio), (d, d, 0.001, 0.5, 2.0)

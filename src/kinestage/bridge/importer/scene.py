@@ -7,7 +7,7 @@ import numpy as np
 
 from kinestage.bridge.importer import axes, coverage, filters, initial
 from kinestage.bridge.importer.actuators import add_actuators
-from kinestage.bridge.importer.bodies import Bodies, read_bodies
+from kinestage.bridge.importer.bodies import Bodies, physx_columns, read_bodies
 from kinestage.bridge.importer.drives import settle_drives
 from kinestage.bridge.importer.equalities import add_equalities
 from kinestage.bridge.importer.joints import Joints, add_joints, lay_out
@@ -76,7 +76,9 @@ def import_stage(reader: Reader, scene: CoreBuilder, options: Options) -> Import
     found = read_shapes(reader, bodies, up, visuals=options.visuals, sites=options.sites)
     shapes = add_shapes(reader, scene, bodies, found, driven)
     masses = read_masses(reader, bodies, found, physics_scene, scene.default_shape_cfg.density, carrier)
-    _add_bodies(reader, scene, bodies, masses)
+    _add_bodies(
+        reader, scene, bodies, masses | ({} if mujoco_scene else physx_columns(reader, bodies.rows, physics_scene))
+    )
 
     columns = add_equalities(reader, scene, links, joints, shapes)
     columns["joint_collision_filter_parent"] = filters.parent_filters(reader, links, joints, carrier < 0, mujoco_scene)
@@ -105,7 +107,7 @@ def import_stage(reader: Reader, scene: CoreBuilder, options: Options) -> Import
     return Imported(bodies, links, joints, shapes)
 
 
-def _add_bodies(reader: Reader, scene: CoreBuilder, bodies: Bodies, masses: dict[str, Arr]) -> None:
+def _add_bodies(reader: Reader, scene: CoreBuilder, bodies: Bodies, dynamics: dict[str, Arr]) -> None:
     rows = bodies.rows
     weightless = np.where(reader.flags(rows, "physxRigidBody:disableGravity"), 1.0, np.nan)
     spellings = {name: reader.numbers(rows, name) for name in ("mjc:body:gravcomp", "mjc:gravcomp")}
@@ -117,7 +119,7 @@ def _add_bodies(reader: Reader, scene: CoreBuilder, bodies: Bodies, masses: dict
         "mujoco:gravcomp": reader.first(rows, spellings | {"physxRigidBody:disableGravity": weightless}, 0.0),
         "usd:body_stage": reader.stage.id,
     }
-    scene.tables.extend("body", columns | masses)
+    scene.tables.extend("body", columns | dynamics)
 
 
 def _add_dofs(

@@ -58,6 +58,7 @@ def read_settings(reader: Reader, scene: Arr, schema: Schema) -> Settings:
         fallbacks["mujoco:timestep"] = 1 / 1000
     if reader.prims.with_schema("MjcSceneAPI")[scene[0]]:
         fallbacks["mujoco:integrator"] = CHOICES["integrator"].index("euler")
+        fallbacks["mujoco:cone"] = CHOICES["cone"].index("pyramidal")
     return Settings(up_axis, fallbacks | stated, set(stated))
 
 

@@ -31,8 +31,12 @@ def read_robot(source: ModelText, root: ET.Element) -> tuple[Robot, ET.Element]:
         links.setdefault(WORLD, UrdfLink(WORLD, Inertial(), []))
     for element in reversed(xml.every(root, "gazebo")):  # the last word counts, and Bullet's before Gazebo's
         link = links.get(element.get("reference", ""))
-        if link and (mu := read_gazebo(xml, element, link)) is not None:
-            link.surface.setdefault("mu", mu)
+        if link:
+            link.surface = read_gazebo(xml, element, link) | link.surface
+    for link in links.values():
+        if "damping" in link.surface and "stiffness" not in link.surface:
+            xml.owner = f"link {link.name!r}"
+            xml.ignored("a contact's damping has no effect without its stiffness")
     settings = ET.Element("mujoco")
     for extension in xml.every(root, "mujoco"):
         settings.extend(part for part in extension if part.tag in _EXTENSIONS)

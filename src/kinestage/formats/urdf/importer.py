@@ -24,7 +24,7 @@ from kinestage.formats.urdf.start import choose_start, overlapping_links, posed
 from kinestage.mjmodel.columns import HARD_SOLIMP, HARD_SOLREF
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.configs import JointDofConfig, ShapeConfig
-from kinestage.model.enums import DofType, JointType, ShapeFlags, ShapeFrictionMode
+from kinestage.model.enums import MAXVAL, CombineMode, DofType, JointType, ShapeFlags, ShapeFrictionMode
 
 _FILE_DECIDES_DOFS = ("joint_dof_label", "joint_axis", "joint_anchor")
 _FILE_DECIDES_SHAPES = (
@@ -121,9 +121,8 @@ def _finish_shapes(source: ModelText, scene: CoreBuilder, colliders: list[tuple[
     for link, geom in colliders:
         by_surface.setdefault(tuple(link.surface.items()), []).append(geom.id)
     for surface, rows in by_surface.items():
-        template, config = scene.blank(), _shape_config(default, dict(surface))
-        # MuJoCo takes the higher of two frictions, which would undo a slippery link on any plain floor.
-        template.add_shape_sphere(-1, cfg=config, custom_attributes={"mujoco:geom_priority": config.mu < default.mu})
+        template, (config, columns) = scene.blank(), _material(default, dict(surface))
+        template.add_shape_sphere(-1, cfg=config, custom_attributes=columns)
         copy_rows(template, scene, "shape", rows, _FILE_DECIDES_SHAPES)
     most = max(_MOST_FRICTION, default.mu)
     if capped := list({link.name: None for link, _ in colliders if link.surface.get("mu", 0.0) > most}):
@@ -134,11 +133,19 @@ def _finish_shapes(source: ModelText, scene: CoreBuilder, colliders: list[tuple[
     scene.set_field("mujoco:geom_group", np.where(hidden, _HIDDEN_GROUP, read("mujoco:geom_group")))
 
 
-def _shape_config(default: ShapeConfig, surface: dict[str, Any]) -> ShapeConfig:
+def _material(default: ShapeConfig, surface: dict[str, Any]) -> tuple[ShapeConfig, dict[str, Any]]:
+    """Return a link's configuration, and the columns that a configuration lacks."""
+    stiffness, damping = surface.pop("stiffness", None), surface.pop("damping", 0.0)
     config = dataclasses.replace(default, **surface)
     config.mu = min(config.mu, max(_MOST_FRICTION, default.mu))
     if surface.get("mu_rolling"):
         config.friction_mode = ShapeFrictionMode.SLIDING_TORSIONAL_ROLLING
     elif surface.get("mu_torsional"):
         config.friction_mode = max(config.friction_mode, ShapeFrictionMode.SLIDING_TORSIONAL)
-    return config
+    # MuJoCo takes the higher of two frictions, which would undo a slippery link on any plain floor.
+    columns: dict[str, Any] = {"mujoco:geom_priority": config.mu < default.mu}
+    if stiffness is not None:
+        columns |= {"shape_material_stiffness": min(stiffness, MAXVAL), "shape_material_damping": min(damping, MAXVAL)}
+    if "restitution" in surface:  # as in Bullet, whose element it is
+        columns["shape_material_restitution_combine"] = CombineMode.MULTIPLY
+    return config, columns

@@ -19,6 +19,8 @@ _BULLET_SURFACE = {
     "spinning_friction": "mu_torsional",
     "rolling_friction": "mu_rolling",
     "restitution": "restitution",
+    "stiffness": "stiffness",
+    "damping": "damping",
 }
 
 
@@ -65,17 +67,22 @@ def read_link(xml: Elements, name: str, element: ET.Element, colours: Colours) -
     return link
 
 
-def read_gazebo(xml: Elements, element: ET.Element, link: UrdfLink) -> float | None:
-    """Return the friction that a `<gazebo reference>` gives a link, in its short form or in SDFormat's."""
+def read_gazebo(xml: Elements, element: ET.Element, link: UrdfLink) -> dict[str, float]:
+    """Return the surface that a `<gazebo reference>` gives a link, in its short form or in SDFormat's."""
     xml.owner = f"link {link.name!r}"
-    ode: ET.Element | None = element
-    for tag in ("collision", "surface", "friction", "ode"):
-        ode = xml.first(ode, tag)
+    surface = xml.first(xml.first(element, "collision"), "surface")
+    ode, contact = (xml.first(xml.first(surface, tag), "ode") for tag in ("friction", "contact"))
     places = ((element, "mu1"), (ode, "mu"), (element, "mu2"), (ode, "mu2"))
     stated = [value for parent, tag in places if (value := xml.value(parent, tag)) is not None]
     if len(set(stated)) > 1 and link.colliders:
         xml.ignored(f"friction is the same in every direction, so of {stated} the first counts")
-    return stated[0] if stated else None
+    gains = {
+        field: value
+        for parent in (contact, element)
+        for tag, field in (("kp", "stiffness"), ("kd", "damping"))
+        if (value := xml.value(parent, tag)) is not None
+    }
+    return gains | ({"mu": stated[0]} if stated else {})
 
 
 def _inertial(xml: Elements, element: ET.Element | None) -> Inertial:

@@ -9,16 +9,18 @@ from mujoco import mjtSleepPolicy
 from kinestage.mjmodel.columns import FIELDS, HARD_SOLREF, TRISTATES
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.layout import Layout
+from kinestage.mjmodel.compile.materials import COMBINE_MODES
 from kinestage.mjmodel.compile.structure import is_limited
 from kinestage.mjmodel.options import CHOICES
 from kinestage.model.columns import SOLREF
-from kinestage.model.enums import GeoType, JointTargetMode
+from kinestage.model.enums import CombineMode, GeoType, JointTargetMode
 from kinestage.model.inertia import LEAST_MASS
 from kinestage.spatial import Arr
 
 _NOT_NEGATIVE = (
     *("body_mass", "joint_armature", "joint_friction", "joint_limit_ke", "joint_limit_kd"),
     *("shape_material_mu", "shape_material_mu_torsional", "shape_material_mu_rolling"),
+    *("shape_material_restitution", "body_linear_damping", "body_angular_damping"),
     *("mujoco:iterations", "mujoco:ls_iterations", "mujoco:noslip_iterations"),
 )
 _POSITIVE = ("mujoco:timestep", "mujoco:impratio")
@@ -26,6 +28,7 @@ _ONE_OF = {f"mujoco:{name}": list(range(len(choices))) for name, choices in CHOI
 _ONE_OF |= {"shape_type": [int(kind) for kind in GeoType if kind != GeoType.NONE]}
 _ONE_OF |= {"mujoco:sleep_policy": [policy.value for policy in mjtSleepPolicy.__members__.values()]}
 _ONE_OF |= {"joint_drive_mode": [-1, *map(int, JointTargetMode)]}
+_ONE_OF |= {key: list(map(int, CombineMode)) for key in COMBINE_MODES}
 
 _SIZES_USED = np.zeros((len(GeoType), 3), bool)
 _SIZES_USED[[GeoType.BOX, GeoType.ELLIPSOID]] = True

@@ -50,6 +50,7 @@ class Cohort:
     Attributes:
         reads: The keys that have been read; a caller may replace the set in order to watch one stage.
         written: The keys that have been replaced.
+        decided: What a pass has decided from the values of all these worlds. A `subset` keeps to it.
     """
 
     def __init__(
@@ -66,12 +67,14 @@ class Cohort:
         self._columns: dict[str, Arr] = {}
         self.reads: set[str] = set()
         self.written: set[str] = set()
+        self.decided: dict[object, Any] = {}
 
     def subset(self, places: Arr, unedited: Container[str] = ()) -> "Cohort":
         """Return a fresh reading of some of these worlds, with the columns in `unedited` as they were finalized."""
-        return Cohort(
-            self.model, self.ids[places], _RowsOfSome(self.rows, places), self.overrides, self._sizes, unedited
-        )
+        rows = _RowsOfSome(self.rows, places)
+        part = Cohort(self.model, self.ids[places], rows, self.overrides, self._sizes, unedited)
+        part.decided = dict(self.decided)
+        return part
 
     def lower_as(self, whole: "Cohort", places: Arr) -> None:
         """Take the appended rows and the replaced columns of the cohort that this is a `subset` of."""
@@ -214,6 +217,11 @@ class Cohort:
 def at_places(values: Arr, places: Arr) -> Arr:
     """Return some worlds' rows of a (worlds, ...) array. One of shape (1, ...) serves for any."""
     return values if len(values) == 1 else values[places]
+
+
+def spread(values: Arr, count: int) -> Arr:
+    """Return a (1, ...) or (count, ...) array as (count, ...), without a copy."""
+    return np.broadcast_to(values, (count, *values.shape[1:]))
 
 
 def _collapsed(values: Arr) -> Arr:

@@ -9,8 +9,9 @@ import numpy as np
 from kinestage.errors import KinestageError, undiagnosed
 from kinestage.mjmodel.compile import constants
 from kinestage.mjmodel.compile.batch import CONSTANT_INPUTS, WorldModels
-from kinestage.mjmodel.compile.coordinates import spread
+from kinestage.mjmodel.compile.cohort import spread
 from kinestage.mjmodel.compile.fields import Fields
+from kinestage.mjmodel.compile.materials import SOFTNESS_FIELDS
 from kinestage.mjmodel.compile.template import Template, simple_bodies
 from kinestage.mjmodel.compile.translation import Translation
 from kinestage.spatial import Arr
@@ -18,6 +19,7 @@ from kinestage.spatial import Arr
 _RESOLVED_FROM = frozenset({"mujoco:dof_springdamper", "joint_limit_ke", "joint_limit_kd"})
 _MAY_NEED_RESOLVING = frozenset({"actuator_gainprm", "actuator_biasprm", "tendon_lengthspring"})
 _BEAR_ON_RESOLVED = CONSTANT_INPUTS | _MAY_NEED_RESOLVING | {"jnt_stiffness", "dof_damping", "jnt_solref", "jnt_solimp"}
+_BEAR_ON_RESOLVED |= set(SOFTNESS_FIELDS)
 
 
 class CompiledCohort:
@@ -67,9 +69,7 @@ class CompiledCohort:
                 if name not in pending and (each != self.template.fields[name]).any()
             }
             models = WorldModels(self.mj_model, own, max(map(len, own.values()), default=1))
-            resolved = constants.resolved(
-                translation.fields | fields, cohort, layout, models.field("dof_invweight0"), models.each
-            )
+            resolved = constants.resolved(translation.fields | fields, cohort, layout, models.field, models.each)
             fields |= resolved
         return fields
 

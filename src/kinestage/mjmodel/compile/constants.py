@@ -7,10 +7,10 @@ import mujoco
 import numpy as np
 
 from kinestage.mjmodel.compile.assets import exact_source
-from kinestage.mjmodel.compile.cohort import Cohort
-from kinestage.mjmodel.compile.coordinates import spread
-from kinestage.mjmodel.compile.fields import Fields
+from kinestage.mjmodel.compile.cohort import Cohort, spread
+from kinestage.mjmodel.compile.fields import Fields, softness
 from kinestage.mjmodel.compile.layout import Layout
+from kinestage.mjmodel.compile.materials import SOFTNESS_FIELDS
 from kinestage.mjmodel.compile.structure import MESH_TYPES, needs_length_range
 from kinestage.model.columns import solref_of_gains
 from kinestage.model.enums import GeoType
@@ -74,6 +74,7 @@ def dependent_fields(fields: Fields, cohort: Cohort) -> list[str]:
         "jnt_stiffness": cohort["mujoco:dof_springdamper"],
         "dof_damping": cohort["mujoco:dof_springdamper"],
         "jnt_solref": cohort["joint_limit_ke"],
+        **dict.fromkeys(SOFTNESS_FIELDS, cohort["shape_material_stiffness"] >= 0),
     }
     return [name for name, where in asked.items() if name in fields and where.any()]
 
@@ -90,13 +91,16 @@ def _damping_ratios(fields: Fields) -> Arr:
 
 
 def resolved(
-    fields: Fields, cohort: Cohort, layout: Layout, dof_invweight: Arr, models: Callable[[], Iterable[Any]]
+    fields: Fields, cohort: Cohort, layout: Layout, constant: Callable[[str], Arr], models: Callable[[], Iterable[Any]]
 ) -> Fields:
     """Return the fields that depend on inertia or on the rest pose.
 
-    `dof_invweight` has a leading axis of worlds; `models` yields each world's `MjModel`, or one for all.
+    `constant` gives a derived field with a leading axis of worlds; `models` yields each `MjModel`, or one for all.
     """
+    dof_invweight = constant("dof_invweight0")
     out = _springs(fields, cohort, layout, dof_invweight) | _limits(fields, cohort, layout, dof_invweight)
+    if (cohort["shape_material_stiffness"] >= 0).any():
+        out |= softness(cohort, layout, constant("body_invweight0"))
     unset, servo = _unset_spring_lengths(fields), _damping_ratios(fields)
     sprung = any(fields[name].any() for name in ("tendon_stiffness", "tendon_stiffnesspoly") if name in fields)
     if not (unset.any() or servo.any()):

@@ -51,8 +51,3 @@ def qpos_of(cohort: Cohort, layout: Layout, joint_q: Arr) -> Arr:
 def unit_poses(poses: Arr) -> Arr:
     """Return poses (..., 7) with their quaternions at unit length."""
     return np.concatenate([poses[..., :3], normalize(poses[..., 3:])], axis=-1)
-
-
-def spread(values: Arr, count: int) -> Arr:
-    """Return a (1, ...) or (count, ...) array as (count, ...), without a copy."""
-    return np.broadcast_to(values, (count, *values.shape[1:]))

@@ -9,9 +9,10 @@ from functools import partial
 import numpy as np
 
 from kinestage.mjmodel.columns import FIELDS, TRISTATES
+from kinestage.mjmodel.compile import materials
 from kinestage.mjmodel.compile.checks import check_masses
-from kinestage.mjmodel.compile.cohort import Cohort
-from kinestage.mjmodel.compile.coordinates import qpos_of, spread, unit_poses
+from kinestage.mjmodel.compile.cohort import Cohort, spread
+from kinestage.mjmodel.compile.coordinates import qpos_of, unit_poses
 from kinestage.mjmodel.compile.inertia import principal_inertia
 from kinestage.mjmodel.compile.layout import Layout, kind_of
 from kinestage.mjmodel.compile.lower import require_same_on_all_axes
@@ -126,9 +127,24 @@ def _shapes(cohort: Cohort, layout: Layout) -> Fields:
     }
 
 
+def _in_order(by_row: Fields, layout: Layout) -> Fields:
+    return {name: each.take(layout.field_rows(name), 1) for name, each in by_row.items() if each.shape[1]}
+
+
 def _friction(cohort: Cohort, layout: Layout) -> Fields:
-    parts = (cohort[f"shape_material_mu{name}"] for name in ("", "_torsional", "_rolling"))
-    return {"geom_friction": join(tuple(parts)).take(layout.rows["geom"], 1)}
+    return _in_order(materials.friction_rows(cohort), layout)
+
+
+def softness(cohort: Cohort, layout: Layout, body_invweight: Arr | None = None) -> Fields:
+    """Return how contacts give way. Those that are springs are right only with MuJoCo's `body_invweight0`."""
+    mobility = np.ones((1, cohort.counts["shape"]))
+    if body_invweight is not None:
+        mobility = body_invweight[:, layout.ids["body"][cohort["shape_body"][0]], 0]
+    return _in_order(materials.softness_rows(cohort, mobility), layout)
+
+
+def _reach(cohort: Cohort, layout: Layout) -> Fields:
+    return _in_order(materials.reach_rows(cohort), layout)
 
 
 def _equalities(cohort: Cohort, layout: Layout) -> Fields:
@@ -157,7 +173,7 @@ def _wraps(cohort: Cohort, layout: Layout) -> Fields:
 
 
 STAGES: tuple[Callable[[Cohort, Layout], Fields], ...] = (
-    *(partial(_copied, field) for field in FIELDS),
-    *(_joints, _reference_poses, _inertias, _shapes, _friction, _equalities, _wraps),
+    *(partial(_copied, field) for field in FIELDS if field not in materials.MIXED_FIELDS),
+    *(_joints, _reference_poses, _inertias, _shapes, _friction, softness, _reach, _equalities, _wraps),
 )
 """Between them they give every field. Mesh poses, and what needs derived constants, are finished in `constants`."""

@@ -24,7 +24,7 @@ def lower_filters(cohort: Cohort, lowered: Lowered, order: list[int]) -> list[Ro
     shapes = np.flatnonzero(contype | conaffinity)
     bodies = cohort["shape_body"][0]
 
-    welds = _weld_roots(cohort, lowered, order)
+    welds = weld_roots(cohort, lowered, order)
     excluded = {_ordered(*pair) for pair in cohort.first("body_filter_pair")} | _kinematic_pairs(cohort, lowered, welds)
     jointed = _jointed_pairs(cohort, lowered, welds, shapes)
     filtered = {_ordered(*pair) for pair in cohort.first("shape_filter_pair")}
@@ -50,7 +50,7 @@ def _ordered(a: int, b: int) -> RowPair:
     return (a, b) if a <= b else (b, a)
 
 
-def _weld_roots(cohort: Cohort, lowered: Lowered, order: list[int]) -> dict[int, int]:
+def weld_roots(cohort: Cohort, lowered: Lowered, order: list[int]) -> dict[int, int]:
     """Return for each body the nearest one at or above it that can move; -1 for the world."""
     parents = cohort["joint_parent"][0, lowered.carrier].tolist()
     moves = cohort["joint_dof_dim"][0, lowered.carrier].any(1) | lowered.mocap

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from kinestage.errors import diagnose
-from kinestage.mjmodel.compile.cohort import Cohort
-from kinestage.mjmodel.compile.coordinates import spread
+from kinestage.mjmodel.compile.cohort import Cohort, spread
 from kinestage.model.inertia import DECISIONS, PROBLEMS, Flaw, principal, repair_moments
 from kinestage.spatial import IDENTITY, Arr, normalize, quat_from_matrix, quat_to_matrix
 

@@ -7,6 +7,7 @@ import numpy as np
 from mujoco import mjtSensor
 
 from kinestage.errors import UnsupportedPhysicsError
+from kinestage.mjmodel.compile.blending import lower_materials
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.filters import RowPair, lower_filters
 from kinestage.mjmodel.compile.lower import Lowered, lower
@@ -73,6 +74,7 @@ class Layout:
         lowered = lower(cohort)
         order = _depth_first(cohort["joint_parent"][0, lowered.carrier].tolist())
         excludes = lower_filters(cohort, lowered, order)
+        lower_materials(cohort, lowered, order, excludes)
         world_body = cohort.append("body", 1, {"body_label": "world"})
         rows = {kind: np.arange(cohort.counts[table]) for kind, table in TABLES.items()}
         rows["body"] = np.array([*world_body, *order])

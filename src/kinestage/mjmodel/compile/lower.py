@@ -11,9 +11,11 @@ from mujoco import mjtBias, mjtCtrlChart, mjtGain
 from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
 from kinestage.mjmodel.columns import HARD_SOLIMP, SOLIMP
 from kinestage.mjmodel.compile.cohort import Cohort
+from kinestage.mjmodel.compile.damping import lower_damping
+from kinestage.mjmodel.compile.sites import add_sites
 from kinestage.mjmodel.enums import EqFrames, EqType, Limited, TrnType, mjtObj, mjtTendon
 from kinestage.mjmodel.frames import EQ
-from kinestage.model.enums import MAXVAL, BodyFlags, DofType, GeoType, JointTargetMode, JointType, ShapeFlags
+from kinestage.model.enums import MAXVAL, BodyFlags, DofType, JointTargetMode, JointType
 from kinestage.model.topology import motion_starts, tree_joints
 from kinestage.spatial import IDENTITY, Arr, join, quat_inverse, quat_multiply, split, transform_point
 
@@ -55,6 +57,7 @@ def lower(cohort: Cohort) -> Lowered:
     _lower_mimics(cohort)
     _soften_sprung_limits(cohort)
     _lower_connects(cohort)
+    lower_damping(cohort, carrier)
     mocap, kinematic = _lower_kinematic(cohort, carrier)
     return Lowered(carrier, mocap, kinematic, _lower_drives(cohort, in_tree))
 
@@ -84,13 +87,6 @@ def _check_nested_free_joints(cohort: Cohort) -> None:
     cohort.require(~on_nested, "mujoco:actuator", problem, UnsupportedPhysicsError)
 
 
-def _add_sites(cohort: Cohort, bodies: Arr, positions: Arr) -> Arr:
-    """Add a hidden site to each body, at (worlds, n, 3) positions."""
-    values = {"shape_body": bodies[None], "shape_transform": join((*split(positions), *IDENTITY.q))}
-    hidden = {"shape_type": GeoType.SPHERE, "shape_flags": ShapeFlags.SITE, "shape_scale": (0.005,) * 3}
-    return cohort.append("shape", len(bodies), values | hidden)
-
-
 def _add_equalities(cohort: Cohort, kind: EqType, count: int, **values: object) -> None:
     given = {"type": kind, "frames": EqFrames.GIVEN, **values}
     cohort.append("mujoco:equality_constraint", count, {EQ + name: value for name, value in given.items()})
@@ -111,7 +107,7 @@ def _lower_distances(cohort: Cohort) -> None:
     if not len(joints):
         return
     ends = [
-        _add_sites(cohort, cohort[body][0, joints], cohort[frame][:, joints, :3])
+        add_sites(cohort, cohort[body][0, joints], cohort[frame][:, joints, :3])
         for body, frame in (("joint_parent", "joint_X_p"), ("joint_child", "joint_X_c"))
     ]
     wraps = cohort.append(
@@ -207,7 +203,15 @@ def _close_with_twin(cohort: Cohort, joint: int) -> None:
         )
     for key in ("body_mass", "body_inertia"):
         cohort.put(key, body, cohort[key][:, body] / 2)
-    copied = ("body_mass", "body_inertia", "body_com", "body_principal_axes", "mujoco:gravcomp")
+    copied = (
+        "body_mass",
+        "body_inertia",
+        "body_com",
+        "body_principal_axes",
+        "mujoco:gravcomp",
+        "body_linear_damping",
+        "body_angular_damping",
+    )
     label = cohort["joint_label"][:, [joint]]
     twin = cohort.append("body", 1, {key: cohort[key][:, body] for key in copied} | {"body_label": label})
     cohort.put("joint_child", [joint], twin[None])
@@ -250,7 +254,7 @@ def _lower_connects(cohort: Cohort) -> None:
     )
     rows = np.flatnonzero(given[0])
     for side, key in (("1", "anchor"), ("2", "relpose")) if len(rows) else ():
-        sites = _add_sites(cohort, cohort[EQ + "body" + side][0, rows], cohort[EQ + key][:, rows, :3])
+        sites = add_sites(cohort, cohort[EQ + "body" + side][0, rows], cohort[EQ + key][:, rows, :3])
         cohort.put(EQ + "site" + side, rows, sites[None])
 
 

@@ -11,6 +11,7 @@ from kinestage import spatial
 from kinestage.errors import InvalidPhysicsError
 from kinestage.mjmodel.compile.assets import Assets, exact_source
 from kinestage.mjmodel.compile.cohort import Cohort
+from kinestage.mjmodel.compile.damping import FAR
 from kinestage.mjmodel.compile.fields import Fields
 from kinestage.mjmodel.compile.layout import TABLES, Layout, kind_of
 from kinestage.mjmodel.compile.structure import MESH_TYPES
@@ -94,6 +95,8 @@ class SpecWriter:
         for field, values in fields.items():
             if field.startswith("opt."):
                 setattr(spec.option, field[4:], values[0].tolist())
+        if (np.abs(fields["site_pos"][0]) == FAR).any():  # or a viewer would frame the far ends of the dampers
+            spec.stat.center, spec.stat.extent = (0, 0, 0), 1 + 2 * np.abs(fields["body_pos"][0]).max()
         self.bodies = self._add_bodies(list(simple))
         self._add_joints()
         self._add_shapes("geom")

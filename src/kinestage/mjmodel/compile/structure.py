@@ -5,6 +5,7 @@ from mujoco import mjtBias, mjtDyn, mjtGain
 
 from kinestage.mjmodel.columns import FIELDS, TRISTATES
 from kinestage.mjmodel.compile.cohort import Cohort
+from kinestage.mjmodel.compile.damping import WEAK
 from kinestage.mjmodel.enums import Limited, WrapType
 from kinestage.model.enums import GeoType, ShapeFlags
 from kinestage.model.schema import Schema
@@ -16,7 +17,7 @@ _NO_EFFECT = ("mujoco:equality_constraint_enabled", "mujoco:geom_group", "joint_
 # These have a state for each nonzero part of their parameters.
 _STATEFUL_DYNAMICS = (mjtDyn.mjDYN_DCMOTOR.value, mjtDyn.mjDYN_PID.value)
 
-# The compiler allocates state or sets a flag for these wherever they are not zero.
+# The compiler allocates state or sets a flag for these, or lowering adds elements, wherever they are not zero.
 _SWITCHES = (
     "mujoco:jnt_springyield",
     "mujoco:tendon_springyield",
@@ -28,6 +29,8 @@ _SWITCHES = (
     "mujoco:actuator_delay",
     "mujoco:sensor_delay",
     "mujoco:sensor_interval",
+    "body_linear_damping",
+    "body_angular_damping",
 )
 # MuJoCo measures a muscle's length range by moving the model, which depends on these.
 _MUSCLE_GEOMETRY = (
@@ -70,6 +73,7 @@ def structure_of_numbers(cohort: Cohort) -> dict[str, Arr]:
         cohort["shape_scale"] * np.isin(cohort["shape_type"], (*MESH_TYPES, GeoType.HFIELD))[..., None]
     )
     traits["fluid models"] = cohort["mujoco:geom_fluid"][..., 0] != 0
+    traits["strong damping"] = cohort["body_angular_damping"] > WEAK
     traits["spools"] = cohort["mujoco:tendon_wrap_prm"] * (cohort["mujoco:tendon_wrap_type"] == WrapType.SPOOL)
     stateful = np.isin(cohort["mujoco:actuator_dyntype"], _STATEFUL_DYNAMICS)[..., None]
     for name in ("dyn", "gain", "bias") if stateful.any() else ():

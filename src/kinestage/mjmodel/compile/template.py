@@ -47,8 +47,9 @@ class Template:
             name: each[:1] for name, each in constants.fitted(first, cohort, layout, self.mj_model).items()
         }
         self._write_unresolved(self.mj_model)
-        weights = self.mj_model.dof_invweight0[None]
-        resolved = constants.resolved(self._unresolved, cohort, layout, weights, lambda: [self.mj_model])
+        resolved = constants.resolved(
+            self._unresolved, cohort, layout, lambda name: getattr(self.mj_model, name)[None], lambda: [self.mj_model]
+        )
         self._resolved = {name: each[:1] for name, each in resolved.items()}
         _assign(self.mj_model, self._resolved)
         self.fields = self._unresolved | self._resolved

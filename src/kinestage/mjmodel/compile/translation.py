@@ -12,6 +12,7 @@ from kinestage.mjmodel.compile.checks import RULES
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.fields import Fields
 from kinestage.mjmodel.compile.layout import Layout
+from kinestage.mjmodel.compile.materials import blends_hold
 from kinestage.mjmodel.compile.structure import structure, structure_of_numbers
 from kinestage.spatial import Arr
 
@@ -23,6 +24,7 @@ class _Reads(NamedTuple):
 
     rules: list[set[str]]
     structure: set[str]
+    blends: set[str]
     lowering: set[str]
     stages: list[set[str]]
 
@@ -37,12 +39,14 @@ class Translation:
 
     def __init__(self, cohort: Cohort, *, visuals: bool = False) -> None:
         self.cohort, self.fields = cohort, dict[str, Arr]()
-        self._reads = reads = _Reads([set() for _ in RULES], set(), set(), [set() for _ in _STAGES])
+        self._reads = reads = _Reads([set() for _ in RULES], set(), set(), set(), [set() for _ in _STAGES])
         for rule, cohort.reads in zip(RULES, reads.rules):
             rule.check(cohort)
         self.traits = {name: values[0] for name, values in structure(cohort).items()}
         cohort.reads = reads.structure
         structure_of_numbers(cohort)
+        cohort.reads = reads.blends
+        self.traits["blends hold"] = np.array(blends_hold(cohort))
         cohort.reads = reads.lowering
         self.layout = layout = Layout.of(cohort, visuals=visuals)
         for stage, cohort.reads in zip(_STAGES, reads.stages):
@@ -51,6 +55,7 @@ class Translation:
         self.traits |= {f"field {name}": each[0] for name, each in self.fields.items() if each.dtype.kind != "f"}
         self.traits |= {f"rows {kind}": rows for kind, rows in layout.rows.items()}
         self.traits |= {"drives": np.concatenate(layout.lowered.drives[:2]), "excludes": np.array(layout.excludes)}
+        self.traits |= {f"pair side {side}": cohort[f"mujoco:pair_geom{side}"][0] for side in "12"}
         self._affected: dict[frozenset[str], tuple[list[int], list[int]] | None] = {}
 
     @cached_property
@@ -80,6 +85,8 @@ class Translation:
             traits = structure_of_numbers(part)
             if not all(name in self.traits and (each == self.traits[name]).all() for name, each in traits.items()):
                 return None
+        if not keys.isdisjoint(self._reads.blends) and not blends_hold(part):
+            return None
         part.lower_as(self.cohort, places)
         found: Fields = {}
         for index in steps[1]:
