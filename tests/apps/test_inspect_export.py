@@ -69,7 +69,8 @@ def test_names_stay_text(command, refused, folder):
 def test_plain_mujoco_steps_an_export_to_the_same_place(command):
     command("export", DEMO, "demo.xml")
     np.save("still.npy", np.zeros(4))
-    command("run --seconds 0.5 --controls still.npy --out a.npz")
+    # On rigid contacts, rounding alone moves the solver by 1e-6 m within its tolerance, so the engine must be the same.
+    command("run --seconds 0.5 --controls still.npy --backend native --out a.npz")
     model = mujoco.MjModel.from_xml_path("demo.xml")
     data, saved = mujoco.MjData(model), np.load("a.npz")
     mujoco.mj_step(model, data, 120)
