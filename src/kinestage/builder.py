@@ -141,7 +141,6 @@ class ModelBuilder(CoreBuilder):
         enable_self_collisions: bool = True,
         load_visual_shapes: bool = True,
         load_sites: bool = True,
-        soften_drives: bool = False,
         time: float = math.nan,
     ) -> dict[str, Any]:
         """Populate a private stage from `source`, and add it as `kinestage.add_ovstage` does.
@@ -159,7 +158,6 @@ class ModelBuilder(CoreBuilder):
             enable_self_collisions: Whether the links of an articulation collide, where the stage does not say.
             load_visual_shapes: Whether geometry without collisions becomes shapes, for display.
             load_sites: Whether to import the sites that nothing refers to.
-            soften_drives: Whether to lower the gains of force-limited drives that would chatter at the timestep.
             time: The USD time code at which to read values; NaN is USD's default time.
 
         Returns:
@@ -180,6 +178,5 @@ class ModelBuilder(CoreBuilder):
             self_collisions=bool(enable_self_collisions),
             visuals=bool(load_visual_shapes),
             sites=bool(load_sites),
-            soften_drives=bool(soften_drives),
         )
         return import_usd(self, source, xform, variants, time, options)

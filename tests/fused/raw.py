@@ -40,6 +40,7 @@ def raw_plan(model, count, varying):
         kinematic_roots=(),
         held={"qpos": (), "qvel": ()},
         drives={"scalar": (), "ball": ()},
+        clutches=(),
         loops={},
         carriers=(),
         skeleton=((0,),) * 6,

@@ -96,6 +96,8 @@ RUNS = {
 
 def resumed(model, state, control):
     """The fields of a state some steps later."""
+    # In format 1's release, a drive's stiffness acted at the start of the step, which is as much less damping.
+    model.joint_target_kd[:] -= model.mujoco.timestep[0] * model.joint_target_ke
     SolverMuJoCo(model, backend="native").step(state, state, control, substeps=30)
     return {key: np.array(state.get_field(key)) for key in FIELDS}
 

@@ -55,12 +55,16 @@ def test_a_drive_follows_its_law(late):
         solver.notify_model_changed(ks.ModelFlags.JOINT_DOF_PROPERTIES)
     state.joint_q[0], state.joint_qd[0], control.joint_target_q[0], control.joint_target_qd[0] = 0.1, 0.2, 0.5, -1.0
     solver.step(state, state, control, None, 0.01)
-    assert state.joint_qd[0] == pytest.approx(0.2 + 0.01 * (30 * 0.4 + 4 * -1.2) / 2)
+    assert state.joint_qd[0] == pytest.approx((2 * 0.2 + 0.01 * (30 * 0.4 - 4)) / (2 + 0.01 * (4 + 0.01 * 30)))
 
 
 @pytest.mark.parametrize(
     ("options", "force"),
-    [({"effort_limit": 3.0}, 3.0), ({"actuator_mode": ks.JointTargetMode.EFFORT}, 0), ({"actuator_mode": 2}, 2.0)],
+    [
+        ({"effort_limit": 3.0}, 3.0),
+        ({"actuator_mode": ks.JointTargetMode.EFFORT}, 0),
+        ({"actuator_mode": 2}, 2 / 1.004),
+    ],
 )
 def test_drive_modes_and_the_effort_limit(options, force):
     builder = slider(target_ke=100.0, target_kd=2.0, target_q=1.0, target_qd=1.0, **options)

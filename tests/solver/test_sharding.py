@@ -214,10 +214,10 @@ def test_a_worker_that_runs_out_of_room_for_contacts_gets_more(threads, monkeypa
     roomy = build(3)
     expected = SolverMuJoCo(roomy, backend="native").rollout(moving(roomy), controls(roomy), RECORD)
     monkeypatch.setattr(template, "_first_arena", lambda *_: 2048)
-    with mock.patch.object(sharding, "with_memory", wraps=sharding.with_memory) as enlarged:
+    with mock.patch.object(sharding, "native_plan", wraps=sharding.native_plan) as enlarged:
         model = build(3)
         got = ShardedSolver(model, threads, 2, backend="native").rollout(moving(model), controls(model), RECORD)
-    assert enlarged.called
+    assert any(call.args[2] for call in enlarged.call_args_list)
     assert_same(got, expected)
 
 

@@ -243,3 +243,13 @@ def test_without_the_extra_the_error_gives_the_install_line():
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert "MissingExtraError" in result.stderr
     assert "pip install '.[warp]'" in result.stderr
+
+
+def test_drives_are_actuators_and_a_stiff_one_is_steady():
+    model = build('integrator="implicitfast"')
+    model.joint_target_ke[::21], model.joint_target_kd[::21], model.joint_target_q[::24] = 0.5, 0.05, 0.2
+    assert_moves_like_native(SolverMuJoCo(model, backend="warp"))
+    model.joint_target_ke[::21], model.joint_target_kd[::21] = 1e9, 1e7
+    state = model.state()
+    SolverMuJoCo(model, backend="warp").step(state, state, substeps=60)
+    np.testing.assert_allclose(state.joint_q[::24], 0.2, atol=1e-4)

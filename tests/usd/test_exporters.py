@@ -24,26 +24,18 @@ def arm(**drive):
 def test_a_drive_as_stiff_as_a_constraint_holds_its_target(caplog, stiffness, damping):
     model = load(*arm(stiffness=stiffness, damping=damping, targetPosition=30))
     close(np.degrees(run(model, 1).joint_q), [30, 30], 1e-3)
-    assert ("discrete-integrator-chosen", "/k") in codes(caplog)
+    assert not caplog.records and compiled(model).opt.integrator == 3
 
 
 def test_a_velocity_drive_as_stiff_as_a_constraint_holds_its_speed():
     close(np.degrees(run(load(*arm(damping=1e10, targetVelocity=90)), 0.5).joint_qd), [90, 90], 1e-4)
 
 
-def test_an_ordinary_drive_and_a_chosen_integrator_are_left_alone(caplog):
-    ordinary = load(*arm(stiffness=100, damping=10))
-    assert not caplog.records
-    chosen = load(*arm(stiffness=1e7), builder=ks.ModelBuilder(integrator="implicitfast"))
-    assert compiled(ordinary).opt.integrator == compiled(chosen).opt.integrator == 3
-
-
-def test_a_drive_that_chatters_at_its_limit_is_named_and_can_be_softened(caplog):
-    scene = arm(stiffness=400, damping=40, maxForce=87, targetPosition=30)
-    close(load(*scene).joint_target_ke, np.degrees([400, 400]))
-    assert ("drive-too-stiff", "/k") in codes(caplog)
-    state = run(load(*scene, soften_drives=True), 1)
-    assert np.abs(np.degrees(state.joint_q) - 30).max() < 1 and np.abs(state.joint_qd).max() < 1e-6
+def test_a_stiff_drive_with_a_force_limit_keeps_its_gains_and_settles():
+    model = load(*arm(stiffness=400, damping=40, maxForce=87, targetPosition=30))
+    close(model.joint_target_ke, np.degrees([400, 400]))
+    state = run(model, 2)
+    assert np.abs(np.degrees(state.joint_q) - 30).max() < 0.02 and np.abs(state.joint_qd).max() < 1e-6
 
 
 def test_a_value_that_mujoco_lacks_is_reported_once(caplog):

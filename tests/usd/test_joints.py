@@ -23,7 +23,7 @@ def test_drive_gains_are_per_degree(kind, instance):
     hinge = joint(kind, "j", None, "a", *lines, schemas=f"PhysicsDriveAPI:{instance}")
     model = load(cube("a", "float3 physics:diagonalInertia = (1, 1, 1)"), hinge)
     close(model.joint_target_ke, [57.29578])
-    close(acceleration(model), [10])
+    close(acceleration(model), [10 / (1 + 0.002**2 * 57.29578)])  # the force is that at the end of the step
 
 
 def test_a_drive_stops_at_its_largest_force():
@@ -46,7 +46,7 @@ def test_an_acceleration_drive_ignores_inertia(mass):
         "Revolute", "k", "a", "b", *lines, schemas="PhysicsDriveAPI:angular", pos0=(0, 0.5, 0), pos1=(0, 0, 0.3)
     )
     bodies = cube("a"), cube("b", f"float physics:mass = {mass}", at=(0, 0.5, -0.3))
-    close(acceleration(load(NO_GRAVITY, *bodies, elbow))[-1], 4 * np.pi / 6)
+    close(acceleration(load(NO_GRAVITY, *bodies, elbow))[-1], 4 * np.pi / 6 / (1 + 0.002**2 * 4))
 
 
 @pytest.mark.parametrize("line", ["double mjc:damping = 0.1", "float newton:damping = 0.00174533"])
@@ -55,7 +55,7 @@ def test_damping_in_either_namespace(line):
 
 
 def test_an_authored_newton_zero_wins(caplog):
-    lines = ["double mjc:armature = 0.2", "float physxJoint:armature = 0.3", "float physxJoint:jointFriction = 0.4"]
+    lines = ["double mjc:armature = 0.2", "float physxJoint:armature = 0.3", "float newton:friction = 0.4"]
     model = load(cube("a"), joint("Revolute", "j", None, "a", *lines, schemas="MjcJointAPI"))
     close([*model.joint_armature, *model.joint_friction], [0.2, 0.4])
     caplog.clear()

@@ -107,6 +107,7 @@ def _options(schema: Schema) -> None:
     column("disableflags", 0, "mjtDisableBit")
     column("enableflags", 0, "mjtEnableBit")
     column("disableactuator", 0, "a bit per actuator group")
+    column("drive_constraints", 1, "0 makes every drive an actuator", False)
 
     column = _declare(schema, "world", prefix="opt.")
     column("time", 0.0, "s", False, assignment=STATE, dtype=np.float64)
@@ -135,10 +136,17 @@ def _bodies_and_joints(schema: Schema) -> None:
     column = _declare(schema, "joint")
     for name in ("loop_equality", "mimic_equality"):
         column(name, -1, "the equality that is simulated in its place", False, references="mujoco:equality_constraint")
+    column(
+        "joint_solref", SOLREF, "of the constraints that stand for a joint in a loop, or for a distance joint", False
+    )
+    column("joint_solimp", SOLIMP, "likewise", False)
 
     column = _declare(schema, "joint_dof")
     column("dof_ref", 0.0, "m or rad; MuJoCo's qpos is joint_q plus this", False)
     column("dof_springdamper", ZERO2, "time constant [s] and damping ratio; they set stiffness and damping", False)
+    column(
+        "dof_rigid", False, "whether its format has rigid constraints; a light, damped link then gets armature", False
+    )
     column("limit_margin", 0.0, "m or rad", "jnt_margin")
     column("solreflimit", SOLREF, "", "jnt_solref")
     column("solimplimit", SOLIMP, "", "jnt_solimp")

@@ -119,3 +119,7 @@ class SleepPolicy(IntEnum):
     NEVER = 3
     ALLOWED = 4
     INIT = 5
+
+
+ON_JOINT = (TrnType.JOINT, TrnType.JOINT_IN_PARENT)
+"""The transmissions whose target is a joint."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from kinestage import spatial
 from kinestage.errors import UnsupportedPhysicsError
-from kinestage.model.enums import MAXVAL, AttributeAssignment, DofType, JointTargetMode, JointType
+from kinestage.model.enums import MAXVAL, NO_SPEED_LIMIT, AttributeAssignment, DofType, JointTargetMode, JointType
 from kinestage.model.schema import Derived, Getter, Schema
 from kinestage.spatial import IDENTITY, Arr
 
@@ -100,7 +100,7 @@ def _declare_dofs(schema: Schema) -> None:
     column("joint_limit_upper", MAXVAL, "m or rad; for a ball, the largest angle")
     column("joint_limit_ke", 0.0, "N/m or N·m/rad; zero: use mujoco:solreflimit")
     column("joint_limit_kd", 0.0, "N·s/m or N·m·s/rad")
-    column("joint_velocity_limit", 1e6, "m/s or rad/s; not enforced")
+    column("joint_velocity_limit", NO_SPEED_LIMIT, "m/s or rad/s; the drive keeps to it")
     column("mujoco:jnt_actfrcrange", (-MAXVAL, MAXVAL), "N or N·m, on the sum of the drive and all actuators")
 
 

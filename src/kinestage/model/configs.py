@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from kinestage.model.enums import MAXVAL, AttributeAssignment, AttributeFrequency, Axis, JointTargetMode
+from kinestage.model.enums import MAXVAL, NO_SPEED_LIMIT, AttributeAssignment, AttributeFrequency, Axis, JointTargetMode
 from kinestage.model.enums import ShapeFrictionMode as FrictionMode
 from kinestage.model.schema import Column
 
@@ -106,7 +106,7 @@ class JointDofConfig:
         target_ke: Drive stiffness. The drive applies `target_ke (target_q - q) + target_kd (target_qd - qd)`.
         stiffness: Of the passive spring, which rests at `rest_q`.
         effort_limit: Bound on the force of the drive and all actuators together.
-        velocity_limit: Stored, but MuJoCo has no counterpart; setting it gets a diagnostic.
+        velocity_limit: The speed that the drive keeps to. Without a drive it has no effect, and gets a diagnostic.
         friction: Dry friction.
     """
 
@@ -128,7 +128,7 @@ class JointDofConfig:
     rest_q: float | None = None
     armature: float = 0.0
     effort_limit: float = MAXVAL
-    velocity_limit: float = 1e6
+    velocity_limit: float = NO_SPEED_LIMIT
     friction: float = 0.0
     actuator_mode: JointTargetMode | None = None
 

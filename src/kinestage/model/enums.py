@@ -6,6 +6,9 @@ from typing import Any
 MAXVAL = 1e10
 """Stands for "no limit"."""
 
+NO_SPEED_LIMIT = 1e6
+"""A joint's speed limit of this or more is none."""
+
 
 class Axis(IntEnum):
     """A coordinate axis."""

@@ -8,6 +8,7 @@ import numpy as np
 from kinestage.errors import diagnose
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
+from kinestage.mjmodel.compile.layout import Layout
 from kinestage.mjmodel.frames import EQ
 from kinestage.model.enums import MAXVAL
 from kinestage.model.poses import forward
@@ -19,7 +20,7 @@ _NOT_SIMULATED = {
     "shape_material_ka": "use mujoco:geom_adhesion for adhesion",
     "shape_material_mu_static": "one coefficient, mu, serves for sticking and sliding",
     "joint_limit_kd": "without joint_limit_ke, the limit is MuJoCo's own",
-    "joint_velocity_limit": "the joint can move faster",
+    "joint_velocity_limit": "only a drive that is a constraint keeps to it",
 }
 _FRAMES = frozenset({"joint_X_p", "joint_X_c"})
 
@@ -28,20 +29,22 @@ def report_unsimulated(compiled: CompiledModel, worlds: Arr, keys: Collection[st
     """Diagnose each parameter that is set in some worlds and has no effect, once. `keys`: those to look at, or all."""
     wanted = [key for key in _NOT_SIMULATED if key not in reported and (keys is None or key in keys)]
     for index, places in compiled.choose(worlds).items() if wanted else ():
-        cohort = compiled.cohorts[index].translation.cohort.subset(places)
+        translation = compiled.cohorts[index].translation
+        cohort = translation.cohort.subset(places)
         for key in wanted:
-            given = _asks_for(cohort, key)
+            given = _asks_for(cohort, translation.layout, key)
             if given.any() and key not in reported:
                 reported.add(key)
                 where = cohort.describe(cohort.model.tables.schema.columns[key].table, int(given.any(0).argmax()))
                 diagnose("parameter-not-simulated", f"{where}: {key} is not simulated; {_NOT_SIMULATED[key]}")
 
 
-def _asks_for(cohort: Cohort, key: str) -> Arr:
+def _asks_for(cohort: Cohort, layout: Layout, key: str) -> Arr:
     """Return the rows in which a parameter that is not simulated would have made a difference, (worlds, rows)."""
     values, default = cohort[key], cohort.model.tables.schema.columns[key].default
     if key == "joint_velocity_limit":
         given = values < default
+        given[:, layout.lowered.drives.governed] = False
     elif key == "shape_material_mu_static":
         given = (values >= 0) & (values != cohort["shape_material_mu"])
     elif key == "joint_limit_kd":

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from kinestage.errors import diagnose
+from kinestage.mjmodel.compile.clutches import Clutches
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
 from kinestage.mjmodel.compile.materials import SOFTNESS_FIELDS
 from kinestage.mjmodel.compile.messages import warnings_as_diagnostics
@@ -31,7 +32,7 @@ INITIAL_KEY = "initial"
 
 # What the solver works out after compiling, such as gains from a damping ratio, and the pose of a site's mesh.
 _RESOLVED = (
-    *("jnt_stiffness", "jnt_solref", "dof_damping", "actuator_biasprm", "tendon_lengthspring"),
+    *("jnt_stiffness", "jnt_solref", "jnt_solimp", "dof_damping", "actuator_biasprm", "tendon_lengthspring"),
     *("site_pos", "site_quat", *SOFTNESS_FIELDS),
 )
 _KEY_FIELDS = {name: name for name in ("qpos", "qvel", "act", "ctrl", "plastic")} | {
@@ -60,8 +61,11 @@ def write_mjcf(model: Model, path: str | os.PathLike[str], world: int = 0, overr
     report_unsimulated(compiled, np.array([world]), None, set())
     own = compiled.cohort_of(world)
     translation = Translation(own.translation.cohort.subset(np.flatnonzero(own.ids == world)), visuals=True)
-    writer = _resolved_spec(Template(translation, simple_bodies(translation, translation)))
-    _add_keyframes(writer.spec, compiled, world, translation)
+    template = Template(translation, simple_bodies(translation, translation))
+    writer = _resolved_spec(template)
+    _add_keyframes(writer.spec, compiled, world, translation, template.add_clutches(writer.spec))
+    if len(Clutches.of(template.mj_model, translation.chart).sensors(template.mj_model)[0]):
+        diagnose("export-differs", "to MuJoCo a drive is a constraint, so a jointactuatorfrc sensor does not read it")
 
     output = _Output(Path(path))
     writer.spec.modelname = output.path.stem.encode(errors="replace").decode()
@@ -90,13 +94,14 @@ def _resolved_spec(template: Template) -> SpecWriter:
     return writer
 
 
-def _add_keyframes(spec: Any, compiled: CompiledModel, world: int, translation: Translation) -> None:
+def _add_keyframes(spec: Any, compiled: CompiledModel, world: int, translation: Translation, probes: int) -> None:
     """Add the world's keyframes, then its initial state. Drives are actuators here, so their targets are inputs."""
     cohort, starts, reader = translation.cohort, Starts(compiled), MujocoReader(compiled)
     names = unique_names([*cohort.first("mujoco:key_label"), INITIAL_KEY], "key")
     for row, name in enumerate(names):
         start = starts.ports(np.array([world]), row if row < len(names) - 1 else None, {}, {}, StateFlags.ALL)
         rows = reader.read(start, start, world, resetting=True)
+        rows |= {field: np.append(rows[field], np.zeros(probes)) for field in ("qpos", "qvel")}
         spec.add_key(name=name, time=rows["time"][0], **{key: rows[field] for key, field in _KEY_FIELDS.items()})
     ball_rates = cohort["joint_target_qd"][0, translation.layout.lowered.drives.balls[:, None] + np.arange(3)]
     if ball_rates.any() or any(cohort[key].any() for key in ("joint_f", "joint_act", "body_f")):

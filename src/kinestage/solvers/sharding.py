@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kinestage.fused.cpu.launch import CohortPlan
 from kinestage.fused.cpu.runtime import Kernels
 from kinestage.fused.kernels.ports import PORTS
 from kinestage.model.model import Model
 from kinestage.model.state import Control, State
 from kinestage.solvers import shard
-from kinestage.solvers.backends.native import with_memory
+from kinestage.solvers.backends.native import native_plan
 from kinestage.solvers.backends.transferred import ArenaFullError
 from kinestage.solvers.outputs import Outputs
 from kinestage.solvers.runtime import Attached, Runtime
@@ -101,10 +100,7 @@ class ShardedSolver(SolverMuJoCo):
         self, runtime: Runtime, state: Mapping[str, Arr], schedule: Schedule, records: Mapping[str, Arr]
     ) -> Sequence[int]:
         if self._recipes is None or self._recipes[0] is not runtime:
-            self._recipes = (
-                runtime,
-                [self._recipe(runtime, index, plan) for index, plan in enumerate(runtime.compiled.plans())],
-            )
+            self._recipes = runtime, [self._recipe(runtime, index) for index in range(len(runtime.compiled.cohorts))]
         recipes, compiled = self._recipes[1], runtime.compiled
         pieces = [
             (index, places, {span: compiled.rows(index, places, span).ravel() for span in compiled.extents})
@@ -129,7 +125,9 @@ class ShardedSolver(SolverMuJoCo):
             failed += rows["world"][result.failed].tolist()
         return sorted(failed)
 
-    def _recipe(self, runtime: Runtime, index: int, plan: CohortPlan) -> shard.Recipe:
+    def _recipe(self, runtime: Runtime, index: int, memory: int = 0) -> shard.Recipe:
+        compiled = runtime.compiled
+        plan = native_plan(compiled, index, memory) if self.backend == "native" else compiled.plan(index)
         blueprint = runtime.backend.blueprints[index] if isinstance(runtime.backend, Kernels) else None
         common = plan._replace(values={}, starts=plan.starts[:0])
         return shard.Recipe(
@@ -148,10 +146,7 @@ class ShardedSolver(SolverMuJoCo):
                     task.result()
                 return [task.result() for task in tasks]
             except ArenaFullError as error:
-                plan = runtime.compiled.plans()[full]._replace(
-                    mj_model=with_memory(runtime.compiled, full, error.args[1])
-                )
-                recipes[full] = self._recipe(runtime, full, plan)
+                recipes[full] = self._recipe(runtime, full, error.args[1])
             finally:
                 for task in tasks:
                     task.cancel()

@@ -143,9 +143,10 @@ class SolverMuJoCo:
 
     def _compile(self, previous: CompiledModel | None) -> CompiledModel:
         tables = self.model.tables
-        return CompiledModel(
-            self.model, option_values(self.options, tables.schema, lambda key: tables.read(key)[0]), previous
-        )
+        overrides = option_values(self.options, tables.schema, lambda key: tables.read(key)[0])
+        if self.requested_backend == "warp":  # a clutch needs float64
+            overrides["mujoco:drive_constraints"] = 0
+        return CompiledModel(self.model, overrides, previous)
 
     def _install(self, compiled: CompiledModel, edits: Edits | None) -> None:
         """Move to a new reading of the model, unless the backend refuses it. `edits` led to it, if any."""

@@ -17,13 +17,14 @@ from kinestage.bridge.importer.reader import (
     filled,
     given,
 )
+from kinestage.bridge.importer.softness import joint_softness, rigid_joints
 from kinestage.mjmodel.enums import Limited
 from kinestage.model.configs import JointDofConfig
-from kinestage.model.enums import MAXVAL, DofType
+from kinestage.model.enums import MAXVAL, NO_SPEED_LIMIT, DofType
 from kinestage.model.schema import Schema
 from kinestage.spatial import Arr
 
-_NO_SPEED_LIMIT = 1e6
+_FASTEST_SERVO = 200.0  # rad/s
 _SMALLEST_RANGE = 1e-9  # MuJoCo takes an empty range for none
 
 
@@ -79,14 +80,14 @@ def dof_columns(axes: Axes, schema: Schema) -> dict[str, Any]:
     uneven = (springdamper < 0).any(axis=1) | (springdamper.any(axis=1) & ~springdamper.all(axis=1))
     reader.invalid(rows[uneven], "mjc:springdamper needs a positive time constant and damping ratio")
     solver = {
-        "mujoco:solreflimit": reader.solver_pair(rows, "mjc:solreflimit"),
-        "mujoco:solreffriction": reader.solver_pair(rows, "mjc:solreffriction"),
-        "mujoco:solimplimit": reader.impedance(rows, "mjc:solimplimit", unit),
-        "mujoco:solimpfriction": reader.impedance(rows, "mjc:solimpfriction", unit),
         "mujoco:limit_margin": reader.numbers(rows, "mjc:margin", 0.0) * unit,
+        "mujoco:dof_rigid": rigid_joints(reader, rows),
         "mujoco:dof_springdamper": springdamper,
         "mujoco:jnt_actgravcomp": reader.flags(rows, "mjc:actuatorgravcomp"),
     }
+    for kind in ("limit", "friction"):
+        solver[f"mujoco:solref{kind}"], solver[f"mujoco:solimp{kind}"] = joint_softness(reader, rows, kind, unit)
+    drives = _drives(axes)
     return {
         "joint_dof_label": labels,
         "joint_dof_type": dofs.kind,
@@ -101,7 +102,8 @@ def dof_columns(axes: Axes, schema: Schema) -> dict[str, Any]:
         **{key: axes.spread(values, schema.columns[key].default) for key, values in solver.items() if len(rows)},
         **_passive(axes),
         **_limits(axes),
-        **_drives(axes),
+        **drives,
+        **_speed_limits(axes, drives),
     }
 
 
@@ -109,12 +111,9 @@ def _passive(axes: Axes) -> dict[str, Arr]:
     effort, defaults = axes.effort, axes.defaults
     per_stage_unit, per_radian = effort / axes.position, effort / axes.mujoco
     armatures = ("newton:armature", "mjc:armature", "physxJointAxis:{}:armature", "physxJoint:armature")
-    frictions = (
-        "newton:friction",
-        "mjc:frictionloss",
-        "physxJointAxis:{}:dynamicFrictionEffort",
-        "physxJoint:jointFriction",
-    )
+    frictions = ("newton:friction", "mjc:frictionloss", "physxJointAxis:{}:dynamicFrictionEffort")
+    friction = axes.first(dict.fromkeys(frictions, effort))
+    friction[~given(friction) & given(friction_coefficients(axes.reader, axes.dofs))] = 0.0
     dampings = {
         "newton:damping": per_stage_unit,
         "mjc:damping": per_radian,
@@ -122,7 +121,7 @@ def _passive(axes: Axes) -> dict[str, Arr]:
     }
     return {
         "joint_armature": axes.or_default(axes.first(dict.fromkeys(armatures, per_radian)), defaults.armature),
-        "joint_friction": axes.or_default(axes.first(dict.fromkeys(frictions, effort)), defaults.friction),
+        "joint_friction": axes.or_default(friction, defaults.friction),
         "joint_damping": axes.or_default(axes.first(dampings), defaults.damping),
         "joint_stiffness": axes.or_default(axes.first({"mjc:stiffness": per_radian}), defaults.stiffness),
     }
@@ -144,21 +143,28 @@ def _limits(axes: Axes) -> dict[str, Arr]:
         fallback = filled(physx, np.nan if default is None else default)
         gains.append(filled(newton, np.where(has_solref, np.nan, fallback)))
     soft = (given(gains[0]) | given(gains[1])) & (gains[0] != np.inf) & (dofs.kind != DofType.FREE)
-
-    names = ("newton:velocityLimit", "physxJointAxis:{}:maxJointVelocity", "physxJoint:maxJointVelocity")
-    speed = axes.first(dict.fromkeys(names, axes.position), ANY)
-    speed[(speed < 0) | (speed >= _NO_SPEED_LIMIT * axes.position)] = np.nan  # how URDF and PhysX say there is none
-    reader.note(
-        "joint-velocity-limit-ignored", dofs.prim[given(speed)], "MuJoCo does not enforce a joint's speed limit"
-    )
     locked = (dofs.lower == dofs.upper) * _SMALLEST_RANGE
     return {
         "joint_limit_lower": np.maximum(dofs.lower - axes.reference - locked, -MAXVAL),
         "joint_limit_upper": np.minimum(dofs.upper - axes.reference + locked, MAXVAL),
         "joint_limit_ke": np.where(soft, filled(gains[0], 1e4), 0.0),
         "joint_limit_kd": np.where(soft, np.minimum(filled(gains[1], 10.0), MAXVAL), 0.0),
-        "joint_velocity_limit": filled(speed, defaults.velocity_limit),
-        "reported:joint_velocity_limit": given(speed),
+    }
+
+
+def _speed_limits(axes: Axes, drives: dict[str, Arr]) -> dict[str, Arr]:
+    names = ("newton:velocityLimit", "physxJointAxis:{}:maxJointVelocity", "physxJoint:maxJointVelocity")
+    speed = axes.first(dict.fromkeys(names, axes.position), ANY)
+    speed[(speed < 0) | (speed >= NO_SPEED_LIMIT * axes.position)] = np.nan  # how URDF and PhysX say there is none
+    ke, kd, ends = (drives[key] for key in ("joint_target_ke", "joint_target_kd", "mujoco:jnt_actfrcrange"))
+    ignored = given(speed) & (ke + kd == 0)
+    axes.reader.note("joint-velocity-limit-ignored", axes.dofs.prim[ignored], "only a drive keeps to a speed limit")
+    # At their force limits, servos can whip a chain up to speeds that no step can follow. PhysX bounds every link's.
+    flails = (axes.dofs.kind == DofType.ANGULAR) & (ke > 0) & (ends[:, 1] < MAXVAL) & ~given(speed)
+    flails &= axes.defaults.velocity_limit >= NO_SPEED_LIMIT
+    return {
+        "joint_velocity_limit": np.where(flails, _FASTEST_SERVO, filled(speed, axes.defaults.velocity_limit)),
+        "reported:joint_velocity_limit": ignored | flails,
     }
 
 
@@ -168,9 +174,11 @@ def _drives(axes: Axes) -> dict[str, Arr]:
     unit = np.where(acceleration_drives(reader, dofs), 1.0, axes.effort / axes.position)
     ke, kd = (axes.first({f"drive:{{}}:physics:{name}": unit}) for name in ("stiffness", "damping"))
     undriven = ~given(ke) & ~given(kd) & (dofs.kind != DofType.BALL)
-    ke, kd = (
-        np.where(undriven, axes.or_default(gain, default), np.minimum(filled(gain, 0.0), MAXVAL))
-        for gain, default in ((ke, defaults.target_ke), (kd, defaults.target_kd))
+    ke, kd = bounded_gains(
+        *(
+            np.where(undriven, axes.or_default(gain, default), filled(gain, 0.0))
+            for gain, default in ((ke, defaults.target_ke), (kd, defaults.target_kd))
+        )
     )
     most = axes.first({"drive:{}:physics:maxForce": axes.effort}, NON_NEGATIVE_OR_INFINITE)
     most[(most == 0) & (ke == 0) & (kd == 0)] = np.nan  # how exporters write a passive joint
@@ -191,6 +199,17 @@ def _drives(axes: Axes) -> dict[str, Arr]:
         "joint_target_qd": filled(speed, 0.0),
         "mujoco:jnt_actfrcrange": ends.clip(-most, most),
     }
+
+
+def bounded_gains(ke: Arr, kd: Arr) -> tuple[Arr, Arr]:
+    """Return gains of at most `MAXVAL`. Both are lowered alike, as their ratio is the time that a stiff drive takes."""
+    share = MAXVAL / np.maximum(np.maximum(ke, kd), MAXVAL)
+    return ke * share, kd * share
+
+
+def friction_coefficients(reader: Reader, dofs: Dofs) -> Arr:
+    """Return PhysX's (D,) coefficients of joint friction, `UNSET` where there is none."""
+    return dofs.read(reader, "physxJoint:jointFriction", NON_NEGATIVE)
 
 
 def acceleration_drives(reader: Reader, dofs: Dofs) -> Arr:

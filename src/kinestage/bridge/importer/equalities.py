@@ -9,9 +9,12 @@ from kinestage.bridge.importer.joints import Joints
 from kinestage.bridge.importer.links import Links
 from kinestage.bridge.importer.reader import NON_NEGATIVE, Reader
 from kinestage.bridge.importer.shapes import ShapeIndex
+from kinestage.bridge.importer.softness import joint_softness
+from kinestage.mjmodel.columns import SOLIMP
 from kinestage.mjmodel.enums import EqFrames, EqType
 from kinestage.mjmodel.frames import EQ
 from kinestage.model.base import BuilderBase
+from kinestage.model.columns import SOLREF
 from kinestage.model.enums import DofType, JointType
 from kinestage.spatial import IDENTITY, Arr
 
@@ -21,12 +24,16 @@ _SCALAR = (JointType.REVOLUTE, JointType.PRISMATIC)
 def add_equalities(
     reader: Reader, scene: BuilderBase, links: Links, joints: Joints, shapes: ShapeIndex
 ) -> dict[str, Arr]:
-    """Add the equality rows, and return the joint columns that project them as loop joints and mimics."""
+    """Add the equality rows, and return the joint columns of loop joints and mimics."""
     count = len(joints.kind)
     columns: dict[str, Arr] = {
         key: np.full(count, -1) for key in ("mujoco:loop_equality", "mujoco:mimic_equality", "joint_mimic_joint")
     }
     columns["joint_mimic_coeffs"] = np.tile((0.0, 1.0), (count, 1))
+    closing = np.flatnonzero((joints.link >= 0) & ((joints.articulation < 0) | (joints.kind == JointType.DISTANCE)))
+    solref, solimp = np.tile(SOLREF, (count, 1)), np.tile(SOLIMP, (count, 1))
+    solref[closing], solimp[closing] = joint_softness(reader, links.rows[joints.link[closing]], "", reader.length)
+    columns |= {"mujoco:joint_solref": solref, "mujoco:joint_solimp": solimp}
     mimics = reader.prims.with_schema("NewtonMimicAPI", "PhysxMimicJointAPI")[links.rows]
     for link in np.flatnonzero((links.equality | mimics) & (joints.of_link >= 0)).tolist():
         row, joint = links.rows[[link]], joints.of_link[link]
@@ -58,8 +65,8 @@ def add_equalities(
 
 def _add(reader: Reader, scene: BuilderBase, row: Arr, values: dict[str, Any], length: float) -> int:
     columns = {EQ + name: value for name, value in values.items()} | {EQ + "label": reader.paths[row[0]]}
-    columns["mujoco:eq_solref"] = tuple(reader.solver_pair(row, "mjc:solref")[0])
-    columns["mujoco:eq_solimp"] = tuple(reader.impedance(row, "mjc:solimp", length)[0])
+    solref, solimp = joint_softness(reader, row, "", length)
+    columns |= {"mujoco:eq_solref": tuple(solref[0]), "mujoco:eq_solimp": tuple(solimp[0])}
     return scene.tables.append("mujoco:equality_constraint", columns)
 
 

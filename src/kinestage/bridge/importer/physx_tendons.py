@@ -12,11 +12,14 @@ from kinestage.bridge.importer.joints import Joints
 from kinestage.bridge.importer.links import Links
 from kinestage.bridge.importer.mobility import inverse_mass_matrices
 from kinestage.bridge.importer.reader import ANY, DEGREE, NON_NEGATIVE, Reader
+from kinestage.mjmodel.compile.armature import AXIS_KEYS, added_armature, axes_of
+from kinestage.mjmodel.compile.drives import drive_gains
 from kinestage.mjmodel.enums import EqType, Limited
 from kinestage.mjmodel.frames import EQ
 from kinestage.mjmodel.springs import implicit_spring
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import MAXVAL, DofType
+from kinestage.model.schema import Getter
 from kinestage.spatial import Arr
 
 _ROOT, _AXIS = "PhysxTendonAxisRootAPI", "PhysxTendonAxisAPI"
@@ -144,11 +147,12 @@ def add_physx_tendons(scene: CoreBuilder, bodies: Bodies, joints: Joints, tendon
         return
     tables, dofs = scene.tables, joints.dofs
     step, references = scene.settings.get("mujoco:timestep", tables.schema), tables.read("mujoco:dof_ref")
-    for tendon, mobility in zip(tendons, _mobilities(scene, bodies, joints, tendons).tolist()):
+    for tendon, mobility in zip(tendons, _mobilities(scene, bodies, joints, tendons, step).tolist()):
         start = tables.count("mujoco:tendon_joint")
         terms = {"joint": dofs.joint[tendon.dofs], "joint_axis": dofs.local[tendon.dofs], "coef": tendon.gearing}
         tables.extend("mujoco:tendon_joint", {f"mujoco:tendon_{name}": values for name, values in terms.items()})
         row: dict[str, Any] = {"label": tendon.label, "joint_adr": start, "joint_num": len(tendon.dofs)}
+        row["springlength"] = (0.0, 0.0)  # or MuJoCo would be asked for it after each edit
         lower, upper = tendon.span
         if tendon.limit_stiffness and (lower > -MAXVAL or upper < MAXVAL):
             row |= {"limited": Limited.TRUE, "range": tendon.span}
@@ -166,13 +170,22 @@ def add_physx_tendons(scene: CoreBuilder, bodies: Bodies, joints: Joints, tendon
             tables.append("mujoco:equality_constraint", row | {"mujoco:eq_solref": solref, "mujoco:eq_solimp": solimp})
 
 
-def _mobilities(scene: CoreBuilder, bodies: Bodies, joints: Joints, tendons: list[PhysxTendon]) -> Arr:
+def _mobilities(scene: CoreBuilder, bodies: Bodies, joints: Joints, tendons: list[PhysxTendon], step: float) -> Arr:
     """Return each tendon's inverse mass [1/kg] with all joints at zero, which is MuJoCo's `tendon_invweight0`."""
     count = len(joints.dofs.kind)
     moments = np.zeros((len(tendons), count))
     for moment, tendon in zip(moments, tendons):
         moment[tendon.dofs] = tendon.gearing
     zero, total = axes.coordinates(joints, np.zeros(count), bodies.pose), np.zeros(len(tendons))
-    for dofs, inverse in inverse_mass_matrices(scene.finalize(), joints, zero, np.abs(moments).sum(axis=0) > 0):
+    model = scene.finalize()
+    added = _drives_armature(lambda key: model.tables.read(key)[None], step)
+    for dofs, inverse in inverse_mass_matrices(model, joints, zero, np.abs(moments).sum(axis=0) > 0, added):
         total += (moments[:, dofs] @ inverse * moments[:, dofs]).sum(axis=1)
     return np.maximum(total, 1e-15)
+
+
+def _drives_armature(get: Getter, step: float) -> Arr:
+    """Return the (D,) armature that the solver will add for the drives."""
+    ke, kd = drive_gains(get)
+    drag = (kd + step * ke) * (get("joint_dof_type") >= DofType.LINEAR)
+    return np.asarray(added_armature(get, axes_of(None, *map(get, AXIS_KEYS)), drag, step)[0])

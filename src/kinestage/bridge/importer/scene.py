@@ -8,8 +8,9 @@ import numpy as np
 from kinestage.bridge.importer import axes, coverage, filters, initial
 from kinestage.bridge.importer.actuators import add_actuators
 from kinestage.bridge.importer.bodies import Bodies, physx_columns, read_bodies
-from kinestage.bridge.importer.drives import settle_drives
+from kinestage.bridge.importer.drives import convert_acceleration_drives
 from kinestage.bridge.importer.equalities import add_equalities
+from kinestage.bridge.importer.friction import add_joint_friction
 from kinestage.bridge.importer.joints import Joints, add_joints, lay_out
 from kinestage.bridge.importer.keyframes import add_keyframes
 from kinestage.bridge.importer.links import KINDS, Links, read_links
@@ -37,7 +38,6 @@ class Options:
     self_collisions: bool = True
     visuals: bool = True
     sites: bool = True
-    soften_drives: bool = False
     root_path: str = "/"
     ignore_paths: Sequence[str] = ()
     parent_body: int = -1
@@ -92,8 +92,9 @@ def import_stage(reader: Reader, scene: CoreBuilder, options: Options) -> Import
     reader.check()
 
     initial.settle_state(reader, scene, bodies, links, joints, positions, rates)
+    convert_acceleration_drives(reader, scene, joints)
+    add_joint_friction(reader, scene, joints)
     add_physx_tendons(scene, bodies, joints, tendons)
-    settle_drives(reader, scene, joints, options.soften_drives)
     reader.check()
 
     used = ~reader.prims.of_type("PhysicsScene", "Material", "Camera", *KINDS)

@@ -10,6 +10,7 @@ from kinestage.bridge.importer.joints import Joints
 from kinestage.bridge.importer.links import Links
 from kinestage.bridge.importer.reader import NON_NEGATIVE, Reader
 from kinestage.bridge.importer.shapes import ShapeIndex
+from kinestage.bridge.importer.softness import joint_softness
 from kinestage.mjmodel.enums import Limited, WrapType, mjtTendon
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import DofType, GeoType, ShapeFlags
@@ -158,4 +159,6 @@ def add_cone_limits(reader: Reader, scene: BuilderBase, links: Links, joints: Jo
             "limited": Limited.TRUE,
         }
         values |= {"range": (-1.0, 2 * np.sin(links.swing[link] / 2)), "rgba": (0.0,) * 4}
+        solref, solimp = joint_softness(reader, links.rows[[link]], "limit")
+        values |= {"solref_limit": tuple(solref[0]), "solimp_limit": tuple(solimp[0]), "springlength": (0.0, 0.0)}
         tables.append("mujoco:tendon", {f"mujoco:tendon_{name}": value for name, value in values.items()})

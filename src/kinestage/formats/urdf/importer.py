@@ -87,6 +87,7 @@ def _finish_joints(scene: CoreBuilder, robot: Robot, rebased: set[int]) -> None:
     if default.limit_ke is None:  # MuJoCo's own limits are springs that scale with the link's inertia
         template.set_field("mujoco:solreflimit", np.full((len(dofs), 2), HARD_SOLREF))
         template.set_field("mujoco:solimplimit", np.full((len(dofs), 5), HARD_SOLIMP))
+        template.set_field("mujoco:dof_rigid", np.ones(len(dofs), bool))
     copy_rows(template, scene, "joint_dof", dofs, _FILE_DECIDES_DOFS)
 
     scalar = template.tables.read("joint_dof_type") >= DofType.LINEAR

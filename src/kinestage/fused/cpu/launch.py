@@ -34,6 +34,7 @@ class CohortPlan(NamedTuple):
         chart_values: The chart's real fields, likewise.
         values: The fields, of either, that have a value for each world, (worlds, ...). Nothing derived is among them.
         starts: Each world's first row in each of `ports.SPANS`, (worlds, spans).
+        clutched: For the native backend, `mj_model` with the chart's clutches, if it has any.
     """
 
     mj_model: mujoco.MjModel
@@ -41,6 +42,7 @@ class CohortPlan(NamedTuple):
     chart_values: Mapping[str, Arr]
     values: Mapping[str, Arr]
     starts: Arr
+    clutched: mujoco.MjModel | None = None
 
     @property
     def count(self) -> int:  # type: ignore[override]

@@ -18,7 +18,7 @@ CHART_FIELDS = (
     "chart.anchor",  # (DOFs, 3)
     "chart.com",  # (bodies, 3)
     "chart.reference",  # (DOFs, 1): qpos less joint_q, for a hinge or a slide
-    "chart.drive",  # (DOFs, 2): the input of a scalar drive per unit of target and of rate; a ball's has 0 and kd
+    "chart.drive",  # (DOFs, 7): a `DriveLaw`
 )
 
 
@@ -41,6 +41,15 @@ class DrivePlace(NamedTuple):
     ctrl: int
     joint: int
     body: int
+
+
+class ClutchPlace(NamedTuple):
+    """A drive that is a constraint: its DOF, its entry of `qvel`, its actuator, and 1 if it has a speed limit."""
+
+    dof: int
+    qvel: int
+    actuator: int
+    governed: int
 
 
 class LoopPlace(NamedTuple):
@@ -71,6 +80,7 @@ class Chart(NamedTuple):
         kinematic_roots: The free joints below the world whose bodies may be moved through `body_q` and `body_qd`.
         held: The entries of "qpos" and "qvel" that a step leaves as they are.
         drives: Those of "scalar" and of "ball" joints.
+        clutches: Those of the scalar drives that are constraints.
         loops: By `DofType`.
         carriers: The joints that place the bodies, parents first.
         skeleton: The integer columns of a `Skeleton`, in its order.
@@ -85,6 +95,7 @@ class Chart(NamedTuple):
     kinematic_roots: tuple[JointPlace, ...]
     held: Mapping[str, tuple[int, ...]]
     drives: Mapping[str, tuple[DrivePlace, ...]]
+    clutches: tuple[ClutchPlace, ...]
     loops: Mapping[int, tuple[LoopPlace, ...]]
     carriers: tuple[int, ...]
     skeleton: tuple[tuple[int, ...], ...]

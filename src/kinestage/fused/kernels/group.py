@@ -7,7 +7,7 @@ from kinestage.fused.kernels.history import load_history
 from kinestage.fused.kernels.inputs import StepInputs
 from kinestage.fused.kernels.lanes import Arguments, Lanes
 from kinestage.fused.physics.algebra import IDENTITY, ZERO3, Vec
-from kinestage.fused.physics.data import Data, OnDemand
+from kinestage.fused.physics.data import Data, DriveRow, OnDemand
 from kinestage.fused.physics.dynamics import Environment, Evaluation, forward, is_bad
 from kinestage.fused.physics.integrate import Integrated
 from kinestage.fused.physics.smooth.linalg import System
@@ -83,6 +83,10 @@ class Group:
                 eq_active=[flag > 0 for flag in inputs.eq_active.read()],
                 qacc_warmstart=warmstart,
                 xfrc_applied=OnDemand(lambda body: Vec(inputs.xfrc_applied.read(6, 6 * body))),
+                drives={
+                    place.actuator: DriveRow(inputs.drive_law(place.dof), place.qvel, bool(place.governed))
+                    for place in self.lanes.chart.clutches
+                },
             )
         evaluation = forward(self.m, d, self.environment)
         return d, evaluation._replace(diverged=evaluation.diverged | bad | self.environment.untraced.failed())

@@ -1,8 +1,26 @@
 """From a control, and the inputs that a state holds, to those of `mjData`."""
 
+from kinestage.fused.kernels.chart import JointPlace
 from kinestage.fused.kernels.coordinates import Coordinates, to_wxyz
 from kinestage.fused.kernels.lanes import fill
-from kinestage.jit import Buffer, Int, Kind, Var, any_lane, equal, logical_not, loop, only_if, stage, when, where
+from kinestage.fused.physics.algebra import MINVAL, Vec, norm, normalize, quat_sub
+from kinestage.fused.physics.constraint.drives import DriveLaw
+from kinestage.jit import (
+    Buffer,
+    Int,
+    Kind,
+    Var,
+    any_lane,
+    equal,
+    logical_not,
+    loop,
+    maximum,
+    minimum,
+    only_if,
+    stage,
+    when,
+    where,
+)
 from kinestage.model.conversion import CONVERSIONS
 from kinestage.model.walk import unit
 
@@ -40,24 +58,31 @@ class StepInputs:
         """Read the inputs of the user's actuators, which come before those of the drives."""
         self.lanes.load(self._control, "ctrl", self.ctrl, step)
 
+    def drive_law(self, dof: Int) -> DriveLaw:
+        """Return the drive of one of the model's DOFs."""
+        return DriveLaw(*self.lanes.chart_row("chart.drive", dof))
+
     def _load_drives(self) -> None:
         lanes = self.lanes
-        targets, rates = (lanes.load(self._control, name) for name in ("joint_target_q", "joint_target_qd"))
+        targets, self._rates = (lanes.load(self._control, name) for name in ("joint_target_q", "joint_target_qd"))
         for place in lanes.each(lanes.chart.drives["scalar"]):
-            of_target, of_rate = lanes.chart_row("chart.drive", place.dof)
+            law = self.drive_law(place.dof)
             target = targets[place.coord] + lanes.chart_row("chart.reference", place.dof)[0]
-            self.ctrl[place.ctrl] = target * of_target + rates[place.dof] * of_rate
+            self.ctrl[place.ctrl] = target * (law.stiffness / law.gain) + self._rates[place.dof] * (
+                law.damping / law.gain
+            )
         for place in lanes.each(lanes.chart.drives["ball"]):
             frames = self.coordinates.frames(place.joint, place.body)
             quat = CONVERSIONS["ball"].to_mujoco(unit(targets.read(4, place.coord)), _NO_SPIN, frames)[0]
             self.ctrl.write(to_wxyz(quat), place.ctrl)
-            kd = lanes.chart_row("chart.drive", place.dof)[1]  # MuJoCo's ball servo has no input for a rate
-            self._joint_f.add([kd * rate for rate in rates.read(3, place.dof)], place.dof)
 
     def _load_forces(self, source: Int) -> Int:
         lanes, chart, pushed, were_forced = self.lanes, self.lanes.chart, Var(False), Buffer(1, Kind.INT)
         for i in loop(lanes.width("joint_f")):
             pushed.set(pushed.get() | logical_not(equal(self._joint_f[i], 0.0)))
+        for drive in lanes.each(chart.drives["ball"]):
+            for rate in self._rates.read(3, drive.dof):
+                pushed.set(pushed.get() | logical_not(equal(rate, 0.0)))
         forced = any_lane(pushed.get()) | lanes.may_hold_any(source, "body_f")
         with when(forced | (were_forced[0] > 0)):  # the workspace keeps its zeros
             body_f = lanes.load(source, "body_f")
@@ -72,12 +97,29 @@ class StepInputs:
         return forced
 
     def turn_torques(self) -> None:
-        """Express the torques on ball joints in the bodies' frames, as they are now. A torque turns like a spin."""
-        coordinates, balls = self.coordinates, self.lanes.chart.joints["ball"]
-        for _ in only_if(bool(balls) and self.forced):
-            for place in self.lanes.each(balls):
-                quat, torque = coordinates.joint_of("ball", place)[0], self._joint_f.read(3, place.dof)
-                turned = CONVERSIONS["ball"].to_mujoco(unit(quat), torque, coordinates.frames(place.joint, place.body))[
-                    1
-                ]
-                self.qfrc_applied.write(turned, place.qvel)
+        """Express the torques on ball joints in the bodies' frames, as they are now."""
+        chart = self.lanes.chart
+        for _ in only_if(bool(chart.joints["ball"]) and self.forced):
+            for place in self.lanes.each(chart.joints["ball"]):
+                self.qfrc_applied.write(self._turned(place, self._joint_f), place.qvel)
+            places = {place.dof: place for place in chart.joints["ball"]}
+            for *ball, ctrl in self.lanes.each([(*places[drive.dof], drive.ctrl) for drive in chart.drives["ball"]]):
+                self._follow_rate(JointPlace(*ball), ctrl)
+
+    def _turned(self, place: JointPlace, values: Buffer) -> Vec:
+        """Return a ball's entries of a spin or a torque in its body's frame."""
+        quat, frames = self.coordinates.joint_of("ball", place)[0], self.coordinates.frames(place.joint, place.body)
+        return Vec(CONVERSIONS["ball"].to_mujoco(unit(quat), values.read(3, place.dof), frames)[1])
+
+    def _follow_rate(self, place: JointPlace, ctrl: Int) -> None:
+        """MuJoCo's ball servo has no input for a rate. So apply what that would add to its torque, within the limit."""
+        law, coordinates = self.drive_law(place.dof), self.coordinates
+
+        def bounded(torque: Vec) -> Vec:
+            return Vec(torque * minimum(1.0, law.effort / maximum(MINVAL, norm(torque))))
+
+        error = quat_sub(Vec(self.ctrl.read(4, ctrl)), normalize(Vec(coordinates.qpos.read(4, place.qpos)))[0])
+        servo = error * law.stiffness - Vec(coordinates.qvel.read(3, place.qvel)) * law.drag
+        self.qfrc_applied.add(
+            bounded(servo + self._turned(place, self._rates) * law.damping) - bounded(servo), place.qvel
+        )

@@ -31,6 +31,9 @@ def trace_outputs(blueprint: Blueprint, host: Host, seat: Int, task: Int) -> Non
         group.inputs.turn_torques()
         d, evaluation = group.evaluate(0.0)
         sense(lanes.m, d, evaluation)
+        for dof, force in d.qfrc_drive.items():
+            d.qfrc_actuator[dof] += force
+            d.qfrc_constraint[dof] -= force
         for place, name in enumerate(RESULTS):
             lanes.store_rows(rows, place, Buffer.of(getattr(d, name)))
         header = peek(rows + 16 * ROWS.index("contacts"))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from kinestage.fused.physics.algebra import Mat, Row, Vec
+from kinestage.fused.physics.constraint.drives import DriveLaw
 from kinestage.jit import Int, Mask, Real
 
 T = TypeVar("T")
@@ -47,6 +48,14 @@ class Equality(NamedTuple):
     bias: Sequence[Real]  # per row, what MuJoCo subtracts from aref (Jdot qvel); zeros if nothing
 
 
+class DriveRow(NamedTuple):
+    """A drive that is a constraint, and whether it has a speed limit. Its actuator only holds its input."""
+
+    law: DriveLaw
+    dof: int
+    governed: bool
+
+
 class Wrap(NamedTuple):
     """Where a tendon meets and leaves a geom, and its length between. The numbers hold only where it `touches`."""
 
@@ -79,6 +88,7 @@ class Data:
     eq_active: Sequence[Mask] = ()
     qacc_warmstart: Vec = field(default_factory=Vec)
     xfrc_applied: Sequence[Vec] | OnDemand[Vec] = ()  # per body: force, then torque, at its centre of mass
+    drives: Mapping[int, DriveRow] = field(default_factory=dict)  # by actuator
 
     # kinematics
     xpos: list[Vec] = field(init=False)
@@ -129,6 +139,7 @@ class Data:
     jnt_limit: dict[int, Limit] = field(init=False)
     ten_limit: dict[int, Limit] = field(init=False)
     ten_constraint_force: dict[int, Real] = field(init=False)  # of its limit and friction, along its length
+    qfrc_drive: Row = field(default_factory=dict)  # the part of `qfrc_constraint` that is the drives'
     qacc: list[Real] = field(init=False)
     qfrc_constraint: list[Real] = field(init=False)
 

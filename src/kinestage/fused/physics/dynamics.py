@@ -97,7 +97,7 @@ def _accelerate(m: TracedModel, d: Data, env: Environment, contacts: Contacts, m
     d.qfrc_constraint, failed, iterations = list(zeros(m.nv)), False, 0.0
     if constraints.blocks:
         newton = Newton(m, d, system, constraints.blocks, qacc)
-        newton.solve()
+        newton.solve(constraints.start)
         d.qfrc_constraint, failed, iterations = system.unpad(newton.qfrc), newton.failed.get(), newton.iterations.get()
     else:
         system.multiply_and_restore(system.all_tiles)

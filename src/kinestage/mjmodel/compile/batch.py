@@ -58,7 +58,8 @@ class WorldModels:
         """Take up the present values of some fields, in some worlds or in all."""
         chosen = slice(None) if places is None else places
         for name in self._values.keys() & names:
-            self.batch.expand(name)[chosen] = self._values[name][chosen]
+            values = self._values[name][chosen]
+            self.batch.expand(name)[chosen, *map(slice, values.shape[1:2])] = values  # clutches come after these
         if not CONSTANT_INPUTS.isdisjoint(names):
             with muted:
                 self.batch.set_const(None if places is None else np.sort(places))

@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from kinestage.fused.kernels.chart import Chart, DrivePlace, Link, LoopPlace
+from kinestage.fused.kernels.chart import Chart, ClutchPlace, DrivePlace, Link, LoopPlace
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.coordinates import joint_places, unit_poses
 from kinestage.mjmodel.compile.fields import Fields
 from kinestage.mjmodel.compile.layout import Layout
-from kinestage.mjmodel.compile.lower import drive_gain
 from kinestage.model.enums import DofType
 from kinestage.model.topology import motion_starts
-from kinestage.spatial import Arr, join, normalize
+from kinestage.spatial import Arr, normalize
 
 _TABLES = ("joint_coord", "joint_dof", "body", "mujoco:control", "mujoco:equality_constraint")
 
@@ -41,6 +40,7 @@ def chart_of(cohort: Cohort, layout: Layout) -> Chart:
         kinematic_roots=tuple(place for place in joints["free"] if lowered.kinematic[place.body]),
         held={name: tuple(np.flatnonzero(held.repeat(size)).tolist()) for name, size in sizes.items()},
         drives=_drives(cohort, layout, counts["mujoco:control"]),
+        clutches=_clutches(cohort, layout),
         loops=loops,
         carriers=_carriers(cohort, layout, own, [place.joint for places in loops.values() for place in places]),
         skeleton=tuple(tuple(column.tolist()) for column in columns),
@@ -64,6 +64,13 @@ def _drives(cohort: Cohort, layout: Layout, first_input: int) -> dict[str, tuple
         "scalar": places(scalars, np.arange(len(scalars))),
         "ball": places(balls, len(scalars) + 4 * np.arange(len(balls))),
     }
+
+
+def _clutches(cohort: Cohort, layout: Layout) -> tuple[ClutchPlace, ...]:
+    scalars, balls, dofs, governed, _ = layout.lowered.drives
+    actuators = cohort.counts["mujoco:actuator"] - len(balls) - len(scalars) + np.searchsorted(scalars, dofs)
+    table = np.column_stack([dofs, layout.ids["dof"][dofs], actuators, np.isin(dofs, governed)])
+    return tuple(map(ClutchPlace._make, table.tolist()))
 
 
 def _loops(cohort: Cohort, layout: Layout) -> dict[int, tuple[LoopPlace, ...]]:
@@ -111,13 +118,5 @@ def _centres(cohort: Cohort, layout: Layout) -> Fields:
     return {"chart.com": cohort["body_com"]}
 
 
-def _drive_shares(cohort: Cohort, layout: Layout) -> Fields:
-    """A scalar drive's input is its force at rest, over its actuator's gain."""
-    drives = layout.lowered.drives
-    shares = join((drives.ke, drives.kd))
-    shares[:, drives.scalars] /= drive_gain(drives)[..., None]
-    return {"chart.drive": shares}
-
-
-STAGES = (_frames, _centres, _drive_shares)
-"""Between them they give the chart's real fields."""
+STAGES = (_frames, _centres)
+"""Between them they give the chart's real fields, apart from the drives'."""

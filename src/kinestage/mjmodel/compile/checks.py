@@ -18,7 +18,7 @@ from kinestage.model.inertia import LEAST_MASS
 from kinestage.spatial import Arr
 
 _NOT_NEGATIVE = (
-    *("body_mass", "joint_armature", "joint_friction", "joint_limit_ke", "joint_limit_kd"),
+    *("body_mass", "joint_armature", "joint_friction", "joint_limit_ke", "joint_limit_kd", "joint_velocity_limit"),
     *("shape_material_mu", "shape_material_mu_torsional", "shape_material_mu_rolling"),
     *("shape_material_restitution", "body_linear_damping", "body_angular_damping"),
     *("mujoco:iterations", "mujoco:ls_iterations", "mujoco:noslip_iterations"),

@@ -1,8 +1,8 @@
 """Sorting a model's worlds into cohorts: those that one compiled MuJoCo model can serve."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,13 @@ class _RowsOfSome(dict[str, TableRows]):
         rows = self._whole[table]
         self[table] = TableRows(rows.index[self._places], rows.shared, rows.repeated, (rows, self._places))
         return self[table]
+
+
+class _Found(NamedTuple):
+    """The result of `Cohort.anywhere`, and the columns that its test has read."""
+
+    rows: Arr
+    keys: set[str]
 
 
 class Cohort:
@@ -78,7 +85,7 @@ class Cohort:
 
     def lower_as(self, whole: "Cohort", places: Arr) -> None:
         """Take the appended rows and the replaced columns of the cohort that this is a `subset` of."""
-        self.counts = whole.counts
+        self.counts, self.written = whole.counts, whole.written
         self._columns |= {key: at_places(whole._columns[key], places) for key in whole.written}
 
     def unedited(self, key: str) -> Arr:
@@ -103,17 +110,35 @@ class Cohort:
         self.written.add(key)
 
     def unless_edited(self, function: Callable[..., tuple[Arr, ...]], keys: Sequence[str]) -> tuple[Arr, ...]:
-        """Return `function(self, *columns)` for one table. A subset reuses that of the whole, if it can."""
-        tables = self.model.tables
-        table = tables.schema.columns[keys[0]].table
+        """Return `function(self, *columns)`. A subset reuses that of the whole, if it can."""
+        tables, columns = self.model.tables, self.model.tables.schema.columns
+        table = columns[keys[0]].table
         rows, entry = self.rows[table], (function, self.counts[table])
-        if (self.written | tables[table].opened.keys()).intersection(keys):
+        if any(key in self.written or key in tables[columns[key].table].opened for key in keys):
             return function(self, *(self[key] for key in keys))
         self.reads.update(keys)
         if rows.whole and entry in rows.whole[0].results:
             return tuple(at_places(each, rows.whole[1]) for each in rows.whole[0].results[entry])
         rows.results[entry] = function(self, *(self[key] for key in keys))
         return rows.results[entry]
+
+    def anywhere(self, test: Callable[["Cohort"], Arr]) -> Arr:
+        """Return the rows that pass a test, (worlds, rows), in some of these worlds or of those that they are among.
+
+        What the test reads is not added to `reads`: an edit of that matters only if `outgrows` says so.
+        """
+        reads, self.reads = self.reads, set()
+        rows = np.asarray(test(self).any(0) | (self.decided[test].rows if test in self.decided else False))
+        self.decided[test], self.reads = _Found(rows, self.reads), reads
+        return rows
+
+    def outgrows(self, keys: Set[str]) -> bool:
+        """Return whether edits of some columns make more rows of this subset pass a test than `anywhere` has found."""
+        return any(
+            (test(self) > found.rows).any()  # type: ignore[operator]
+            for test, found in self.decided.items()
+            if isinstance(found, _Found) and not keys.isdisjoint(found.keys)
+        )
 
     def first(self, key: str) -> Any:
         """Return the first world's values as a list."""
@@ -150,6 +175,17 @@ class Cohort:
         if not ok.all():
             world, row = np.argwhere(~ok)[0, :2]
             raise error(f"{self.describe(table, int(row), int(world))}: {problem}")
+
+    def require_same_on_all_axes(self, values: Arr, what: str) -> None:
+        """Refuse per-DOF `values` that differ within a ball or free joint, where MuJoCo has one for the whole joint."""
+        coords = self["joint_dof_coord"][0]
+        later = np.flatnonzero(coords[1:] == coords[:-1]) + 1
+        differs = values[:, later] != values[:, later - 1]
+        if differs.any():
+            joint = self["joint_dof_joint"][0, later[np.argwhere(differs)[0, 1]]]
+            raise InvalidPhysicsError(
+                f"{self.describe('joint', int(joint))}: {what} must be the same on all axes of a ball or free joint"
+            )
 
     def labels(self, key: str) -> Arr:
         """Return every world's own labels, (worlds, rows), where `worlds[key]` has only the first world's."""
@@ -222,6 +258,13 @@ def at_places(values: Arr, places: Arr) -> Arr:
 def spread(values: Arr, count: int) -> Arr:
     """Return a (1, ...) or (count, ...) array as (count, ...), without a copy."""
     return np.broadcast_to(values, (count, *values.shape[1:]))
+
+
+def with_rows(column: Arr, rows: Arr | slice, values: Arr) -> Arr:
+    """Return a copy of a column with some rows replaced. Either may have one world's values for all."""
+    column = spread(column, max(len(column), len(values))).copy()
+    column[:, rows] = values
+    return column
 
 
 def _collapsed(values: Arr) -> Arr:

@@ -11,6 +11,7 @@ from kinestage.mjmodel.compile import constants
 from kinestage.mjmodel.compile.batch import CONSTANT_INPUTS, WorldModels
 from kinestage.mjmodel.compile.cohort import spread
 from kinestage.mjmodel.compile.fields import Fields
+from kinestage.mjmodel.compile.gains import DRIVE_FIELDS
 from kinestage.mjmodel.compile.materials import SOFTNESS_FIELDS
 from kinestage.mjmodel.compile.template import Template, simple_bodies
 from kinestage.mjmodel.compile.translation import Translation
@@ -46,10 +47,12 @@ class CompiledCohort:
         simple = simple_bodies(translation, first)
         self.template = next((each for each in known if each.serves(first, simple)), None) or Template(first, simple)
         self._resolves = False
+        fields = self._finished(translation)
+        own = {name for name, each in fields.items() if name in per_world or (each != self.template.fields[name]).any()}
         self.values = {
             name: np.array(spread(each, len(self.ids)), np.float64, order="C")
-            for name, each in self._finished(translation).items()
-            if name in per_world or (each != self.template.fields[name]).any()
+            for name, each in fields.items()
+            if name in own or name in _companions(own)
         }
 
     @property
@@ -86,7 +89,9 @@ class CompiledCohort:
             fields = self._finished(translation)
         if not self.template.takes(fields, self.translation.layout):
             return None
-        return {name: each for name, each in fields.items() if (each != self.field(name, places)).any()}
+        changed = {name for name, each in fields.items() if (each != self.field(name, places)).any()}
+        changed |= _companions(changed) - self.values.keys()
+        return {name: each for name, each in fields.items() if name in changed}
 
     def _retranslated(self, places: Arr, keys: frozenset[str]) -> Fields | None:
         """The quick way, which runs only what reads the edited columns. None: it does not apply."""
@@ -94,7 +99,7 @@ class CompiledCohort:
         if found is None:
             return None
         part, fields = found
-        if self._resolves and not _BEAR_ON_RESOLVED.isdisjoint(fields):
+        if self._resolves and self._bear_on_resolved(fields, places):
             return None
         if not _MAY_NEED_RESOLVING.isdisjoint(fields):
             present = {
@@ -105,6 +110,14 @@ class CompiledCohort:
             if constants.dependent_fields(present | fields, part):
                 return None
         return constants.fitted(fields, part, self.translation.layout, self.mj_model)
+
+    def _bear_on_resolved(self, fields: Fields, places: Arr) -> bool:
+        names = fields.keys() & _BEAR_ON_RESOLVED
+        if "chart.drive" in fields:  # its stage gives these too; a damping ratio among them is looked for afterwards
+            names -= {"actuator_gainprm", "actuator_biasprm"}
+            if "dof_armature" in names and (fields["dof_armature"] == self.field("dof_armature", places)).all():
+                names.remove("dof_armature")
+        return bool(names)
 
     def field(self, name: str, places: Arr) -> Arr:
         """Return a field in some worlds, (1 or len(places), ...). Nothing that MuJoCo derives is up to date here."""
@@ -126,6 +139,11 @@ class CompiledCohort:
     def models(self, places: Arr) -> WorldModels:
         """Return the `MjModel`s of some worlds."""
         return WorldModels(self.mj_model, {name: each[places] for name, each in self.values.items()}, len(places))
+
+
+def _companions(names: Collection[str]) -> set[str]:
+    """Return the fields that become per-world together with some, so that a sweep of gains needs one more kernel."""
+    return set(DRIVE_FIELDS if "chart.drive" in names else ())
 
 
 def _unedited(translation: Translation, edited: Collection[str]) -> Translation:

@@ -68,16 +68,13 @@ class CompiledModel:
 
     def plans(self) -> list[CohortPlan]:
         """Return what a backend needs of each cohort. Later patches show in its values."""
-        return [
-            CohortPlan(
-                each.mj_model,
-                each.translation.chart,
-                {name: each.template.fields.get(name, each.translation.fields[name])[0] for name in CHART_FIELDS},
-                each.values,
-                self._starts[each.ids],
-            )
-            for each in self.cohorts
-        ]
+        return [self.plan(index) for index in range(len(self.cohorts))]
+
+    def plan(self, index: int) -> CohortPlan:
+        """Return the same for one."""
+        each = self.cohorts[index]
+        charted = {name: each.template.fields.get(name, each.translation.fields[name])[0] for name in CHART_FIELDS}
+        return CohortPlan(each.mj_model, each.translation.chart, charted, each.values, self._starts[each.ids])
 
     def cohort_of(self, world: int) -> CompiledCohort:
         """Return the cohort that a world is in."""

@@ -12,6 +12,7 @@ from kinestage.mjmodel.compile.fields import Fields, softness
 from kinestage.mjmodel.compile.layout import Layout
 from kinestage.mjmodel.compile.materials import SOFTNESS_FIELDS
 from kinestage.mjmodel.compile.structure import MESH_TYPES, needs_length_range
+from kinestage.mjmodel.springs import implicit_spring
 from kinestage.model.columns import solref_of_gains
 from kinestage.model.enums import GeoType
 from kinestage.spatial import IDENTITY, POSE_FROM_MUJOCO, POSE_TO_MUJOCO, Arr, split, transform_multiply
@@ -74,6 +75,7 @@ def dependent_fields(fields: Fields, cohort: Cohort) -> list[str]:
         "jnt_stiffness": cohort["mujoco:dof_springdamper"],
         "dof_damping": cohort["mujoco:dof_springdamper"],
         "jnt_solref": cohort["joint_limit_ke"],
+        "jnt_solimp": cohort["joint_limit_ke"],
         **dict.fromkeys(SOFTNESS_FIELDS, cohort["shape_material_stiffness"] >= 0),
     }
     return [name for name, where in asked.items() if name in fields and where.any()]
@@ -86,8 +88,8 @@ def _unset_spring_lengths(fields: Fields) -> Arr:
 def _damping_ratios(fields: Fields) -> Arr:
     """Return the position servos whose third bias parameter is a damping ratio."""
     gain, bias = (fields.get(f"actuator_{name}prm", np.zeros((1, 0, 10))) for name in ("gain", "bias"))
-    affine = np.isin(fields.get("actuator_biastype", 0), _SERVO_BIASES)
-    return np.asarray(affine & (gain[..., 0] == -bias[..., 1]) & (bias[..., 2] > 0))
+    found = np.asarray((gain[..., 0] == -bias[..., 1]) & (bias[..., 2] > 0))
+    return found & np.isin(fields.get("actuator_biastype", 0), _SERVO_BIASES) if found.any() else found
 
 
 def resolved(
@@ -162,4 +164,11 @@ def _limits(fields: Fields, cohort: Cohort, layout: Layout, dof_invweight: Arr) 
     if not ke.any():
         return {}
     scale = dof_invweight[:, layout.dof_adr] * (1 - fields["jnt_solimp"][..., 1])
-    return {"jnt_solref": np.where(ke[..., None] > 0, solref_of_gains(ke * scale, kd * scale), fields["jnt_solref"])}
+    solref = np.where(ke[..., None] > 0, solref_of_gains(ke * scale, kd * scale), fields["jnt_solref"])
+    # At that impedance, a light link cannot have a stiff limit.
+    rigid = ((ke > 0) & cohort["mujoco:dof_rigid"][:, layout.rows["jnt"]])[..., None]
+    spring = implicit_spring(ke, kd, dof_invweight[:, layout.dof_adr], cohort["mujoco:timestep"].item())
+    return {
+        "jnt_solref": np.where(rigid, spring[0], solref),
+        "jnt_solimp": np.where(rigid, spring[1], fields["jnt_solimp"]),
+    }

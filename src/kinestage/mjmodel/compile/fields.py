@@ -15,7 +15,6 @@ from kinestage.mjmodel.compile.cohort import Cohort, spread
 from kinestage.mjmodel.compile.coordinates import qpos_of, unit_poses
 from kinestage.mjmodel.compile.inertia import principal_inertia
 from kinestage.mjmodel.compile.layout import Layout, kind_of
-from kinestage.mjmodel.compile.lower import require_same_on_all_axes
 from kinestage.mjmodel.compile.structure import is_limited
 from kinestage.mjmodel.enums import EqFrames, EqType
 from kinestage.mjmodel.frames import EQ
@@ -46,7 +45,7 @@ def _copied(field: str, cohort: Cohort, layout: Layout) -> Fields:
         return {}
     values = is_limited(cohort, field) if field in TRISTATES else cohort[key]
     if kind_of(field) == "jnt":
-        require_same_on_all_axes(cohort, values, key)
+        cohort.require_same_on_all_axes(values, key)
     return {field: values.take(rows, 1)}
 
 

@@ -6,35 +6,25 @@ Each pass appends rows to a cohort's own reading of the tables, after the user's
 from typing import NamedTuple
 
 import numpy as np
-from mujoco import mjtBias, mjtCtrlChart, mjtGain
 
-from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
+from kinestage.errors import UnsupportedPhysicsError
 from kinestage.mjmodel.columns import HARD_SOLIMP, SOLIMP
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.damping import lower_damping
+from kinestage.mjmodel.compile.drives import Drives, lower_drives
 from kinestage.mjmodel.compile.sites import add_sites
-from kinestage.mjmodel.enums import EqFrames, EqType, Limited, TrnType, mjtObj, mjtTendon
+from kinestage.mjmodel.enums import ON_JOINT, EqFrames, EqType, Limited, mjtObj, mjtTendon
 from kinestage.mjmodel.frames import EQ
 from kinestage.model.enums import MAXVAL, BodyFlags, DofType, JointTargetMode, JointType
-from kinestage.model.topology import motion_starts, tree_joints
+from kinestage.model.topology import tree_joints
 from kinestage.spatial import IDENTITY, Arr, join, quat_inverse, quat_multiply, split, transform_point
 
 KINEMATIC_INERTIA = 1e8
 """Armature [kg or kg·m²] that keeps forces from moving a kinematic joint, while contacts still see its velocity."""
 
 _HINGE_HALF_SPAN = 0.05  # m; a hinge in a loop is two ball joints, this far either side along its axis
-_DRIVE_GROUP = 31  # beyond the groups that MuJoCo's options can disable
-_ON_JOINT = (TrnType.JOINT, TrnType.JOINT_IN_PARENT)
-_ACTIVE = ("joint_target_ke", "joint_target_kd", "joint_stiffness", "joint_damping", "joint_friction", "joint_armature")
-
-
-class Drives(NamedTuple):
-    """The driven DOFs. Their actuators follow the user's: one input per scalar DOF, then four per ball."""
-
-    scalars: Arr
-    balls: Arr  # first DOFs
-    ke: Arr  # (worlds, DOFs)
-    kd: Arr
+_OF_JOINT, _OF_LIMIT = "mujoco:joint_{}", "mujoco:{}limit"
+_PASSIVE = ("joint_stiffness", "joint_damping", "joint_friction", "joint_armature")
 
 
 class Lowered(NamedTuple):
@@ -59,7 +49,7 @@ def lower(cohort: Cohort) -> Lowered:
     _lower_connects(cohort)
     lower_damping(cohort, carrier)
     mocap, kinematic = _lower_kinematic(cohort, carrier)
-    return Lowered(carrier, mocap, kinematic, _lower_drives(cohort, in_tree))
+    return Lowered(carrier, mocap, kinematic, lower_drives(cohort, in_tree))
 
 
 def _carriers(cohort: Cohort) -> Arr:
@@ -80,16 +70,18 @@ def _check_nested_free_joints(cohort: Cohort) -> None:
     """MuJoCo has free joints only below the world. Ours below a body is four joints, and an actuator takes one."""
     below_body = cohort["joint_parent"][0, cohort["joint_dof_joint"][0]] >= 0
     nested = np.flatnonzero(below_body & (cohort["joint_dof_type"][0] == DofType.FREE))
-    on_nested = np.isin(cohort["mujoco:actuator_trntype"], _ON_JOINT) & np.isin(
+    on_nested = np.isin(cohort["mujoco:actuator_trntype"], ON_JOINT) & np.isin(
         cohort["mujoco:actuator_trnid"][..., 0], nested
     )
     problem = "its joint is free but hangs from a body; use a D6 joint, or a site transmission"
     cohort.require(~on_nested, "mujoco:actuator", problem, UnsupportedPhysicsError)
 
 
-def _add_equalities(cohort: Cohort, kind: EqType, count: int, **values: object) -> None:
-    given = {"type": kind, "frames": EqFrames.GIVEN, **values}
-    cohort.append("mujoco:equality_constraint", count, {EQ + name: value for name, value in given.items()})
+def _add_equalities(cohort: Cohort, kind: EqType, softness: str, rows: Arr, **values: object) -> None:
+    """Add one for each of `rows` of the columns that `softness` names, with "solref" or "solimp" in its braces."""
+    given = {EQ + name: value for name, value in {"type": kind, "frames": EqFrames.GIVEN, **values}.items()}
+    given |= {f"mujoco:eq_{name}": cohort[softness.format(name)][:, rows] for name in ("solref", "solimp")}
+    cohort.append("mujoco:equality_constraint", len(rows), given)
 
 
 def _move_anchors(cohort: Cohort) -> None:
@@ -123,17 +115,26 @@ def _lower_distances(cohort: Cohort) -> None:
         "springlength": (0.0, 0.0),
     }
     values |= {"range": join((low, high)), "label": cohort["joint_label"][:, joints]}
+    values |= {f"{name}_limit": cohort[_OF_JOINT.format(name)][:, joints] for name in ("solref", "solimp")}
     cohort.append("mujoco:tendon", len(joints), {f"mujoco:tendon_{name}": value for name, value in values.items()})
+
+
+def _is_driven(cohort: Cohort) -> Arr:
+    return np.asarray((cohort["joint_target_ke"] != 0) | (cohort["joint_target_kd"] != 0))
+
+
+def _is_active(cohort: Cohort) -> Arr:
+    active = _is_driven(cohort) | (cohort["joint_drive_mode"] == JointTargetMode.EFFORT)
+    for key in _PASSIVE:
+        active = active | (cohort[key] != 0)
+    return np.asarray(active | (cohort["joint_limit_lower"] > -MAXVAL) | (cohort["joint_limit_upper"] < MAXVAL))
 
 
 def _needs_coordinates(cohort: Cohort) -> Arr:
     """Return which joints have a drive, spring, limit or other user of their coordinates, in any world."""
     used = np.zeros(cohort.counts["joint_dof"] + 1, bool)
-    for key in _ACTIVE:
-        used[:-1] |= cohort[key].any(0)
-    used[:-1] |= ((cohort["joint_limit_lower"] > -MAXVAL) | (cohort["joint_limit_upper"] < MAXVAL)).any(0)
-    used[:-1] |= (cohort["joint_drive_mode"] == JointTargetMode.EFFORT).any(0)
-    used[cohort["mujoco:actuator_trnid"][0, np.isin(cohort["mujoco:actuator_trntype"][0], _ON_JOINT), 0]] = True
+    used[:-1] = cohort.anywhere(_is_active)
+    used[cohort["mujoco:actuator_trnid"][0, np.isin(cohort["mujoco:actuator_trntype"][0], ON_JOINT), 0]] = True
     used[cohort["mujoco:sensor_objid"][0, cohort["mujoco:sensor_objtype"][0] == mjtObj.mjOBJ_JOINT]] = True
     needed = np.zeros(cohort.counts["joint"] + 1, bool)
     needed[cohort["joint_dof_joint"][0, used[:-1]]] = True
@@ -157,9 +158,8 @@ def _lower_loops(cohort: Cohort, carrier: Arr) -> Arr:
         "a free or distance joint that closes a loop cannot have a drive, spring, damper or other user of its DOFs",
         UnsupportedPhysicsError,
     )
-    driven = cohort["joint_target_ke"].any(0) | cohort["joint_target_kd"].any(0)
     cohort.require(
-        ~(driven & projected[cohort["joint_dof_joint"][0]])[None],
+        ~(cohort.anywhere(_is_driven) & projected[cohort["joint_dof_joint"][0]])[None],
         "joint_dof",
         "its joint only stands for an equality, so it cannot have a drive",
         UnsupportedPhysicsError,
@@ -182,14 +182,14 @@ def _close_with_equalities(cohort: Cohort, joints: Arr, kind: JointType) -> None
     if kind == JointType.FIXED:
         turn = quat_multiply(in_parent[..., 3:], quat_inverse(in_child[..., 3:]))
         relpose = join(split(in_parent[..., :3]) + split(turn))
-        _add_equalities(cohort, EqType.WELD, len(joints), anchor=in_child[..., :3], relpose=relpose, **shared)
+        _add_equalities(cohort, EqType.WELD, _OF_JOINT, joints, anchor=in_child[..., :3], relpose=relpose, **shared)
         return
     dofs = cohort["joint_qd_start"][0, joints]
     for along in (0.0,) if kind == JointType.BALL else (-_HINGE_HALF_SPAN, _HINGE_HALF_SPAN):
         point = cohort["joint_anchor"][:, dofs] + along * cohort["joint_axis"][:, dofs]
         relpose = join((*split(transform_point(in_child, point)), *IDENTITY.q))
         anchor = transform_point(in_parent, point)
-        _add_equalities(cohort, EqType.CONNECT, len(joints), anchor=anchor, relpose=relpose, **shared)
+        _add_equalities(cohort, EqType.CONNECT, _OF_JOINT, joints, anchor=anchor, relpose=relpose, **shared)
 
 
 def _close_with_twin(cohort: Cohort, joint: int) -> None:
@@ -219,7 +219,8 @@ def _close_with_twin(cohort: Cohort, joint: int) -> None:
         cohort.append("body_filter", 1, {"body_filter_pair": (cohort["joint_parent"][0, joint], body[0])})
     com = cohort["body_com"][:, body]
     relpose = join((*split(com), *IDENTITY.q))
-    _add_equalities(cohort, EqType.WELD, 1, body1=twin[None], body2=child, anchor=com, relpose=relpose, label=label)
+    halves = {"body1": twin[None], "body2": child, "anchor": com, "relpose": relpose, "label": label}
+    _add_equalities(cohort, EqType.WELD, _OF_JOINT, np.array([joint]), **halves)
 
 
 def _lower_mimics(cohort: Cohort) -> None:
@@ -230,11 +231,8 @@ def _lower_mimics(cohort: Cohort) -> None:
         axes, joints = np.concatenate([np.arange(size) for size in sizes])[None], joints.repeat(sizes)
         polycoef = join((*split(cohort["joint_mimic_coeffs"][:, joints]), 0.0, 0.0, 0.0))
         ends = {"joint1": joints[None], "joint2": leaders[None, joints], "axis1": axes, "axis2": axes}
-        _add_equalities(cohort, EqType.JOINT, len(joints), polycoef=polycoef, **ends)
-        rows = np.arange(-len(joints), 0) + cohort.counts["mujoco:equality_constraint"]
-        for name in ("solref", "solimp"):  # a mimic is as hard as its follower's limits
-            dofs = cohort["joint_qd_start"][0, joints] + axes[0]
-            cohort.put(f"mujoco:eq_{name}", rows, cohort[f"mujoco:{name}limit"][:, dofs])
+        dofs = cohort["joint_qd_start"][0, joints] + axes[0]  # a mimic is as hard as its follower's limits
+        _add_equalities(cohort, EqType.JOINT, _OF_LIMIT, dofs, polycoef=polycoef, **ends)
 
 
 def _soften_sprung_limits(cohort: Cohort) -> None:
@@ -286,63 +284,3 @@ def _check_fixed_kinematic(cohort: Cohort, carrier: Arr, flagged: Arr, moving: A
                 f"{cohort.describe('body', body)} is kinematic, but fixed to {cohort.describe('body', above)}, "
                 "which forces move; make both kinematic, or neither"
             )
-
-
-def _lower_drives(cohort: Cohort, in_tree: Arr) -> Drives:
-    mode, kind = cohort["joint_drive_mode"], cohort["joint_dof_type"][0]
-    on = in_tree & (mode != JointTargetMode.NONE) & (mode != JointTargetMode.EFFORT)
-    ke, kd = cohort["joint_target_ke"] * (on & (mode != JointTargetMode.VELOCITY)), cohort["joint_target_kd"] * on
-    cohort.require((ke >= 0) & (kd >= 0), "joint_dof", "drive gains must not be negative")
-    driven = ke.any(0) | kd.any(0)
-    problem = "a free joint cannot have a drive; use a D6 joint, or joint_f"
-    cohort.require(~(driven & (kind == DofType.FREE))[None], "joint_dof", problem, UnsupportedPhysicsError)
-    starts = motion_starts(cohort["joint_dof_coord"][0])
-    balls = starts[kind[starts] == DofType.BALL]
-    for gain in (ke, kd):
-        require_same_on_all_axes(cohort, gain, "drive gains")
-    drives = Drives(np.flatnonzero(driven & (kind >= DofType.LINEAR)), balls[driven[balls]], ke, kd)
-
-    if len(drives.scalars):
-        _add_drives(cohort, drives, drives.scalars, 1, gain=drive_gain(drives), biastype=mjtBias.mjBIAS_AFFINE.value)
-    if len(drives.balls):
-        effort = cohort["mujoco:jnt_actfrcrange"][:, drives.balls, 1]
-        limit = {"forcerange": join((0.0, effort)), "forcelimited": int((effort < MAXVAL).any())}
-        kinds = {
-            "gaintype": mjtGain.mjGAIN_SO3.value,
-            "biastype": mjtBias.mjBIAS_SO3.value,
-            "ctrlspec": mjtCtrlChart.mjCHART_QUAT.value,
-        }
-        _add_drives(cohort, drives, drives.balls, 4, gain=ke[:, drives.balls], **kinds, **limit)
-    return drives
-
-
-def drive_gain(drives: Drives) -> Arr:
-    """Return the gain of each scalar drive's actuator. Its input is the drive's force at rest, over this."""
-    ke, kd = drives.ke[:, drives.scalars], drives.kd[:, drives.scalars]
-    return np.where(ke > 0, ke, np.where(kd > 0, kd, 1.0))
-
-
-def _add_drives(cohort: Cohort, drives: Drives, dofs: Arr, inputs: int, gain: Arr, **extra: object) -> None:
-    controls = cohort.append("mujoco:control", inputs * len(dofs), {})
-    values = {
-        "trnid": np.stack([dofs, np.full_like(dofs, -1)], -1)[None],
-        "ctrladr": controls[None, ::inputs],
-        "ctrlnum": inputs,
-        "gainprm": join((gain, *[0.0] * 9)),
-        "biasprm": join((0.0, -drives.ke[:, dofs], -drives.kd[:, dofs], *[0.0] * 7)),
-        "group": _DRIVE_GROUP,
-        "label": cohort["joint_label"][:, cohort["joint_dof_joint"][0, dofs]] + "_drive",
-    }
-    cohort.append("mujoco:actuator", len(dofs), {f"mujoco:actuator_{name}": v for name, v in (values | extra).items()})
-
-
-def require_same_on_all_axes(cohort: Cohort, values: Arr, what: str) -> None:
-    """Refuse per-DOF `values` that differ within a ball or free joint, where MuJoCo has one for the whole joint."""
-    coords = cohort["joint_dof_coord"][0]
-    later = np.flatnonzero(np.diff(coords, prepend=-1) == 0)
-    differs = values[:, later] != values[:, later - 1]
-    if differs.any():
-        joint = cohort["joint_dof_joint"][0, later[np.argwhere(differs)[0, 1]]]
-        raise InvalidPhysicsError(
-            f"{cohort.describe('joint', int(joint))}: {what} must be the same on all axes of a ball or free joint"
-        )

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kinestage.mjmodel.columns import FIELDS, HARD_SOLIMP, HARD_SOLREF, RIGID_SOLIMP, SOLIMP
-from kinestage.mjmodel.compile.cohort import Cohort, spread
+from kinestage.mjmodel.compile.cohort import Cohort, spread, with_rows
 from kinestage.mjmodel.enums import mjtEnableBit
 from kinestage.mjmodel.options import CHOICES
 from kinestage.mjmodel.springs import MOST_IMPEDANCE, implicit_spring
@@ -217,14 +217,8 @@ def _spring(cohort: Cohort, blends: Blends, a: Arr, b: Arr, mobility: Arr) -> tu
     return springs[0] | springs[1], (solref, solimp, join((max(SOLREF[0], 2 * step) / far, 1.0)))
 
 
-def _with_rows(column: Arr, rows: Arr | slice, values: Arr) -> Arr:
-    column = spread(column, max(len(column), len(values))).copy()
-    column[:, rows] = values
-    return column
-
-
 def _with_pairs(cohort: Cohort, field: str, added: Arr) -> Arr:
-    return _with_rows(cohort[FIELDS[field]], slice(cohort.counts["mujoco:pair"] - added.shape[1], None), added)
+    return with_rows(cohort[FIELDS[field]], slice(cohort.counts["mujoco:pair"] - added.shape[1], None), added)
 
 
 def friction_rows(cohort: Cohort) -> dict[str, Arr]:
@@ -234,7 +228,7 @@ def friction_rows(cohort: Cohort) -> dict[str, Arr]:
         return {"geom_friction": own, "pair_friction": cohort["mujoco:pair_friction"]}
     added = friction(cohort, blends, *blends.pairs.T)[..., [0, 0, 1, 2, 2]]
     return {
-        "geom_friction": _with_rows(own, blends.shapes, friction(cohort, blends, blends.shapes, blends.partners)),
+        "geom_friction": with_rows(own, blends.shapes, friction(cohort, blends, blends.shapes, blends.partners)),
         "pair_friction": _with_pairs(cohort, "pair_friction", added),
     }
 
@@ -245,7 +239,7 @@ def softness_rows(cohort: Cohort, mobility: Arr) -> dict[str, Arr]:
     if blends is not None:
         of_geoms = softness(cohort, blends, blends.shapes, blends.partners, mobility, paired=False)
         of_pairs = softness(cohort, blends, blends.pairs[:, 0], blends.pairs[:, 1], mobility, paired=True)
-        rows |= {name: _with_rows(rows[name], blends.shapes, each) for name, each in zip(SOFTNESS_FIELDS, of_geoms[:2])}
+        rows |= {name: with_rows(rows[name], blends.shapes, each) for name, each in zip(SOFTNESS_FIELDS, of_geoms[:2])}
         rows |= {name: _with_pairs(cohort, name, each) for name, each in zip(SOFTNESS_FIELDS[2:], of_pairs)}
     return rows
 

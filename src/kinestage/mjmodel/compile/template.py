@@ -1,13 +1,16 @@
 """One compiled `MjModel`, which worlds of the same structure start from."""
 
+from functools import cached_property
 from typing import Any
 
 import mujoco
 import numpy as np
 
-from kinestage.errors import InvalidPhysicsError
+from kinestage.errors import InvalidPhysicsError, undiagnosed
 from kinestage.fused.kernels.chart import CHART_FIELDS
+from kinestage.fused.physics.constraint.drives import DriveLaw, Tuning
 from kinestage.mjmodel.compile import constants
+from kinestage.mjmodel.compile.clutches import TOLERANCE, Clutches
 from kinestage.mjmodel.compile.fields import Fields
 from kinestage.mjmodel.compile.layout import Layout
 from kinestage.mjmodel.compile.length_ranges import compile_spec
@@ -38,7 +41,8 @@ class Template:
         cohort, layout = translation.cohort, translation.layout
         first = {name: values[:1] for name, values in translation.fields.items()}
         self._spec = SpecWriter(cohort, layout, first, simple.tolist()).spec
-        self.mj_model = self._compile(_first_arena(len(layout.rows["dof"]), int(first["opt.ccd_iterations"][0])))
+        self._memory = _first_arena(len(layout.rows["dof"]), int(first["opt.ccd_iterations"][0]))
+        self.mj_model = self._compile(self._spec, self._memory)
         if self.mj_model.nu != cohort.counts["mujoco:control"]:
             raise InvalidPhysicsError(
                 "the actuators' types do not match their numbers of inputs in mujoco:actuator_ctrlnum"
@@ -56,16 +60,45 @@ class Template:
 
     def with_memory(self, memory: int) -> Any:
         """Return the same model with another size [bytes] of the arena for contacts and constraints."""
-        model = self._compile(memory)
+        model = self._compile(self._spec, memory)
         self._write_unresolved(model)
         _assign(model, self._resolved)
         return model
 
-    def _compile(self, memory: int) -> Any:
-        self._spec.memory, world = memory, self.translation.cohort.ids[0]
+    def add_clutches(self, spec: Any) -> int:
+        """Let MuJoCo run the drives that are constraints in a spec of this model. Return how many DOFs that adds."""
+        if not self.translation.chart.clutches:
+            return 0
+        clutches, law, tuning = self._tuned_clutches()
+        clutches.add_to(spec, law, tuning)
+        return len(clutches.dofs) + bool(clutches.governed.any())
+
+    @cached_property
+    def clutched(self) -> Any:
+        """The model with its clutches."""
+        return self.clutched_with_memory(self._memory)
+
+    def clutched_with_memory(self, memory: int) -> Any:
+        """Return that with another size [bytes] of the arena."""
+        spec, (clutches, law, tuning) = self._spec.copy(), self._tuned_clutches()
+        clutches.add_to(spec, law, tuning)
+        with undiagnosed():  # the first compile has said it all
+            model = self._compile(spec, memory)
+        self._write_unresolved(model)
+        _assign(model, self._resolved)
+        model.actuator_forcelimited[clutches.actuators], model.opt.tolerance = True, TOLERANCE
+        clutches.write(lambda name: getattr(model, name)[None], np.zeros(1, int), law, tuning)
+        return model
+
+    def _tuned_clutches(self) -> tuple[Clutches, DriveLaw, Tuning]:
+        model, clutches = self.mj_model, Clutches.of(self.mj_model, self.translation.chart)
+        return clutches, *clutches.tuned(self.fields["chart.drive"], model.dof_invweight0[None], model.opt.timestep)
+
+    def _compile(self, spec: Any, memory: int) -> Any:
+        spec.memory, world = memory, self.translation.cohort.ids[0]
         try:
             with warnings_as_diagnostics(f"world {world}"):
-                return compile_spec(self._spec)
+                return compile_spec(spec)
         except ValueError as error:
             raise InvalidPhysicsError(f"MuJoCo refuses world {world}: {error}".strip()) from None
 
@@ -115,4 +148,4 @@ def _assign(model: Any, fields: Fields) -> None:
         if name.startswith("opt."):
             setattr(model.opt, name[4:], values[0].tolist())
         elif name not in CHART_FIELDS:
-            getattr(model, name)[...] = values[0]
+            getattr(model, name)[: values.shape[1]] = values[0]

@@ -11,12 +11,13 @@ from kinestage.mjmodel.compile import charting, fields
 from kinestage.mjmodel.compile.checks import RULES
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.fields import Fields
+from kinestage.mjmodel.compile.gains import drive_fields
 from kinestage.mjmodel.compile.layout import Layout
 from kinestage.mjmodel.compile.materials import blends_hold
 from kinestage.mjmodel.compile.structure import structure, structure_of_numbers
 from kinestage.spatial import Arr
 
-_STAGES = (*fields.STAGES, *charting.STAGES)
+_STAGES = (*fields.STAGES, *charting.STAGES, drive_fields)
 
 
 class _Reads(NamedTuple):
@@ -54,7 +55,8 @@ class Translation:
         cohort.reads = set()
         self.traits |= {f"field {name}": each[0] for name, each in self.fields.items() if each.dtype.kind != "f"}
         self.traits |= {f"rows {kind}": rows for kind, rows in layout.rows.items()}
-        self.traits |= {"drives": np.concatenate(layout.lowered.drives[:2]), "excludes": np.array(layout.excludes)}
+        self.traits |= {f"drives {name}": each for name, each in layout.lowered.drives._asdict().items()}
+        self.traits |= {"excludes": np.array(layout.excludes)}
         self.traits |= {f"pair side {side}": cohort[f"mujoco:pair_geom{side}"][0] for side in "12"}
         self._affected: dict[frozenset[str], tuple[list[int], list[int]] | None] = {}
 
@@ -85,7 +87,7 @@ class Translation:
             traits = structure_of_numbers(part)
             if not all(name in self.traits and (each == self.traits[name]).all() for name, each in traits.items()):
                 return None
-        if not keys.isdisjoint(self._reads.blends) and not blends_hold(part):
+        if part.outgrows(keys) or (not keys.isdisjoint(self._reads.blends) and not blends_hold(part)):
             return None
         part.lower_as(self.cohort, places)
         found: Fields = {}

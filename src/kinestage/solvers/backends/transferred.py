@@ -70,7 +70,7 @@ class Transferred:
     ) -> None:
         self._plans, self._make, self._narrow = plans, make, dtype != np.float64
         self.steppers = [make(index, 0) for index in range(len(plans))]
-        self._arenas = [plan.mj_model.narena for plan in plans]
+        self._arenas = [(plan.clutched or plan.mj_model).narena for plan in plans]
         self._transfer = Transfer(plans, dtype, compiled=compiled)
         for index, stepper in enumerate(self.steppers):
             self._transfer.set_rows(index, stepper.rows)

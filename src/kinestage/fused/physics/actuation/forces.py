@@ -130,7 +130,8 @@ def _response(m: TracedModel, d: Data, i: int) -> Response:
     )
     laws = {mjtGain.mjGAIN_DCMOTOR: dc_motor, mjtGain.mjGAIN_SO3: orientation_servo}
     response = laws.get(m.actuator_gaintype[i], _gain_and_bias)(m, d, i, ctrl)
-    return response if _enabled(m, i) else Response(zeros(len(response.force)), 0.0, response.act_dot)
+    acts = _enabled(m, i) and i not in d.drives
+    return response if acts else Response(zeros(len(response.force)), 0.0, response.act_dot)
 
 
 def _gain_and_bias(m: TracedModel, d: Data, i: int, ctrl: Vec) -> Response:

@@ -1,4 +1,4 @@
-"""Builds the constraint rows: equalities, friction loss, limits and contacts. After the solver, reads their forces."""
+"""Builds the constraint rows: equalities, friction loss, limits, drives and contacts. Later, reads their forces."""
 
 import math
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from kinestage.fused.physics.algebra import MINVAL, Row, Vec, norm, normalize, q
 from kinestage.fused.physics.collision.narrow_phase import Contacts
 from kinestage.fused.physics.constraint.contact_rows import ContactRows, contact_capacity
 from kinestage.fused.physics.constraint.costs import Clamped, Ellipse, Pyramid
+from kinestage.fused.physics.constraint.drives import Governed, link_force, tune
 from kinestage.fused.physics.constraint.impedance import Impedance, impedance
 from kinestage.fused.physics.constraint.rows import DofRows, Rows
 from kinestage.fused.physics.data import Data, Limit
@@ -27,6 +28,7 @@ from kinestage.jit import (
     Mask,
     Real,
     Record,
+    clip,
     is_constant,
     is_zero,
     loop,
@@ -89,13 +91,14 @@ class Constraints:
 
     Attributes:
         blocks: The lists of rows that the model can have.
+        start: The accelerations for the solver to try first.
     """
 
     def __init__(
         self, m: TracedModel, d: Data, system: System, contacts: Contacts, motions: Motions, qacc_smooth: Buffer
     ) -> None:
         self.m, self.d, self.system, self.contacts, self.qacc_smooth = m, d, system, contacts, qacc_smooth
-        self.qvel = Buffer.of(system.tiling.pad(d.qvel))
+        self.qvel, self.start = Buffer.of(system.tiling.pad(d.qvel)), list(d.qacc_warmstart)
         limited = [j for j in range(m.njnt) if m.jnt_limited[j] and self._enabled(mjtDisableBit.mjDSBL_LIMIT)]
         scalar_joints = [joint for joint in limited if m.jnt_type[joint] in (HINGE, SLIDE)]
         self.stops = [stop for j in scalar_joints for stop in _stops(j, m.jnt_range[j], m.jnt_margin[j])]
@@ -112,10 +115,14 @@ class Constraints:
         self.blocks: list[Rows] = list(self.by_dim.values())
         if self.stops or rubbing:
             with stage("dof_rows"):
-                rows = DofRows(system, len(self.stops) + len(rubbing))
+                rows = DofRows(system, Clamped(), len(self.stops) + len(rubbing))
                 self._append_friction(rows, rubbing)
                 self._append_stops(rows)
             self.blocks.insert(0, rows)
+        if d.drives:
+            with stage("drive_rows"):
+                self._drive_rows = self._append_drives()
+            self.blocks.insert(0, self._drive_rows)
         if contacts.capacity:
             with stage("contact_rows"):
                 builder = ContactRows(m, d, system, contacts, motions, self.qvel, qacc_smooth)
@@ -227,10 +234,42 @@ class Constraints:
                 _fill(row, residual < 0, soft.weight(invweights[i]), x, low, high)
                 row["scale"] = [sign]
 
+    def _append_drives(self) -> DofRows:
+        m, d, governed = self.m, self.d, any(drive.governed for drive in self.d.drives.values())
+        rows = DofRows(self.system, Governed() if governed else Clamped(), len(d.drives))
+        for actuator, (law, dof, _) in d.drives.items():
+            row, place = self._dof_row(rows, [dof], 0, self.first_slot - 1)
+            tuning = tune(law, m.dof_invweight0[dof], m.opt.timestep)
+            ctrl, position = d.ctrl[m.actuator_ctrladr[actuator]], d.qpos[m.jnt_qposadr[m.dof_jntid[dof]]]
+            aim = (ctrl - position * (law.stiffness / law.gain)) * (law.gain / tuning.inertia)
+            aim, bound = clip(aim, -tuning.reach, tuning.reach), law.effort * tuning.softness
+            x = self.qacc_smooth[place] + tuning.rate * self.qvel[place]
+            _fill(row, True, 1 / tuning.softness, x - aim, -bound, bound)
+            if governed:
+                row["x"] = [x - Governed.shape(row, tuning, aim, bound)]
+            # A stiff drive gets its way as far as its effort goes, whatever the last step did.
+            stiff, most = (
+                (tuning.softness < m.dof_invweight0[dof]) | (abs(aim) > tuning.top),
+                law.effort / d.M[dof, dof],
+            )
+            self.start[dof] = where(stiff, clip(self.qacc_smooth[place] - row["x"][0], -most, most), self.start[dof])
+        return rows
+
+    def _drive_forces(self) -> Row:
+        forces, rows = Buffer(len(self.d.drives)), self._drive_rows
+        for i in loop(len(self.d.drives)):
+            row, (x,) = rows[i], rows[i]["x"]
+            slope = Governed.drive_part(row, x)[1] if isinstance(rows.cost, Governed) else x
+            forces[i] = -row["D"] * slope
+        return {
+            dof: link_force(law, force, self.d.qacc[dof])
+            for (law, dof, _), force in zip(self.d.drives.values(), forces.read())
+        }
+
     def report_forces(self) -> None:
-        """After the solver: set the contacts' forces, and `d.eq_force`, `d.jnt_limit` and `d.ten_limit`."""
+        """After the solver: set the forces of the contacts, and in `d` those of the drives, equalities and limits."""
         m, d, contact_forces = self.m, self.d, self.contacts.forces
-        forces = Buffer.of(zeros(self.first_slot))
+        forces, d.qfrc_drive = Buffer.of(zeros(self.first_slot)), self._drive_forces() if d.drives else {}
         for slot, _ in self.contacts.each_slot():
             contact_forces.write(zeros(6), 6 * slot)
         for rows in self.blocks:

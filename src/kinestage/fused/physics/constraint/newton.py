@@ -6,7 +6,7 @@ Whatever depends on the precision of the numbers is in `precision`.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from mujoco import mjtDisableBit
@@ -62,8 +62,8 @@ class Newton:
         self._project = routine("project_search", self._project_search)
         self._evaluate = routine("evaluate_line", self._constraints_along, Kind.REAL)
 
-    def solve(self) -> None:
-        """Run the solver."""
+    def solve(self, start: Sequence[Real]) -> None:
+        """Run the solver, with a warm start."""
         self._precision.soften(self.blocks)
         with stage("islands"):
             self._islands = Islands(self.m, self.system.tiling, self.blocks)
@@ -71,29 +71,36 @@ class Newton:
             self.system.multiply_and_restore(self.system.all_tiles)
         else:
             with stage("warm_start"):
-                self._warm_start()
+                self._warm_start(start)
         with stage("newton"):
             for island, lanes, tiles in self._islands:
                 self._solve_island(island, lanes, tiles)
 
-    def _warm_start(self) -> None:
-        """Move to `qacc_warmstart` where it costs no more than `qacc_smooth`, judged over all islands together."""
+    def _warm_start(self, start: Sequence[Real]) -> None:
+        """Move to `start` where it costs no more than `qacc_smooth`, judged over all islands together.
+
+        With drives, move there in any case: that it has the right ones at their limits counts for more than its cost.
+        """
         system, tiles = self.system, self.system.all_tiles
-        system.solution.write(Vec(system.tiling.pad(self.d.qacc_warmstart)) - self.qacc.read())
+        system.solution.write(Vec(system.tiling.pad(start)) - self.qacc.read())
         system.multiply_and_restore(tiles)
         for rows in self.blocks:
             rows.choose_all()
         self._project()
-        rise = Var(self._evaluate(1.0)[0] - self._evaluate(0.0)[0])
-        for tile in each_bit(tiles):
-            rise.add(0.5 * (system.read(system.solution, tile) @ system.read(system.product, tile)))
-        better = rise.get() <= 0
+        better = bool(self.d.drives) or self._rise() <= 0
         for tile in each_bit(tiles):
             self._move(tile, better & self._islands.constrained(tile), 1.0)
         for rows in self.blocks:
             for row in rows.every():
                 x = Vec(row["x"])
                 row["x"] = where(better, x + row["dx"], x)
+
+    def _rise(self) -> Real:
+        """Return by how much a whole step along the search direction raises the cost."""
+        system, rise = self.system, Var(self._evaluate(1.0)[0] - self._evaluate(0.0)[0])
+        for tile in each_bit(system.all_tiles):
+            rise.add(0.5 * (system.read(system.solution, tile) @ system.read(system.product, tile)))
+        return rise.get()
 
     def _solve_island(self, island: Int, lanes: Mask, tiles: Int) -> None:
         options, rules, trace = self.m.opt, self._precision, Var(0.0)

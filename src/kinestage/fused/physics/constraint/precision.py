@@ -53,7 +53,15 @@ class Precision:
         return force
 
 
-class _SinglePrecision(Precision):
+class _StiffRows(Precision):
+    """For rows that multiply a small error in the accelerations into a large one in their forces, as drives do."""
+
+    def constraint_force(self, force: Vec, inertial: Vec, capped: Mask) -> Vec:
+        # At convergence the two are equal, and the inertial force is free of that error.
+        return Vec(where(capped, force, inertial))
+
+
+class _SinglePrecision(_StiffRows):
     scale_count = 3
 
     def __init__(self, d: Data, system: System, qacc: Buffer) -> None:
@@ -85,11 +93,7 @@ class _SinglePrecision(Precision):
     def flat_slope(self, tolerance: Real, initial_slope: Real) -> Real:
         return maximum(tolerance, -_SLOPE_FLOOR * initial_slope)
 
-    def constraint_force(self, force: Vec, inertial: Vec, capped: Mask) -> Vec:
-        # At convergence the two are equal, and the inertial force is free of the rounding in stiff constraints.
-        return Vec(where(capped, force, inertial))
-
 
 def precision(d: Data, system: System, qacc: Buffer) -> Precision:
     """Return the rules for the program being traced. `qacc` is the solver's iterate, still at `qacc_smooth`."""
-    return _SinglePrecision(d, system, qacc) if epsilon() > 1e-10 else Precision()
+    return _SinglePrecision(d, system, qacc) if epsilon() > 1e-10 else _StiffRows() if d.drives else Precision()

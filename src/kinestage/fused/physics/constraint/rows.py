@@ -58,6 +58,9 @@ class Rows:
         row["tiles"], row["output"] = tiles, output
         return row
 
+    def __getitem__(self, index: Int) -> Record:
+        return self._records[index]
+
     def every(self) -> Iterator[Record]:
         """In a `for` statement, visit all the constraints."""
         return (self._records[index] for index in loop(self.count.get()))
@@ -154,8 +157,8 @@ class Rows:
 class DofRows(Rows):
     """Constraints on a single DOF, whose Jacobian is 1 at `place`. `diagonal` is where the system keeps its entry."""
 
-    def __init__(self, system: System, capacity: int) -> None:
-        super().__init__(system, Clamped(), capacity, 0, ("place", "diagonal"))
+    def __init__(self, system: System, cost: Cost, capacity: int) -> None:
+        super().__init__(system, cost, capacity, 0, ("place", "diagonal"))
 
     def multiply(self, row: Record, vector: Buffer) -> Vec:
         return Vec([vector[row["place"]]])

@@ -100,7 +100,8 @@ def _joint_reading(m: TracedModel, d: Data, kind: str, joint: int) -> Sequence[R
         return normalize(d.qpos[at : at + 4])[0]
     if kind == "BALLANGVEL":
         return Vec(d.qvel[dof : dof + 3])
-    return [{"JOINTPOS": d.qpos[at], "JOINTVEL": d.qvel[dof], "JOINTACTFRC": d.qfrc_actuator[dof]}[kind]]
+    effort = d.qfrc_actuator[dof] + d.qfrc_drive.get(dof, 0.0)
+    return [{"JOINTPOS": d.qpos[at], "JOINTVEL": d.qvel[dof], "JOINTACTFRC": effort}[kind]]
 
 
 def _frame(m: TracedModel, d: Data, kind: int, index: int) -> _Frame:
