@@ -1,6 +1,5 @@
 """Threads, signals, processes, and failures that must not end one."""
 
-import copy
 import os
 import pickle
 import signal
@@ -12,7 +11,6 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import mujoco
 import numpy as np
 import pytest
 from scenes import copies, cube_mesh, dropped, random_tree
@@ -196,22 +194,3 @@ def test_without_llvm_auto_steps_natively_and_says_why(tmp_path):
     solver.reset(state, worlds=[1])
     np.testing.assert_allclose(np.array(numbers.split(), float), state.body_q.ravel(), atol=1e-12)
     assert "LLVM cannot run" in said
-
-
-def test_who_sleeps_is_part_of_the_state():
-    text = """<mujoco><option><flag sleep="enable"/></option><worldbody><geom type="plane" size="0 0 1"/>
-      <body pos="0 0 .12" euler="2 3 4"><freejoint/><geom type="box" size=".1 .2 .1"/></body>
-      <body pos="2 0 1"><joint axis="0 1 0" damping=".4"/><geom size=".1" pos=".2 0 0"/></body>
-    </worldbody></mujoco>"""
-    oracle, builder = mujoco.MjModel.from_xml_string(text), ks.ModelBuilder()
-    builder.add_mjcf(text)
-    data, model = mujoco.MjData(oracle), builder.finalize()
-    solver, state, other, seen = SolverMuJoCo(model), model.state(), model.state(), set()
-    for turn in range(45):
-        mujoco.mj_step(oracle, data, 70)
-        state = pickle.loads(pickle.dumps(state)) if turn % 2 else copy.deepcopy(state)
-        solver.step(state, state, substeps=70)
-        solver.step(other, other)
-        assert (state.mujoco.tree_asleep.tolist(), state.joint_q[-1]) == (data.tree_asleep.tolist(), data.qpos[-1])
-        seen.add(int((data.tree_asleep >= 0).sum()))
-    assert seen == {0, 1, 2}

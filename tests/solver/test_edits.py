@@ -321,3 +321,71 @@ def test_a_body_that_was_edited_into_a_point_follows_later_edits_of_its_mass():
         model.get_field(key).fill_(value)
         solver.notify_model_changed()
     np.testing.assert_allclose(solver.mj_model.body_inertia[1], 5e-6)
+
+
+def test_an_edit_of_structure_is_found_in_any_of_the_notified_worlds():
+    model = copies(dropped(lambda builder, body: builder.add_shape_mesh(body, mesh=cube_mesh(0.2))), 3).finalize()
+    solver, state = SolverMuJoCo(model, backend="native"), model.state()
+    model.body_mass[0] *= 2
+    model.shape_scale[3] *= 2
+    solver.notify_model_changed(worlds=[0, 1])
+    solver.step(state, state, substeps=500)
+    np.testing.assert_allclose(state.body_q[:, 2], [0.1, 0.2, 0.1], atol=1e-3)
+
+
+def test_the_centre_of_a_simple_body_can_move_beside_a_sprung_limit():
+    builder = box()
+    builder.add_builder(slider(limit_upper=0.1, limit_ke=100.0, limit_kd=1.0))
+    model = copies(builder, 2).finalize()
+    solver, state = SolverMuJoCo(model, backend="native"), model.state()
+    model.body_com[2] = (0.02, 0, 0)
+    solver.notify_model_changed(worlds=[1])
+    solver.step(state, state, substeps=50)
+    np.testing.assert_array_equal(state.joint_q, run(pickle.loads(pickle.dumps(model)), 50, backend="native").joint_q)
+
+
+def test_a_sweep_that_starts_by_changing_the_structure_compiles_once(caplog):
+    builder = slider(mass=1.25)
+    mujoco.add_actuator_motor(builder, mujoco.ActuatorTarget.joint(0))
+    model = builder.finalize()
+    solver = SolverMuJoCo(model)
+    caplog.set_level("INFO", "kinestage")
+    for armature in (0.1, 0.2, 0.3):
+        model.mujoco.actuator_armature.fill_(armature)
+        solver.notify_model_changed()
+        SolverMuJoCo(model)
+    assert [record.diagnostic_code for record in caplog.records].count("fused-compile") == 1
+
+
+@pytest.mark.parametrize("backend", ["native", "fused"])
+def test_an_interrupted_notice_can_be_repeated(backend, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model = copies(dropped(lambda builder, body: builder.add_shape_sphere(body, radius=0.5)), 2).finalize()
+    model.body_mass[0] *= 2
+    solver, state = SolverMuJoCo(model, backend=backend), model.state()
+    model.body_mass[1] *= 9
+    monkeypatch.setattr(solver._runtime.backend, "update", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        solver.notify_model_changed(worlds=[1])
+    solver.notify_model_changed(worlds=[1])
+    solver.step(state, state, substeps=100)
+    np.testing.assert_array_equal(state.joint_q, run(model, 100, backend=backend).joint_q)
+
+
+def test_a_shared_body_is_current_in_a_state_that_missed_its_edit():
+    scene = ks.ModelBuilder()
+    scene.add_mjcf('<mujoco><worldbody><body pos="0 0 -1"><geom size=".1"/></body></worldbody></mujoco>')
+    scene.replicate(slider(), 2)
+    model = scene.finalize()
+    solver, saved = SolverMuJoCo(model), pickle.dumps(model.state())
+    model.joint_X_p[0, 2] = -3.0
+    solver.notify_model_changed(worlds=[1])
+    for call in (
+        lambda state: solver.step(model.state(), state),
+        lambda state: solver.reset(state, worlds=[0]),
+        lambda state: solver.rollout(state, np.zeros((1, 2, 0))),
+    ):
+        call(state := pickle.loads(saved))
+        assert state.body_q[0, 2] == -3.0

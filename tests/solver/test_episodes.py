@@ -301,3 +301,12 @@ def test_a_copy_of_a_state_may_move_to_a_twin_model_whatever_the_first_does(back
     solver.notify_model_changed()
     twin_solver.step(late, late)
     assert_same_worlds(by_world(early), ..., by_world(late), ...)
+
+
+def test_a_call_on_no_worlds_does_nothing(backend):
+    _, solver, state, _ = under_way(backend)
+    before = by_world(state)
+    solver.reset(state, worlds=[], joint_q=before["joint_q"][0])
+    solver.reset(state, np.zeros(WORLDS, bool), joint_qd=np.zeros((0, 10)))
+    state.copy_worlds(state, 1, [])
+    assert_same_worlds(by_world(state), ..., before, ...)

@@ -11,7 +11,6 @@ from kinestage.mjmodel.compile.compiled_model import CompiledModel
 from kinestage.mjmodel.compile.layout import Layout
 from kinestage.mjmodel.frames import EQ
 from kinestage.model.enums import MAXVAL
-from kinestage.model.poses import forward
 from kinestage.model.state import states_of
 from kinestage.spatial import Arr
 
@@ -22,7 +21,6 @@ _NOT_SIMULATED = {
     "joint_limit_kd": "without joint_limit_ke, the limit is MuJoCo's own",
     "joint_velocity_limit": "only a drive that is a constraint keeps to it",
 }
-_FRAMES = frozenset({"joint_X_p", "joint_X_c"})
 
 
 def report_unsimulated(compiled: CompiledModel, worlds: Arr, keys: Collection[str] | None, reported: set[str]) -> None:
@@ -67,11 +65,6 @@ def update_states(compiled: CompiledModel, keys: Collection[str] | None, changed
         for state in states_of(model) if switched.any() else ():
             state.get_field("mujoco:eq_active")[switched] = enabled[switched]
         model.cache["enabled"] = enabled
-    shared = model.shared_rows("body")
-    if len(shared) and len(states_of(model)) and (keys is None or not _FRAMES.isdisjoint(keys)):  # no step writes them
-        poses = forward(model, read("joint_q"), read("joint_qd"))[0][shared]
-        for state in states_of(model):
-            state.body_q[shared] = poses
     if len(changed) and compiled.extents["nsleeper"].sizes[changed].any():  # or a sleeping body would not feel the edit
         for state in states_of(model):
             state.get_field("mujoco:tree_asleep")[state.sized["mujoco:tree_asleep"].rows(changed)] = (

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from kinestage.fused.kernels.ports import sleeper_count
 from kinestage.mjmodel.compile.cohort import spread
 from kinestage.mjmodel.compile.compiled import CompiledCohort
 from kinestage.mjmodel.frames import KeyKind
@@ -43,7 +44,7 @@ def key_values(compiled: CompiledCohort, keyframe: int | str) -> list[KeyValue]:
         found["joint_q"] = dict.fromkeys(layout.coords[list(found["qpos"])].tolist(), np.full(1, np.nan))
     if "qvel" in found:
         found["joint_qd"] = dict.fromkeys(layout.rows["dof"][list(found["qvel"])].tolist(), np.full(1, np.nan))
-    if compiled.mj_model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP.value and compiled.mj_model.ntree:
+    if sleeper_count(compiled.mj_model):
         found["tree_asleep"] = dict.fromkeys(range(compiled.mj_model.ntree), np.full(1, -1 - mujoco.mjMINAWAKE))
     return [
         KeyValue(port, np.array(list(each)), np.stack(np.broadcast_arrays(*each.values()), 1))

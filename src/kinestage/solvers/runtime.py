@@ -10,6 +10,7 @@ from kinestage.fused.kernels.ports import PORTS, Addresses
 from kinestage.mjmodel.compile.compiled_model import CompiledModel, Patch
 from kinestage.mjmodel.compile.edits import Edits
 from kinestage.model.array import write_at_once
+from kinestage.model.poses import forward
 from kinestage.model.state import Control, LiveFields, State
 from kinestage.solvers.backends.base import Backend
 from kinestage.solvers.backends.choice import Choice, choose
@@ -19,6 +20,7 @@ from kinestage.solvers.starts import Starts
 from kinestage.solvers.states import arrays_of, fit_state, sized_fields
 from kinestage.spatial import Arr
 
+_FRAMES = ("joint_X_p", "joint_X_c")
 _TARGETS = ("joint_target_q", "joint_target_qd")
 
 
@@ -54,6 +56,17 @@ class Runtime:
             self.choice = Choice("native", f"the fused backend {error}")
             self.backend = _backend("native", compiled, threads)
         self.sized, self.checks = sized_fields(self.model, compiled.extents), InputChecks.of(compiled)
+        self._shared = self.model.shared_rows("body")
+        self._shared_poses = self._find_shared_poses()
+
+    def _find_shared_poses(self) -> Arr | None:
+        read = self.model.tables.read
+        return forward(self.model, read("joint_q"), read("joint_qd"))[0][self._shared] if len(self._shared) else None
+
+    def place_shared(self, state: Addresses) -> None:
+        """Write the poses and velocities of the static bodies that all worlds share, which belong to no kernel."""
+        if self._shared_poses is not None:
+            state.arrays["body_q"][self._shared], state.arrays["body_qd"][self._shared] = self._shared_poses, 0.0
 
     @cached_property
     def starts(self) -> Starts:
@@ -86,6 +99,8 @@ class Runtime:
         names = {name for patch in patches.values() for name in patch.fields}
         if chosen:
             self.backend.update(chosen, names)
+        if not edits.keys.isdisjoint(_FRAMES) and len(edits.worlds) == self.model.world_count:
+            self._shared_poses = self._find_shared_poses()
         if "starts" in vars(self):
             self.starts.update(edits.worlds, edits.keys, chosen, names)
         for key in edits.keys.intersection(_TARGETS) if "idle" in vars(self) else ():

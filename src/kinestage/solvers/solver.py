@@ -1,5 +1,6 @@
 """`SolverMuJoCo`: MuJoCo's physics for all worlds of a model."""
 
+import copy
 import math
 import numbers
 import operator
@@ -20,6 +21,7 @@ from kinestage.mjmodel import enums
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
 from kinestage.mjmodel.compile.edits import Edits
 from kinestage.mjmodel.options import option_values
+from kinestage.model.access import every_row
 from kinestage.model.array import write_at_once
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import ModelFlags, StateFlags
@@ -120,7 +122,7 @@ class SolverMuJoCo:
         ids = None if worlds is None else checked_worlds(worlds, model.world_count)
         with self._lock:
             compiled = self._compiled
-            model.settle() if ids is None else model.settle(lambda table: model.rows_seen(table, ids))
+            model.settle(every_row if ids is None else lambda table: model.rows_seen(table, ids))
             edits = compiled.watch.edits(ids)
             if edits.keys:
                 self._take_up(edits)
@@ -133,7 +135,9 @@ class SolverMuJoCo:
             return
         names = [(name, compiled.cohorts[index].values) for index, patch in patches.items() for name in patch.fields]
         if all(name in per_world and name not in GATED for name, per_world in names):
-            (self._runtime or self._restart()).take_patches(edits, patches)
+            runtime, self._runtime = self._runtime or self._restart(), None  # after Ctrl-C here, it is made anew
+            runtime.take_patches(edits, patches)
+            self._runtime = runtime
         else:  # the kernel has to load more, or may no longer apply
             self._install(compiled.patched(patches), edits._replace(keys=frozenset(), worlds=edits.worlds[:0]))
         changed = [compiled.cohorts[index].ids[patch.places] for index, patch in patches.items()]
@@ -159,14 +163,14 @@ class SolverMuJoCo:
         ):
             diagnose("backend-native", f"Stepping on the native backend, because {runtime.choice.reason}")
         self.backend, self.backend_reason = runtime.choice
-        for state in list(states_of(self.model)) if edits else ():
+        for state in states_of(self.model) if edits else ():
             runtime.ports(state)
         keys, worlds = (None, np.arange(self.model.world_count)) if edits is None else edits[:2]
         update_states(compiled, keys, worlds if edits else worlds[:0])
         report_unsimulated(compiled, worlds, keys, self._reported)
 
     def _restart(self) -> Runtime:
-        """Make the backend again in a forked child, which has none of its threads."""
+        """Make the backend again: in a forked child, which has none of its threads, or after an interrupted edit."""
         self._runtime = Runtime(self._compiled, self.requested_backend, self.threads)
         return self._runtime
 
@@ -245,6 +249,7 @@ class SolverMuJoCo:
             else:
                 schedule = Schedule(inputs.arrays, inputs.arrays["ctrl"][None], dt, substeps)
                 failed = self._run(runtime, source, target, schedule, {})
+            runtime.place_shared(target)
             if failed:
                 raise self._failure(runtime, failed)
 
@@ -319,11 +324,12 @@ class SolverMuJoCo:
         given = {
             name: self._checked_joints(name, each, ids)
             for name, each in (("joint_q", joint_q), ("joint_qd", joint_qd))
-            if each is not None
+            if each is not None and len(ids)
         }
         with self._lock:
             runtime = self._runtime or self._restart()
             target, inputs = runtime.ports(state), None if control is None else self._inputs(runtime, control)
+            runtime.place_shared(target)
             if len(ids):
                 start = runtime.starts.ports(
                     ids, keyframe, given, target.arrays, StateFlags.ALL if flags is None else flags
@@ -339,7 +345,7 @@ class SolverMuJoCo:
         shapes = [(len(sizes), sizes[0]), (sizes[0],), (1, sizes[0])] if len(set(sizes)) == 1 else []
         if array.shape in shapes[1:]:
             array = np.tile(array, len(sizes))
-        elif array.shape not in (*shapes, (sum(sizes),)) and (sizes or array.size):
+        elif array.shape not in (*shapes, (sum(sizes),)):
             raise ValueError(f"{name} must have shape {shapes[0] if shapes else (sum(sizes),)}, got {array.shape}")
         return array.ravel()
 
@@ -382,6 +388,7 @@ class SolverMuJoCo:
             if runtime.checks:
                 runtime.checks.check(ports.arrays, held.arrays)
             schedule = Schedule(held.arrays, inputs, self.timestep if dt is None else _checked_dt(dt), substeps)
+            runtime.place_shared(ports)
             flat = blank_records(ports.arrays, names, len(inputs))
             failed = self._run(runtime, ports, ports, schedule, flat) if len(inputs) else ()
             records = Outputs(
@@ -426,6 +433,8 @@ class SolverMuJoCo:
         wanted = _check_names("names", names, OUTPUTS)
         with self._lock:
             runtime = self._runtime or self._restart()
+            if state.sized and state.sized is not runtime.sized:  # fitting it to this solver could drop some of it
+                state = copy.deepcopy(state)
             source, inputs = runtime.ports(state), self._inputs(runtime, control)
             if runtime.checks:
                 runtime.checks.check(source.arrays, inputs.arrays)

@@ -98,7 +98,8 @@ def fit_state(compiled: CompiledModel, state: State) -> None:
         for name, worlds in missing.items():
             rows = compiled.extents[PORTS[name].span].rows(worlds)
             arrays[name][rows] = start[name][rows]
-    _remember_kinematic_starts(compiled, arrays) if not is_new else None
+    if not is_new:
+        _remember_kinematic_starts(compiled, arrays)
     if "sensordata" in missing or (is_new and _starts_by_a_reset(compiled)):
         backend = native_backend(compiled, 1, compiled_transfer=model.world_count > _INTERPRETED_WORLDS)
         ports, control = ports_of(state), ports_of(model.control())

@@ -62,11 +62,15 @@ SPANS = tuple(dict.fromkeys(port.span for port in PORTS.values()))
 MUJOCO_SPANS = ("nq", "nv", "na", "nhistory", "nplastic", "nsensordata", "nsleeper")
 
 
+def sleeper_count(mj_model: mujoco.MjModel) -> int:
+    """Return how many trees have a state of sleep: all, or none."""
+    return mj_model.ntree if mj_model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP.value else 0
+
+
 def span_sizes(mj_model: mujoco.MjModel, chart: Chart) -> dict[str, int]:
     """Return how many rows of each span a world has."""
-    sleeps = bool(mj_model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP.value)
     sizes = {span: getattr(mj_model, span) for span in MUJOCO_SPANS[:-1]}
-    return {**chart.counts, **sizes, "nsleeper": mj_model.ntree * sleeps, "world": 1}
+    return {**chart.counts, **sizes, "nsleeper": sleeper_count(mj_model), "world": 1}
 
 
 class Addresses:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,8 @@ class CompiledCohort:
     ) -> None:
         self.translation, self.ids = translation, translation.cohort.ids
         first = _unedited(translation, edited)
+        if not first.same_structure(translation):
+            first, per_world = translation, {*per_world, *_differing(first.fields, translation.fields)}
         simple = simple_bodies(translation, first)
         self.template = next((each for each in known if each.serves(first, simple)), None) or Template(first, simple)
         self._resolves = False
@@ -84,10 +87,11 @@ class CompiledCohort:
         fields = self._retranslated(places, keys)
         if fields is None:
             translation = Translation(self.translation.cohort.subset(places))
-            if not self.translation.same_structure(translation):
+            alike = self.translation.same_structure(translation)
+            if not (alike and self.template.takes(translation.fields, translation.layout)):
                 return None
             fields = self._finished(translation)
-        if not self.template.takes(fields, self.translation.layout):
+        elif not self.template.takes(fields, self.translation.layout):
             return None
         changed = {name for name, each in fields.items() if (each != self.field(name, places)).any()}
         changed |= _companions(changed) - self.values.keys()
@@ -147,13 +151,13 @@ def _companions(names: Collection[str]) -> set[str]:
 
 
 def _unedited(translation: Translation, edited: Collection[str]) -> Translation:
-    """Return the first world with the numbers that it was finalized with, if those make the same structure."""
-    if edited:
-        try:
-            with undiagnosed():
-                first = Translation(translation.cohort.subset(np.zeros(1, int), edited))
-        except KinestageError:  # the edits have mended it
-            return translation
-        if first.same_structure(translation):
-            return first
+    """Return the first world with the numbers that it was finalized with, unless only the edits have mended those."""
+    with suppress(KinestageError), undiagnosed():
+        return Translation(translation.cohort.subset(np.zeros(1, int), edited)) if edited else translation
     return translation
+
+
+def _differing(a: Fields, b: Fields) -> set[str]:
+    return {
+        name for name in a.keys() & b.keys() if a[name].shape[1:] == b[name].shape[1:] and (a[name] != b[name]).any()
+    }

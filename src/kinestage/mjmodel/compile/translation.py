@@ -43,7 +43,9 @@ class Translation:
         self._reads = reads = _Reads([set() for _ in RULES], set(), set(), set(), [set() for _ in _STAGES])
         for rule, cohort.reads in zip(RULES, reads.rules):
             rule.check(cohort)
-        self.traits = {name: values[0] for name, values in structure(cohort).items()}
+        traits = structure(cohort)
+        self.traits = {name: values[0] for name, values in traits.items()}
+        self._worlds_agree = all((values == values[:1]).all() for values in traits.values() if len(values) > 1)
         cohort.reads = reads.structure
         structure_of_numbers(cohort)
         cohort.reads = reads.blends
@@ -68,7 +70,8 @@ class Translation:
     def same_structure(self, other: "Translation") -> bool:
         """Return whether one compiled model can serve both."""
         ours, theirs = self.traits, other.traits
-        return ours.keys() == theirs.keys() and all(np.array_equal(each, theirs[name]) for name, each in ours.items())
+        comparable = self._worlds_agree and other._worlds_agree and ours.keys() == theirs.keys()
+        return comparable and all(np.array_equal(each, theirs[name]) for name, each in ours.items())
 
     def retranslate(self, places: Arr, keys: frozenset[str]) -> tuple[Cohort, Fields] | None:
         """Return some worlds as lowered, and their fields that follow from some real columns as those are now.

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import mujoco
 import numpy as np
 
 from kinestage.errors import UnsupportedPhysicsError
 from kinestage.fused.cpu.launch import CohortPlan
+from kinestage.fused.kernels.ports import sleeper_count
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
 from kinestage.solvers.backends.batched import Batched
 from kinestage.solvers.backends.clutched import Clutched
@@ -47,8 +47,8 @@ def native_cohorts(
 
     def make(index: int, memory: int) -> Stepper:
         plan = enlarged(index, memory) if memory else plans[index]
-        sleeps = plan.mj_model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP.value and plan.mj_model.ntree
         own_threads = max(1, round(threads * plan.count / worlds))  # the cohorts run side by side
-        return (Sleeping if sleeps else Clutched if plan.chart.clutches else Batched)(plan, own_threads)
+        stepper = Sleeping if sleeper_count(plan.mj_model) else Clutched if plan.chart.clutches else Batched
+        return stepper(plan, own_threads)
 
     return Transferred(plans, dtype, make, threads, compiled=compiled_transfer)

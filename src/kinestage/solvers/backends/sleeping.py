@@ -69,7 +69,8 @@ class Sleeping:
             mujoco.mj_forward(model, data)
         finally:
             model.opt.enableflags |= _SLEEP
-        data.qacc, data.tree_asleep = self.rows["qacc_warmstart"][world], self.rows["tree_asleep"][world]
+        data.qacc = data.qacc_smooth = self.rows["qacc_warmstart"][world]  # where asleep, a step passes them on
+        data.tree_asleep = self.rows["tree_asleep"][world]
         _update_sleep(model._address, data._address)
 
     def _run(self, world: int, model: Any, data: Any, call: Callable[..., None], *arguments: int) -> bool:
@@ -91,7 +92,10 @@ class Sleeping:
         with muted:
             for world, model, data in self._each(dt, None, range(part, part + 1)):
                 self._current[world] = self._run(world, model, data, mujoco.mj_step, substeps)
-                self._store(world, data) if self._current[world] else failed.append(world)
+                if self._current[world]:
+                    self._store(world, data)
+                else:
+                    failed.append(world)
         return failed
 
     def sense(self, dt: float, places: Arr | None) -> None:
