@@ -170,3 +170,39 @@ def test_the_width_follows_the_processor_and_the_environment(monkeypatch, featur
     target = machine.host.__wrapped__()
     assert target.lanes(np.float64) == lanes
     assert ("+avx512f" in target.features) == (lanes == 8)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_each_lane_reads_the_entry_that_it_chooses(dtype):
+    rng = np.random.default_rng(0)
+    reals, links = rng.normal(size=(9, 11)).astype(dtype), rng.integers(9, size=9, dtype=np.int32)
+    constants, rows = rng.normal(size=9).astype(dtype), np.array([[-3, np.nan, 0.9, 1, 4.5, 8, 8.9, 1e30]], dtype).T
+
+    def read(x, real_source, link_source):
+        first = jit.to_index(x, 8)
+        second = jit.ForeignArray(link_source, "int32")[first]
+        mixed = jit.where(first < second, (first << 1) & 7, -(second // 2) + 8)
+        array = jit.ForeignArray(real_source)
+        looked_up = Lookup(constants.tolist()), Lookup(range(20, 29), Kind.INT)
+        numbers = [looked_up[0][mixed], jit.to_real(looked_up[1][second]), array[first + 3]]
+        return [*numbers, *array.row(second, 11), *array.row(mixed, 3)]
+
+    firsts = [0, 0, 0, 1, 4, 8, 8, 8]
+    assert [jit.to_index(x, 8) for x in rows[:, 0].tolist()] == firsts
+    expected = [read(x, reals.ravel(), links) for x in firsts]
+    np.testing.assert_array_equal(run(lambda x: read(x, reals.ctypes.data, links.ctypes.data), rows, 17), expected)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_each_lane_keeps_a_stack_of_its_own(dtype):
+    def positives(*x):
+        stack, height = Buffer.of([0.0] * 7), Var(0, Kind.INDEX)
+        for value in x:
+            stack[height.get()] = jit.maximum(value, 0.0)
+            height.set(jit.where(value > 0, height.get() + 1, height.get()))
+        return [*stack.read(6), stack.at(-1)[jit.maximum(height.get(), 1)]]
+
+    rows = np.random.default_rng(1).normal(size=(8, 6)).astype(dtype)
+    for row, result in zip(rows, run(positives, rows, 7)):
+        kept = row[row > 0].tolist()
+        assert result.tolist() == [*kept, *[0] * (6 - len(kept)), kept[-1] if kept else 0]

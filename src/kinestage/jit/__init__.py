@@ -1,7 +1,7 @@
 """A tracer that turns ordinary Python arithmetic into machine code over SIMD lanes. It knows no physics.
 
-Code runs once over `Value`s, and what it did is compiled. A real or a mask has one entry per lane; integers and
-flags are shared by the lanes, and drive branches, loops and indexing. Every function also takes plain numbers,
+Code runs once over `Value`s, and what it did is compiled. A real, a mask or an index has one entry per lane;
+integers and flags are shared by the lanes, and drive branches and loops. Every function also takes plain numbers,
 which it folds, so the same code runs untraced on floats. Only `targets.machine` imports llvmlite.
 """
 
@@ -25,20 +25,26 @@ from kinestage.jit.functions import (
     logical_not,
     maximum,
     minimum,
+    per_lane,
     power,
     rint,
     sign,
     sin,
     sincos,
     sqrt,
+    to_index,
+    to_real,
     total,
     where,
 )
+from kinestage.jit.gathers import ForeignArray
 from kinestage.jit.memory import Buffer, Lookup, Record, Records, Var
-from kinestage.jit.trace import Int, Kind, Mask, Program, Real, Value, exact
+from kinestage.jit.trace import Index, Int, Kind, Mask, Program, Real, Value, exact
 
 __all__ = [
     "Buffer",
+    "ForeignArray",
+    "Index",
     "Int",
     "Kind",
     "Lookup",
@@ -72,6 +78,7 @@ __all__ = [
     "maximum",
     "minimum",
     "only_if",
+    "per_lane",
     "power",
     "repeat_while",
     "rint",
@@ -81,6 +88,8 @@ __all__ = [
     "sincos",
     "sqrt",
     "stage",
+    "to_index",
+    "to_real",
     "total",
     "when",
     "where",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kinestage.jit.trace import Int, Kind, Mask, Real, Value, compare, current, pure, tracing
+from kinestage.jit.trace import Index, Int, Kind, Mask, Real, Value, compare, current, pure, tracing
 
 
 def is_constant(x: Real) -> bool:
@@ -53,6 +53,27 @@ def highest_bit(bits: Int) -> Int:
     return bits.bit_length() - 1 if is_constant(bits) else 63 - pure("ctlz", Kind.INT, bits)
 
 
+def per_lane(value: Int | Index) -> Index:
+    """Return an integer that the lanes share as one that each has."""
+    return pure("splat", Kind.INDEX, value) if not is_constant(value) and value.kind is Kind.INT else value
+
+
+def to_index(x: Real, last: Real) -> Index:
+    """Return `x` rounded down and held within [0, last], which makes it safe to index with. A NaN gives 0."""
+    held = where(x > 0, minimum(x, last), 0.0)
+    return int(held) if is_constant(held) else pure("to_index", Kind.INDEX, held)
+
+
+def to_real(value: Int | Index) -> Real:
+    """Return an integer as a real."""
+    return float(value) if is_constant(value) else pure("to_real", Kind.REAL, per_lane(value))
+
+
+def is_index(value: Int | Index) -> bool:
+    """Return whether an integer is traced, and may differ between the lanes."""
+    return isinstance(value, Value) and value.kind is Kind.INDEX
+
+
 def kind_of(*values: Any) -> Kind:
     """Return the kind of the traced ones among `values`, or else the kind that suits the constants."""
     kinds = [x.kind for x in values if isinstance(x, Value)]
@@ -78,7 +99,7 @@ def where(condition: Mask, a: Any, b: Any) -> Any:
         return (condition & a) | (logical_not(condition) & b)
     if kind is Kind.INT and condition.kind is Kind.MASK:
         if not (is_constant(a) and is_constant(b)):
-            raise TypeError("An integer is shared by the lanes, so a mask cannot select it.")
+            raise TypeError("An integer is shared by the lanes, so a mask cannot select it. Use per_lane().")
         kind = Kind.REAL
     return pure("select", kind, condition, a, b)
 

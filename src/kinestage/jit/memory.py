@@ -6,8 +6,8 @@ import copy
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from kinestage.jit.functions import is_constant, kind_of
-from kinestage.jit.trace import Int, Kind, Real, Value, pure, record, split_offset, tracing
+from kinestage.jit.functions import is_constant, is_index, kind_of, per_lane
+from kinestage.jit.trace import Index, Int, Kind, Real, Value, pure, record, split_offset, tracing
 
 
 class Var:
@@ -29,7 +29,7 @@ class Var:
             return
         if isinstance(value, Value) and (value.kind, self.kind) == (Kind.FLAG, Kind.MASK):
             value = pure("splat", Kind.MASK, value)
-        record("set", Kind.VOID, self, value)
+        record("set", Kind.VOID, self, per_lane(value) if self.kind is Kind.INDEX else value)
 
     def add(self, value: Any) -> None:
         """Add to the value."""
@@ -47,7 +47,7 @@ class Storage:
 class Buffer:
     """An array in the workspace, indexed by constants or traced integers. It keeps its contents between runs.
 
-    A workspace starts as zeros.
+    With an `Index`, each lane reads or writes its own lane of the entry that it chooses. A workspace starts as zeros.
     """
 
     def __init__(self, size: int, kind: Kind = Kind.REAL) -> None:
@@ -61,26 +61,34 @@ class Buffer:
         array.write(values)
         return array
 
-    def at(self, start: Int) -> Buffer:
+    def at(self, start: Int | Index) -> Buffer:
         """Return a view that begins at index `start`."""
         view = copy.copy(self)
-        view.start = self.start + start
+        view.start = self._sum(start)
         return view
 
-    def place(self, index: Int) -> tuple[Storage, Value | None, int]:
+    def _sum(self, index: Int | Index) -> Int | Index:
+        scattered = is_index(self.start) or is_index(index)
+        return per_lane(self.start) + per_lane(index) if scattered else self.start + index
+
+    def place(self, index: Int | Index) -> tuple[Storage, Value | None, int]:
         """Return where an entry is: its storage, a run-time displacement if any, and a constant index."""
-        traced, constant = split_offset(self.start + index)
+        traced, constant = split_offset(self._sum(index))
+        if is_index(traced):
+            return self.storage, traced, constant
         displacement = None if traced is None else pure("displace", Kind.POINTER, traced, self.storage.kind)
         return self.storage, displacement, constant
 
-    def __getitem__(self, index: Int) -> Any:
+    def __getitem__(self, index: Int | Index) -> Any:
         if not tracing():
             return self.storage.untraced[self.start + index]
-        return record("load", self.storage.kind, *self.place(index))
+        place = self.place(index)
+        return record("load_each" if is_index(place[1]) else "load", self.storage.kind, *place)
 
-    def __setitem__(self, index: Int, value: Any) -> None:
+    def __setitem__(self, index: Int | Index, value: Any) -> None:
         if tracing():
-            record("store", Kind.VOID, *self.place(index), value)
+            place = self.place(index)
+            record("store_each" if is_index(place[1]) else "store", Kind.VOID, *place, value)
         else:
             self.storage.untraced[self.start + index] = value
 
@@ -137,7 +145,7 @@ class Records:
                 stride += 1 if count is None else count
             self._parts.append((Buffer(capacity * stride, kind), stride, fields))
 
-    def __getitem__(self, index: Int) -> Record:
+    def __getitem__(self, index: Int | Index) -> Record:
         views = {}
         for array, stride, fields in self._parts:
             views.update({name: (array.at(index * stride + at), count) for name, (at, count) in fields.items()})
@@ -152,7 +160,11 @@ class Lookup:
         self._uniform = len(set(self.values)) == 1
         self._array = None if self._uniform or all(map(is_constant, self.values)) else Buffer.of(self.values)
 
-    def __getitem__(self, index: Int) -> Any:
+    def __getitem__(self, index: Int | Index) -> Any:
         if self._uniform or is_constant(index):
             return self.values[0 if self._uniform else index]
-        return pure("lookup", self.kind, self, index) if self._array is None else self._array[index]
+        if self._array is not None:
+            return self._array[index]
+        if is_index(index):
+            return pure("lookup_each", min(self.kind, Kind.INDEX), self, index)
+        return pure("lookup", self.kind, self, index)

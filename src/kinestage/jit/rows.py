@@ -76,7 +76,7 @@ class RowMover:
                 outer = [row + column * size for row in rows]
                 inner = [vectors + column * (lanes * size) + i * lanes * size for i in range(lanes)]
                 sources, targets = (inner, outer) if store else (outer, inner)
-                for address, vector in zip(targets, _transpose([peek(source, "lanes") for source in sources])):
+                for address, vector in zip(targets, transpose([peek(source, "lanes") for source in sources])):
                     poke(address, vector, "lanes")
 
 
@@ -86,7 +86,8 @@ def _move_one(source: Int, source_cell: Cell, target: Int, target_cell: Cell) ->
     poke(target, value, target_cell)
 
 
-def _transpose(vectors: list[Real]) -> list[Real]:
+def transpose(vectors: list[Real]) -> list[Real]:
+    """Exchange the lanes of as many vectors as there are lanes with their places in the list."""
     lanes, block = len(vectors), 1
     while block < lanes:
         low = tuple(lanes + i - block if i & block else i for i in range(lanes))

@@ -17,11 +17,15 @@ class Kind(IntEnum):
 
     REAL = 0  # one number per lane, in the program's dtype
     MASK = 1  # one truth value per lane
-    INT = 2  # a 64-bit integer or an address, shared by the lanes
-    FLAG = 3  # a truth value shared by the lanes
-    DOUBLE = 4  # one float64, for talking to foreign code
-    POINTER = 5  # a place in the workspace
-    VOID = 6  # a statement
+    INDEX = 2  # one 32-bit integer per lane
+    INT = 3  # a 64-bit integer or an address, shared by the lanes
+    FLAG = 4  # a truth value shared by the lanes
+    DOUBLE = 5  # one float64, for talking to foreign code
+    POINTER = 6  # a place in the workspace
+    VOID = 7  # a statement
+
+
+INTEGERS = (Kind.INDEX, Kind.INT)
 
 
 class Scope:
@@ -79,8 +83,8 @@ class Value:
         return self ** (exponent - 1) * self if exponent else 1.0
 
     def __neg__(self) -> Real:
-        if self.kind is Kind.INT:
-            return pure("sub", Kind.INT, 0, self)
+        if self.kind in INTEGERS:
+            return pure("sub", self.kind, 0, self)
         return self.args[0] if self.op == "neg" else pure("neg", self.kind, self)
 
     def __abs__(self) -> Real:
@@ -99,14 +103,14 @@ class Value:
         return compare("le", other, self)
 
     def __and__(self, other: Mask) -> Mask:
-        if isinstance(other, Value) or self.kind is Kind.INT:
+        if isinstance(other, Value) or self.kind in INTEGERS:
             return _logic("and", self, other)
         return self if other else False
 
     __rand__ = __and__
 
     def __or__(self, other: Mask) -> Mask:
-        if isinstance(other, Value) or self.kind is Kind.INT:
+        if isinstance(other, Value) or self.kind in INTEGERS:
             return _logic("or", self, other)
         return True if other else self
 
@@ -114,22 +118,23 @@ class Value:
 
     def __floordiv__(self, other: Int) -> Int:
         """Divide integers that are not negative."""
-        return pure("udiv", Kind.INT, self, other)
+        return pure("udiv", self.kind, self, other)
 
     def __lshift__(self, other: Int) -> Int:
-        return pure("shl", Kind.INT, self, other)
+        return pure("shl", self.kind, self, other)
 
     def __rlshift__(self, other: Int) -> Int:
-        return pure("shl", Kind.INT, other, self)
+        return pure("shl", self.kind, other, self)
 
     def __rshift__(self, other: Int) -> Int:
-        return pure("lshr", Kind.INT, self, other)
+        return pure("lshr", self.kind, self, other)
 
 
 # Each is a plain Python number or a `Value`, and which one depends on what folds. The names tell the reader the kind.
 Real: TypeAlias = Any
 Mask: TypeAlias = Any
 Int: TypeAlias = Any
+Index: TypeAlias = Any
 
 _OPERANDS = (Value, float, int, np.number)
 
@@ -240,7 +245,7 @@ def pure(op: str, kind: Kind, *args: Any) -> Value:
 def compare(op: str, a: Real, b: Real) -> Value:
     """Return `a op b`, which is false for a NaN. At least one side is traced."""
     kind = (a if isinstance(a, Value) else b).kind
-    return pure(op, Kind.MASK if kind is Kind.REAL else Kind.FLAG, a, b, kind)
+    return pure(op, Kind.MASK if kind in (Kind.REAL, Kind.INDEX) else Kind.FLAG, a, b, kind)
 
 
 def _commuted(op: str, a: Value, b: Value) -> Value:
@@ -266,11 +271,11 @@ def split_offset(index: Int) -> tuple[Value | None, int]:
 
 
 def _add(a: Value, b: Real) -> Real:
-    if a.kind is Kind.INT:
+    if a.kind in INTEGERS:
         # The constant stays outermost, where it becomes the displacement of an address.
         (x, i), (y, j) = split_offset(a), split_offset(b)
-        traced = x if y is None else pure("add", Kind.INT, x, y)
-        return pure("add", Kind.INT, traced, i + j) if i + j else traced
+        traced = x if y is None else pure("add", a.kind, x, y)
+        return pure("add", a.kind, traced, i + j) if i + j else traced
     if not isinstance(b, Value):
         if b == 0:
             return a
@@ -284,7 +289,7 @@ def _subtract(a: Real, b: Real) -> Real:
     if not isinstance(b, Value):
         return _add(a, -b)
     if a is b:
-        return 0 if b.kind is Kind.INT else 0.0
+        return 0 if b.kind in INTEGERS else 0.0
     if b.op == "neg":
         return a + b.args[0]
     if not isinstance(a, Value):
@@ -296,7 +301,7 @@ def _multiply(a: Value, b: Real) -> Real:
     op = "rounded_mul" if a.kind is Kind.REAL and current().exact else "mul"
     if not isinstance(b, Value):
         if b == 0:
-            return 0 if a.kind is Kind.INT else 0.0
+            return 0 if a.kind in INTEGERS else 0.0
         if b == 1:
             return a
         if b == -1:

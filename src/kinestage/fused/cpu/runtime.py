@@ -17,6 +17,7 @@ from kinestage.fused.kernels.constants import trace_constants
 from kinestage.fused.kernels.group import Host
 from kinestage.fused.kernels.ports import Addresses, Mode
 from kinestage.fused.kernels.step import trace_step
+from kinestage.fused.physics.arrays import MODEL_ARRAYS, model_array
 from kinestage.fused.physics.constants import derived_fields
 from kinestage.fused.physics.history import TIMING
 from kinestage.jit import Int, loading
@@ -86,6 +87,10 @@ class Kernels:
         self._contexts = [
             Contexts(plan.mj_model, self._pool.threads, each.varying) for plan, each in zip(plans, self.blueprints)
         ]
+        self._arrays = [
+            Addresses(MODEL_ARRAYS, {name: model_array(plan.mj_model, name, dtype) for name in MODEL_ARRAYS})
+            for plan in plans
+        ]
         self._likeness = [np.zeros(plan.count, np.int64) for plan in plans]
         announce = cache(partial(_announce, "step"))
         self.stepper = self._launcher(trace_step, dtype, announce)
@@ -111,6 +116,8 @@ class Kernels:
         for index, (parameters, contexts, likeness) in enumerate(zip(self._parameters, self._contexts, self._likeness)):
             arrays = parameters.inputs if trace is trace_constants else parameters.live
             launcher.set(index, parameters=Addresses(arrays, arrays, stacked=arrays))
+            if trace is not trace_constants:
+                launcher.set(index, arrays=self._arrays[index])
             launcher.set(index, host=np.array([contexts.address, likeness.ctypes.data], np.int64))
         return launcher
 

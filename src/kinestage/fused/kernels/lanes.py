@@ -7,6 +7,7 @@ import numpy as np
 
 from kinestage.fused.kernels.chart import Blueprint
 from kinestage.fused.kernels.ports import ARGUMENTS, CALL, PORTS, SPANS, Mode, Status, span_sizes
+from kinestage.fused.physics.arrays import MODEL_ARRAYS
 from kinestage.fused.physics.history import TIMING
 from kinestage.fused.physics.model import TracedModel, field_of
 from kinestage.jit import (
@@ -133,6 +134,7 @@ class Lanes:
             timestep=broadcast(self.dt),
             iterations=arguments["iterations"],
             ls_iterations=arguments["ls_iterations"],
+            locate=lambda name: peek(arguments["arrays"] + 16 * list(MODEL_ARRAYS).index(name)),
         )
 
     def _constant(self, name: str) -> Any:

@@ -136,6 +136,7 @@ ARGUMENTS = (
     "starts",  # the address of int64s, (worlds, spans): each world's first row
     "status",  # the address of a `Status` byte for each world of the model
     "parameters",  # `Addresses` of the varying fields, with a row for each world
+    "arrays",  # `Addresses` of `physics.arrays.MODEL_ARRAYS`
     "rows",  # `Addresses` of further such arrays, which depend on the kernel
     "iterations",
     "ls_iterations",

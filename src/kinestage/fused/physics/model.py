@@ -10,10 +10,11 @@ import numpy as np
 from mujoco import mjtBias, mjtEq, mjtGain, mjtSameFrame
 
 from kinestage.fused.physics.algebra import Vec
-from kinestage.jit import Int, Lookup, Real
+from kinestage.fused.physics.arrays import MODEL_ARRAYS, model_array
+from kinestage.jit import ForeignArray, Int, Lookup, Real
 
-# Generated code may not depend on these, so they stay out of the cache key. MuJoCo's narrow phase reads the assets
-# and its own options; the timestep and the iteration limits are arguments.
+# Generated code may not depend on these, so they stay out of the cache key. Assets are read at run time, and
+# MuJoCo's narrow phase reads its own options; the timestep and the iteration limits are arguments.
 _UNREAD = re.compile(
     r"_.*|n?(mesh|bvh|oct|hfield|tex|mat|skin|flex|light|cam|key|name|path|user).*|.*_(rgba|user|matid)|flg_.*"
     r"|signature|nbuffer|narena|ngravcomp|body_margin|dof_length|dof_M0|actuator_length0|eq_active0"
@@ -102,6 +103,7 @@ class TracedModel:
         timestep: The step [s], if not the model's own.
         iterations: The most iterations of the solver, if not the model's own. The lanes share it.
         ls_iterations: Likewise, of each line search.
+        locate: Returns the address of one of `MODEL_ARRAYS`. Without it they are read in Python.
     """
 
     def __init__(
@@ -112,8 +114,9 @@ class TracedModel:
         timestep: Real = None,
         iterations: Int = None,
         ls_iterations: Int = None,
+        locate: Callable[[str], Int] | None = None,
     ) -> None:
-        self.mj_model, self.varying, self._load = mj_model, varying, load
+        self.mj_model, self.varying, self._load, self._locate = mj_model, varying, load, locate
         given = {"timestep": timestep, "iterations": iterations, "ls_iterations": ls_iterations}
         arguments = {name: getattr(mj_model.opt, name) if value is None else value for name, value in given.items()}
         self.opt: Any = _Options(self._read, arguments)
@@ -155,6 +158,11 @@ class TracedModel:
         if owner != "body" and inertial not in self.varying:
             value[on_inertia] = self._snapped(inertial)[field_of(self.mj_model, f"{owner}_bodyid")[on_inertia]]
         return value
+
+    def array(self, name: str) -> ForeignArray:
+        """Return one of `MODEL_ARRAYS`, flat."""
+        source = self._locate(name) if self._locate else model_array(self.mj_model, name, np.dtype(np.float64))
+        return ForeignArray(source, MODEL_ARRAYS[name].cell)
 
     def disabled(self, flag: mujoco.mjtDisableBit) -> bool:
         """Return whether a disable flag is set."""

@@ -7,7 +7,7 @@ from kinestage.jit.memory import Storage, Var
 from kinestage.jit.trace import Function, Kind, Program, Value
 
 _EFFECTS = {"poke", "atomic_update", "pause", "foreign", "setjmp", "store_rows"}
-_WRITES = {"store", "store_lane", "set", "load_rows"}
+_WRITES = {"store", "store_each", "store_lane", "set", "load_rows"}
 # These are as cheap to repeat in another function as to fetch from the workspace.
 REPEATED = {"displace", "settled", "neg"}
 
@@ -41,6 +41,8 @@ class Analysis:
 
     def stride(self, kind: Kind) -> int:
         """Return the bytes that one value takes in the workspace."""
+        if kind is Kind.INDEX:
+            return self.program.lanes * 4
         return self.program.lanes * self.program.dtype.itemsize if kind is Kind.REAL else 8
 
     def _walk(self, body: list[Value], function: Function, parent: Value | Function) -> None:

@@ -1,13 +1,14 @@
 """Writes a traced program as LLVM IR, in which each real is a vector across the lanes."""
 
 import struct
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from kinestage.jit.memory import Lookup, Var
 from kinestage.jit.passes.analysis import REPEATED, Analysis
-from kinestage.jit.trace import Function, Kind, Program, Value
+from kinestage.jit.trace import INTEGERS, Function, Kind, Program, Value
 
 ENTRY = "kinestage_main"
 
@@ -39,11 +40,13 @@ class _Module:
         self.types = {
             Kind.REAL: f"<{self.lanes} x {self.scalar}>",
             Kind.MASK: f"<{self.lanes} x i1>",
+            Kind.INDEX: f"<{self.lanes} x i32>",
             Kind.INT: "i64",
             Kind.FLAG: "i1",
             Kind.DOUBLE: "double",
             Kind.POINTER: "ptr",
         }
+        self.cells = {Kind.REAL: self.scalar, Kind.MASK: "i1", Kind.INDEX: "i32"}  # the type of one lane
         self.names = {function: f"{function.name}.{i}" for i, function in enumerate(self.analysis.functions)}
         self.names[program.main] = ENTRY
         self.declarations: dict[str, None] = {}
@@ -60,7 +63,7 @@ class _Module:
             return f"splat ({self.scalar} {self.number(value, self.scalar)})"
         if kind is Kind.DOUBLE:
             return self.number(value, "double")
-        return f"splat (i1 {int(value)})" if kind is Kind.MASK else str(int(value))
+        return f"splat ({self.cells[kind]} {int(value)})" if kind in self.cells else str(int(value))
 
     def table(self, table: Lookup) -> str:
         if table not in self._tables:
@@ -116,7 +119,7 @@ class _Writer:
             return self.put(f"{instruction} {self.typed(args[0], kind)}, {self.operand(args[1], kind)}")
         if op in _COMPARISONS:
             a, b, of = args
-            instruction = f"icmp {_COMPARISONS[op][1]}" if of is Kind.INT else f"fcmp {_COMPARISONS[op][0]}"
+            instruction = f"icmp {_COMPARISONS[op][1]}" if of in INTEGERS else f"fcmp {_COMPARISONS[op][0]}"
             return self.put(f"{instruction} {self.typed(a, of)}, {self.operand(b, of)}")
         if op in _INTRINSICS or op in _LIBRARY:
             callee = self.module.intrinsic(_INTRINSICS.get(op, op), len(args), inline=op in _INTRINSICS)
@@ -209,6 +212,8 @@ class _Writer:
     def _splat(self, kind: Kind, a: Value) -> str:
         if kind is Kind.MASK:
             return self.spread(self.operand(a, Kind.FLAG), "i1")
+        if kind is Kind.INDEX:
+            return self.spread(self.put(f"trunc {self.typed(a)} to i32"), "i32")
         return self.spread(self.narrowed(a), self.module.scalar)
 
     def _bits(self, kind: Kind, mask: Value) -> str:
@@ -220,6 +225,16 @@ class _Writer:
 
     def _to_int(self, kind: Kind, a: Value) -> str:
         return self.put(f"fptosi {self.typed(a)} to i64")
+
+    def _to_index(self, kind: Kind, a: Value) -> str:
+        return self.put(f"fptosi {self.typed(a)} to {self.types[kind]}")
+
+    def _to_real(self, kind: Kind, a: Value) -> str:
+        return self.put(f"sitofp {self.typed(a)} to {self.types[kind]}")
+
+    def _index_lane(self, kind: Kind, a: Value, lane: Any) -> str:
+        entry = self.put(f"extractelement {self.typed(a)}, {self.typed(lane, Kind.INT)}")
+        return self.put(f"sext i32 {entry} to i64")
 
     def _shuffle(self, kind: Kind, a: Value, b: Value, order: tuple[int, ...]) -> str:
         indices = ", ".join(f"i32 {i}" for i in order)
@@ -271,6 +286,42 @@ class _Writer:
         pointer = self.put(f"getelementptr {cell}, ptr {self.module.table(table)}, {self.typed(index)}")
         entry = self.put(f"load {cell}, ptr {pointer}, !invariant.load !0")
         return self.spread(entry, cell) if kind is Kind.REAL else entry
+
+    # Places that each lane chooses. On many processors, single loads are quicker than a gather instruction.
+
+    def pointers(self, base: str, index: Value, stride: int, lane_stride: int = 0) -> Iterator[str]:
+        for lane in range(self.module.lanes):
+            chosen = self._index_lane(Kind.INT, index, lane)
+            entry = self.put(f"getelementptr [{stride} x i8], ptr {base}, i64 {chosen}")
+            yield self.put(f"getelementptr i8, ptr {entry}, i64 {lane * lane_stride}")
+
+    def own_pointers(self, storage: Any, index: Value, constant: int) -> Iterator[str]:
+        stride = self.analysis.stride(storage.kind)
+        return self.pointers(self.slot(storage, None, constant), index, stride, stride // self.module.lanes)
+
+    def collect(self, kind: Kind, pointers: Iterator[str]) -> str:
+        cell, vector = self.module.cells[kind], "poison"
+        for lane, pointer in enumerate(pointers):
+            entry = self.put(f"load {cell}, ptr {pointer}")
+            vector = self.put(f"insertelement {self.types[kind]} {vector}, {cell} {entry}, i64 {lane}")
+        return vector
+
+    def _load_each(self, kind: Kind, *place: Any) -> str:
+        return self.collect(kind, self.own_pointers(*place))
+
+    def _store_each(self, kind: Kind, storage: Any, index: Value, constant: int, value: Any) -> None:
+        vector = self.typed(value, storage.kind)
+        for lane, pointer in enumerate(self.own_pointers(storage, index, constant)):
+            entry = self.put(f"extractelement {vector}, i64 {lane}")
+            self.lines.append(f"store {self.module.cells[storage.kind]} {entry}, ptr {pointer}")
+
+    def _lookup_each(self, kind: Kind, table: Lookup, index: Value) -> str:
+        stride = self.module.dtype.itemsize if kind is Kind.REAL else 8  # the low half of an int64 comes first
+        return self.collect(kind, self.pointers(self.module.table(table), index, stride))
+
+    def _gather(self, kind: Kind, address: Any, index: Value) -> str:
+        stride = self.analysis.stride(kind) // self.module.lanes
+        return self.collect(kind, self.pointers(self.pointer(address), index, stride))
 
     # Foreign memory and code
 

@@ -2,7 +2,7 @@
 
 It needs no compiler, so it serves where LLVM cannot load, and for work that is too small to repay loading it. Code
 that is traced under `exact` gives the bits that its machine code would. Workspaces have no addresses here, so calls
-into C and threads are not available.
+into C, threads and indices that differ between lanes are not available.
 """
 
 import ctypes
