@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from kinestage.formats.source import PathOrText
+from kinestage.mjmodel.authoring import cameras, rows
 from kinestage.mjmodel.options import option_values
+from kinestage.model.base import Custom
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.columns import declare_core
 from kinestage.model.enums import Axis
@@ -44,6 +46,47 @@ class ModelBuilder(CoreBuilder):
         """Choose MuJoCo's options by name, as in the constructor. They win over those of any scene."""
         for key, value in option_values(options, self.tables.schema, self.get_field).items():
             self.settings.choose(key, value)
+
+    def add_camera(
+        self,
+        body: int = -1,
+        *,
+        xform: Any = None,
+        look_at: Sequence[float] | None = None,
+        fovy: float | None = None,
+        resolution: Sequence[int] = (1, 1),
+        projection: str = "perspective",
+        sensor_size: Sequence[float] | None = None,
+        focal_length: float | Sequence[float] | None = None,
+        principal_point: Sequence[float] | None = None,
+        mode: str = "fixed",
+        target: int | None = None,
+        label: str | None = None,
+        custom_attributes: Custom = None,
+    ) -> int:
+        """Add a camera, and return its `mujoco:camera` row. It looks along the -Z of its frame, with Y up.
+
+        Args:
+            body: The body that carries it, or -1 for the world.
+            xform: Its pose in the body's frame.
+            look_at: A point [m] in the body's frame, (3,), to turn it toward, upright about the builder's up axis.
+            fovy: The vertical field of view [degrees], by default 45; if orthographic, the height of the view [m].
+            resolution: Width and height [pixels], for the sensors that look through it.
+            projection: "perspective", "orthographic" or "fisheye".
+            sensor_size: Width and height [m]. With `focal_length`, it takes the place of `fovy`.
+            focal_length: [m], one for both directions of the image or one for each.
+            principal_point: How far [m] the optical axis is left of and above the sensor's centre, (2,).
+            mode: "fixed" moves with the body. "track" and "trackcom" follow it, or the centre of mass of all that it
+                carries, without turning. "targetbody" and "targetbodycom" turn toward `target` likewise.
+            target: The body to look at, in those two modes.
+            label: The camera's name.
+            custom_attributes: Values of other columns by key, such as `mujoco:cam_distortion`.
+        """
+        row = cameras.mount_columns(self, body, xform, look_at, mode, target)
+        row |= cameras.lens_columns(projection, fovy, resolution, sensor_size, focal_length, principal_point)
+        row = rows.complete(self, "mujoco:camera", row, label, custom_attributes)
+        row.setdefault("mujoco:cam_label", f"camera_{self.tables.count('mujoco:camera')}")
+        return self.tables.append("mujoco:camera", row)
 
     def add_mjcf(
         self,

@@ -40,7 +40,7 @@ B_rownnz B_rowadr B_colind M_rownnz M_rowadr M_colind mapM2M D_rownnz D_rowadr D
 KEYFRAMES = "key_time key_qpos key_qvel key_act key_mpos key_mquat key_ctrl key_plastic"
 LEFT_OUT = {
     "refused": "flex* efm* plugin* *_plugin",
-    "only for display": "skin_* light_* tex_* mat_* *_matid geom_castshadow jnt_group tendon_group cam_ipd cam_output",
+    "only for display": "skin_* light_* tex_* mat_* *_matid geom_castshadow jnt_group tendon_group",
     "the application's own data": "*_user numeric_* text_* tuple_*",
     "names become labels, and files are read": "name_* names names_map paths *_pathadr",
 }

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kinestage import spatial
+from kinestage.bridge.importer import cameras
 from kinestage.bridge.importer.reader import Reader
 from kinestage.bridge.importer.scene import Imported, Options, import_stage
 from kinestage.bridge.importer.selection import left_out
@@ -25,6 +26,7 @@ _DESC = Desc(
         *("size", "radius", "radiusBottom", "radiusTop", "height", "width", "length", "axis"),
         *("points", "faceVertexCounts", "faceVertexIndices", "holeIndices", "orientation"),
         *("visibility", "purpose", "primvars:displayColor", "primvars:displayOpacity"),
+        *cameras.ATTRIBUTES,
     )
 )
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from kinestage import spatial
 from kinestage.errors import UnsupportedPhysicsError
-from kinestage.mjmodel.enums import EqType, mjtDisableBit
+from kinestage.mjmodel.enums import CameraMode, EqType, mjtDisableBit
 from kinestage.mjmodel.frames import EQ
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import BodyFlags, GeoType
@@ -30,6 +30,7 @@ def hang(builder: CoreBuilder, scene: CoreBuilder, parent: int, xform: Any, name
     pinned = read(EQ + "type") <= EqType.WELD
     on_world = {key: read(key) < 0 for key in ("joint_parent", "shape_body", "mujoco:cam_body")}
     on_world |= {EQ + side: (read(EQ + side) < 0) & pinned for side in ("body1", "body2")}
+    on_world["mujoco:cam_target"] = (read("mujoco:cam_target") < 0) & (read("mujoco:cam_mode") >= CameraMode.TARGETBODY)
     filter_parents(scene, np.ones(scene.joint_count, bool))
     first = {table: tables.count(table) for table in ("body", "body_filter", *map(scene.table_of, on_world))}
 

@@ -79,7 +79,8 @@ def _declare(schema: Schema, table: str, world_key: str | None = None, prefix: s
 
 def declare_columns(schema: Schema) -> None:
     """Declare all `mujoco:` tables and columns."""
-    for part in (_options, _bodies_and_joints, _shapes, _actuators, _tendons, _constraints, _sensors, _keyframes):
+    parts = (_options, _bodies_and_joints, _shapes, _actuators, _tendons, _constraints, _cameras, _sensors, _keyframes)
+    for part in parts:
         part(schema)
     schema.derived.update({derived.key: derived for derived in _DERIVED})
     schema.placers.append(frames.place)
@@ -287,20 +288,24 @@ def _constraints(schema: Schema) -> None:
     equality("polycoef", (0.0, 1.0, 0.0, 0.0, 0.0))
 
 
-def _sensors(schema: Schema) -> None:
+def _cameras(schema: Schema) -> None:
     column = _declare(schema, "mujoco:camera")
-    column("cam_label", "", "cameras are kept only for the sensors that look through them", False, label=True)
+    column("cam_label", "", "", False, label=True)
     column("cam_body", -1, "", False, references="body")
-    column("cam_target", -1, "", False, references="body")
-    column("cam_transform", IDENTITY, "body frame", False)
-    column("cam_mode", 0, "mjtCamLight")
-    column("cam_projection", 0, "mjtProjection")
-    column("cam_fovy", 45.0, "degrees")
-    column("cam_resolution", (1, 1), "pixels")
-    column("cam_sensorsize", ZERO2, "m")
-    column("cam_intrinsic", (0.0,) * 4, "m")
-    column("cam_distortion", (0.0,) * 8)
+    column("cam_target", -1, "the body that it looks at, in the modes that have one", False, references="body")
+    column("cam_transform", IDENTITY, "body frame; it looks along -Z, with Y up", False)
+    column("cam_mode", 0, "a CameraMode")
+    column("cam_projection", 0, "a Projection")
+    column("cam_fovy", 45.0, "degrees, or m if orthographic; of no account where there is a sensor size")
+    column("cam_resolution", (1, 1), "pixels across, then down")
+    column("cam_sensorsize", ZERO2, "m across, then down; zeros: none")
+    column("cam_intrinsic", (0.0,) * 4, "m: two focal lengths, then the principal point; they need a sensor size")
+    column("cam_distortion", (0.0,) * 8, "OpenCV's coefficients")
+    column("cam_ipd", 0.068, "m, stored for the application")
+    column("cam_output", 1, "mjtCamOutBit, stored for the application")
 
+
+def _sensors(schema: Schema) -> None:
     column = _declare(schema, "mujoco:sensor", "sensor_world")
     column("sensor_label", "", "", False, label=True)
     column("sensor_type", 0, "mjtSensor")

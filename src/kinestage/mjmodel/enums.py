@@ -59,6 +59,24 @@ class mjtEnableBit(IntEnum):
     mjENBL_SPECULATIVE = 1 << 7
 
 
+class CameraMode(IntEnum):
+    """How a camera follows the bodies. The names and numbers are those of MJCF's `mode`."""
+
+    FIXED = 0
+    TRACK = 1
+    TRACKCOM = 2
+    TARGETBODY = 3
+    TARGETBODYCOM = 4
+
+
+class Projection(IntEnum):
+    """How a camera projects."""
+
+    PERSPECTIVE = 0
+    ORTHOGRAPHIC = 1
+    FISHEYE = 2
+
+
 class TrnType(IntEnum):
     """What an actuator pushes on. For a joint, `actuator_trnid[0]` is a DOF; for sites, both entries are shapes."""
 

@@ -68,6 +68,11 @@ def place(get: Getter, poses: Arr) -> dict[str, Arr]:
     return out
 
 
+def field_of_view(sensor_height: Arr | float, focal_length: Arr | float) -> Arr:
+    """Return the vertical field of view [degrees] of a lens."""
+    return np.asarray(2 * np.degrees(np.arctan2(sensor_height / 2, focal_length)))
+
+
 def keep_edited_frames(owner: ColumnOwner, rows_of: RowsOf) -> None:
     """Make a `relpose` that was edited count, where it would have been worked out from the bodies' poses."""
     if EQ + "relpose" not in owner.tables[EQ[:-1]].opened:

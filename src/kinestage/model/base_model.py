@@ -23,7 +23,7 @@ class BaseModel(ColumnOwner):
 
     Attributes:
         identity: Tells this model and its copies from others of the same structure.
-        shared_values: By column, the values in which worlds differ on a shape that they share.
+        shared_values: By column, the values in which worlds differ on a shape or camera that they share.
         cache: What other packages work out from the model and keep with it. It is not saved.
     """
 
@@ -123,7 +123,7 @@ class BaseModel(ColumnOwner):
         super().settle(rows_of)
         for key, own in list(self.shared_values.items()):
             if not (standing := own.standing(self.tables.read(key))).all():
-                row = self.describe("shape", int(own.rows[standing.argmin()]))
+                row = self.describe(self.tables.schema.columns[key].table, int(own.rows[standing.argmin()]))
                 message = f"{row}: {key} was written for all worlds, in place of the values that a view gave each"
                 diagnose("per-world-values-replaced", message)
                 self.shared_values[key] = SharedValues(own.rows[standing], own.marks[standing], own.values[:, standing])

@@ -154,6 +154,7 @@ class Model(BaseModel):
         tendons: str | Iterable[str] | None = None,
         equalities: str | Iterable[str] | None = None,
         sensors: str | Iterable[str] | None = None,
+        cameras: str | Iterable[str] | None = None,
     ) -> View:
         """Select elements by label, to read and write them as (worlds, n) arrays.
 
@@ -162,4 +163,5 @@ class Model(BaseModel):
         """
         patterns = {"joint": joints, "body": bodies, "shape": shapes, "mujoco:actuator": actuators}
         patterns |= {"mujoco:tendon": tendons, "mujoco:equality_constraint": equalities, "mujoco:sensor": sensors}
+        patterns |= {"mujoco:camera": cameras}
         return View(self, {table: given for table, given in patterns.items() if given is not None})

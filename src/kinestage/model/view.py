@@ -22,6 +22,7 @@ _SPANS = {
     "mujoco:act": ("mujoco:actuator", "mujoco:actuator_actadr", "mujoco:actuator_actnum"),
     "mujoco:sensordata": ("mujoco:sensor", "mujoco:sensor_adr", "mujoco:sensor_size"),
 }
+_MAY_DIFFER = ("shape", "mujoco:camera")  # between the worlds that share a row
 
 
 class View:
@@ -30,7 +31,7 @@ class View:
     def __init__(self, model: BaseModel, patterns: Mapping[str, str | Iterable[str]]) -> None:
         if not patterns:
             raise ValueError(
-                "select something: joints=, bodies=, shapes=, actuators=, tendons=, equalities= or sensors="
+                "select something: joints=, bodies=, shapes=, actuators=, tendons=, equalities=, sensors= or cameras="
             )
         self.model = model
         self._rows: dict[str, Arr] = {}
@@ -135,7 +136,7 @@ class View:
     def set(self, target: Any, name: str, values: ArrayLike, world_mask: ArrayLike | None = None) -> None:
         """Write a field. `values` broadcast to the shape that `get` returns; `world_mask`, (worlds,), picks worlds.
 
-        Worlds may differ in the real-valued columns of a shape that they share, but in nothing else that they share.
+        Worlds may differ in the real-valued columns of a shape or camera that they share, but of no other shared row.
         """
         array, rows = self.locate(target, name)
         shape = rows.shape + array.shape[1:]
@@ -157,7 +158,9 @@ class View:
         alike = len(worlds) == model.world_count and (values == values[:1]).all()
         if known is None and (alike or (values == array[rows]).all()):
             array[rows] = values[0] if len(worlds) else array[rows]
-        elif table == "shape" and key in model.tables.schema.columns and array.dtype.kind == "f" and target is model:
+        elif (
+            table in _MAY_DIFFER and key in model.tables.schema.columns and array.dtype.kind == "f" and target is model
+        ):
             model.shared_values[key] = set_shared(known, array, rows, worlds, model.world_count, values)
         else:
             stored = model.tables.schema.derived.get(key)

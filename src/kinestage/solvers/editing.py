@@ -20,6 +20,7 @@ _NOT_SIMULATED = {
     "shape_material_mu_static": "one coefficient, mu, serves for sticking and sliding",
     "joint_limit_kd": "without joint_limit_ke, the limit is MuJoCo's own",
     "joint_velocity_limit": "only a drive that is a constraint keeps to it",
+    "mujoco:cam_fovy": "a camera with a sensor size has its field of view from mujoco:cam_intrinsic",
 }
 
 
@@ -45,6 +46,8 @@ def _asks_for(cohort: Cohort, layout: Layout, key: str) -> Arr:
         given[:, layout.lowered.drives.governed] = False
     elif key == "shape_material_mu_static":
         given = (values >= 0) & (values != cohort["shape_material_mu"])
+    elif key == "mujoco:cam_fovy":
+        given = cohort["mujoco:cam_sensorsize"].all(-1) & (values != cohort.unedited(key))
     elif key == "joint_limit_kd":
         limited = (cohort["joint_limit_lower"] > -MAXVAL) | (cohort["joint_limit_upper"] < MAXVAL)
         given = limited & (values > 0) & (cohort["joint_limit_ke"] == 0)

@@ -16,7 +16,7 @@ from kinestage.mjmodel.compile.clutches import Clutches
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
 from kinestage.mjmodel.compile.materials import SOFTNESS_FIELDS
 from kinestage.mjmodel.compile.messages import warnings_as_diagnostics
-from kinestage.mjmodel.compile.spec import SpecWriter, unique_names
+from kinestage.mjmodel.compile.spec import WIDEST_VIEW, SpecWriter, unique_names
 from kinestage.mjmodel.compile.template import Template, simple_bodies
 from kinestage.mjmodel.compile.translation import Translation
 from kinestage.mjmodel.xml_text import unnest
@@ -66,6 +66,8 @@ def write_mjcf(model: Model, path: str | os.PathLike[str], world: int = 0, overr
     _add_keyframes(writer.spec, compiled, world, translation, template.add_clutches(writer.spec))
     if len(Clutches.of(template.mj_model, translation.chart).sensors(template.mj_model)[0]):
         diagnose("export-differs", "to MuJoCo a drive is a constraint, so a jointactuatorfrc sensor does not read it")
+    if (template.mj_model.cam_fovy > WIDEST_VIEW).any():
+        diagnose("export-differs", f"MJCF has no orthographic view of more than {WIDEST_VIEW} m; it is cut to that")
 
     output = _Output(Path(path))
     writer.spec.modelname = output.path.stem.encode(errors="replace").decode()

@@ -8,6 +8,7 @@ import numpy as np
 from kinestage.bridge.importer import axes, coverage, filters, initial
 from kinestage.bridge.importer.actuators import add_actuators
 from kinestage.bridge.importer.bodies import Bodies, physx_columns, read_bodies
+from kinestage.bridge.importer.cameras import add_cameras
 from kinestage.bridge.importer.drives import convert_acceleration_drives
 from kinestage.bridge.importer.equalities import add_equalities
 from kinestage.bridge.importer.friction import add_joint_friction
@@ -87,6 +88,7 @@ def import_stage(reader: Reader, scene: CoreBuilder, options: Options) -> Import
     filters.add_filters(reader, scene, bodies, shapes, links, forest, joints, options.self_collisions)
     add_actuators(reader, scene, bodies, joints, shapes, add_tendons(reader, scene, joints, shapes))
     add_cone_limits(reader, scene, links, joints)
+    add_cameras(reader, scene, bodies)
     add_keyframes(reader, scene, bodies, joints)
     tendons = read_physx_tendons(reader, links, joints)
     reader.check()

@@ -23,6 +23,7 @@ _STAGES = (
     couplings.read_equalities,
     couplings.read_actuators,
     couplings.read_sensors,
+    couplings.read_cameras,
     keyframes.read_keyframes,
 )
 _BIT_MASKS = ("disableflags", "enableflags", "disableactuator")

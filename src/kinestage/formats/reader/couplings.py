@@ -1,4 +1,4 @@
-"""The elements that refer to others: tendons, equalities, actuators and sensors."""
+"""The elements that refer to others: tendons, equalities, actuators, sensors and cameras."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from kinestage.formats.reader.context import Context, poses, prefixed, starts
 from kinestage.formats.reader.shapes import read_mesh
 from kinestage.mjmodel.columns import OBJECT_TABLES
 from kinestage.mjmodel.compile.spec import TRANSMISSIONS
-from kinestage.mjmodel.enums import EqFrames, EqType, TrnType, WrapType, mjtObj, mjtTendon
+from kinestage.mjmodel.enums import CameraMode, EqFrames, EqType, TrnType, WrapType, mjtObj, mjtTendon
 from kinestage.mjmodel.frames import EQ
 from kinestage.spatial import Arr
 
@@ -131,14 +131,19 @@ def read_sensors(context: Context) -> None:
             read_mesh(context, mesh) if kind == mjtObj.mjOBJ_MESH else None for kind, mesh in targets
         ]
     context.add("mujoco:sensor", mj.nsensor, columns)
-    if mjtObj.mjOBJ_CAMERA in mj.sensor_objtype or mjtObj.mjOBJ_CAMERA in mj.sensor_reftype:
-        columns = {
-            "label": context.names("cam"),
-            "body": mj.cam_bodyid - 1,
-            "target": np.maximum(mj.cam_targetbodyid - 1, -1),
-            "transform": poses(mj.cam_pos, mj.cam_quat),
-        }
-        context.add("mujoco:camera", mj.ncam, context.copied("cam") | prefixed("mujoco:cam_", columns))
+
+
+def read_cameras(context: Context) -> None:
+    mj = context.mj
+    aimless = (mj.cam_mode >= CameraMode.TARGETBODY) & (mj.cam_targetbodyid < 0)
+    columns = {
+        "label": [name or f"camera_{row}" for row, name in enumerate(context.names("cam"))],
+        "body": mj.cam_bodyid - 1,
+        "target": np.maximum(mj.cam_targetbodyid - 1, -1),
+        "transform": poses(mj.cam_pos, mj.cam_quat),
+        "mode": np.where(aimless, CameraMode.FIXED, mj.cam_mode),
+    }
+    context.add("mujoco:camera", mj.ncam, context.copied("cam") | prefixed("mujoco:cam_", columns))
 
 
 def _row(context: Context, kind: int, index: int) -> int:

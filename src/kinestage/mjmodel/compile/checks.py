@@ -11,6 +11,7 @@ from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.layout import Layout
 from kinestage.mjmodel.compile.materials import COMBINE_MODES
 from kinestage.mjmodel.compile.structure import is_limited
+from kinestage.mjmodel.enums import CameraMode, Projection
 from kinestage.mjmodel.options import CHOICES
 from kinestage.model.columns import SOLREF
 from kinestage.model.enums import CombineMode, GeoType, JointTargetMode
@@ -21,13 +22,14 @@ _NOT_NEGATIVE = (
     *("body_mass", "joint_armature", "joint_friction", "joint_limit_ke", "joint_limit_kd", "joint_velocity_limit"),
     *("shape_material_mu", "shape_material_mu_torsional", "shape_material_mu_rolling"),
     *("shape_material_restitution", "body_linear_damping", "body_angular_damping"),
-    *("mujoco:iterations", "mujoco:ls_iterations", "mujoco:noslip_iterations"),
+    *("mujoco:iterations", "mujoco:ls_iterations", "mujoco:noslip_iterations", "mujoco:cam_sensorsize"),
 )
 _POSITIVE = ("mujoco:timestep", "mujoco:impratio")
 _ONE_OF = {f"mujoco:{name}": list(range(len(choices))) for name, choices in CHOICES.items()}
 _ONE_OF |= {"shape_type": [int(kind) for kind in GeoType if kind != GeoType.NONE]}
 _ONE_OF |= {"mujoco:sleep_policy": [policy.value for policy in mjtSleepPolicy.__members__.values()]}
 _ONE_OF |= {"joint_drive_mode": [-1, *map(int, JointTargetMode)]}
+_ONE_OF |= {"mujoco:cam_mode": list(map(int, CameraMode)), "mujoco:cam_projection": list(map(int, Projection))}
 _ONE_OF |= {key: list(map(int, CombineMode)) for key in COMBINE_MODES}
 
 _SIZES_USED = np.zeros((len(GeoType), 3), bool)
@@ -57,6 +59,11 @@ def _is_default_solref(solref: Arr) -> Arr:
     return np.asarray(np.isclose(solref, SOLREF).all(-1) | np.isclose(solref, HARD_SOLREF).all(-1))
 
 
+def _is_an_angle_of_view(fovy: Arr, cohort: Cohort) -> Arr:
+    unused = (cohort["mujoco:cam_projection"] == Projection.ORTHOGRAPHIC) | cohort["mujoco:cam_sensorsize"].all(-1)
+    return np.asarray((fovy < 180) | unused)
+
+
 def _in_order(field: str) -> Requirement:
     key = FIELDS[TRISTATES[field]]
     return Requirement(
@@ -73,7 +80,7 @@ RULES = (
     ),
     *(
         Requirement(key, lambda poses, _: poses[..., 3:].any(-1), "has a zero quaternion")
-        for key in ("joint_X_p", "joint_X_c", "shape_transform")
+        for key in ("joint_X_p", "joint_X_c", "shape_transform", "mujoco:cam_transform")
     ),
     Requirement("joint_axis", lambda axes, _: axes.any(-1), "is zero"),
     Requirement(
@@ -85,6 +92,7 @@ RULES = (
         "and mujoco:solreflimit are both set; set one of them",
     ),
     Requirement("mujoco:jnt_actfrcrange", lambda ends, _: ends[..., 0] <= ends[..., 1], "is reversed"),
+    Requirement("mujoco:cam_fovy", _is_an_angle_of_view, "must be below 180 degrees"),
     *map(_in_order, TRISTATES),
 )
 

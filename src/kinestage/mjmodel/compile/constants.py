@@ -24,8 +24,6 @@ _COMPILER_DECIDES = (
     "actuator_ctrlspec",
     "sensor_objtype",
     "sensor_reftype",
-    "cam_intrinsic",
-    "cam_fovy",
 )
 
 

@@ -17,7 +17,7 @@ from kinestage.mjmodel.compile.inertia import principal_inertia
 from kinestage.mjmodel.compile.layout import Layout, kind_of
 from kinestage.mjmodel.compile.structure import is_limited
 from kinestage.mjmodel.enums import EqFrames, EqType
-from kinestage.mjmodel.frames import EQ
+from kinestage.mjmodel.frames import EQ, field_of_view
 from kinestage.model.enums import MAXVAL, DofType, GeoType
 from kinestage.spatial import (
     IDENTITY,
@@ -35,6 +35,8 @@ from kinestage.spatial import (
 
 Fields = dict[str, Arr]
 """By field name, (worlds, *shape), or (1, *shape) where all worlds agree."""
+
+_NO_INTRINSICS = (0.01, 0.01, 0.0, 0.0)  # what MuJoCo's compiler stores
 
 
 def _copied(field: str, cohort: Cohort, layout: Layout) -> Fields:
@@ -126,6 +128,17 @@ def _shapes(cohort: Cohort, layout: Layout) -> Fields:
     }
 
 
+def _lenses(cohort: Cohort, layout: Layout) -> Fields:
+    """As in MuJoCo's compiler, a sensor size decides the field of view, and without one the intrinsics are not used."""
+    size, intrinsic = cohort["mujoco:cam_sensorsize"], cohort["mujoco:cam_intrinsic"]
+    sized = np.asarray(size.all(-1))
+    lenses = {
+        "cam_fovy": np.where(sized, field_of_view(size[..., 1], intrinsic[..., 1]), cohort["mujoco:cam_fovy"]),
+        "cam_intrinsic": np.where(sized[..., None], intrinsic, _NO_INTRINSICS),
+    }
+    return _in_order(lenses, layout)
+
+
 def _in_order(by_row: Fields, layout: Layout) -> Fields:
     return {name: each.take(layout.field_rows(name), 1) for name, each in by_row.items() if each.shape[1]}
 
@@ -172,7 +185,11 @@ def _wraps(cohort: Cohort, layout: Layout) -> Fields:
 
 
 STAGES: tuple[Callable[[Cohort, Layout], Fields], ...] = (
-    *(partial(_copied, field) for field in FIELDS if field not in materials.MIXED_FIELDS),
-    *(_joints, _reference_poses, _inertias, _shapes, _friction, softness, _reach, _equalities, _wraps),
+    *(
+        partial(_copied, field)
+        for field in FIELDS
+        if field not in (*materials.MIXED_FIELDS, "cam_fovy", "cam_intrinsic")
+    ),
+    *(_joints, _reference_poses, _inertias, _shapes, _lenses, _friction, softness, _reach, _equalities, _wraps),
 )
 """Between them they give every field. Mesh poses, and what needs derived constants, are finished in `constants`."""

@@ -15,7 +15,7 @@ from kinestage.mjmodel.compile.damping import FAR
 from kinestage.mjmodel.compile.fields import Fields
 from kinestage.mjmodel.compile.layout import TABLES, Layout, kind_of
 from kinestage.mjmodel.compile.structure import MESH_TYPES
-from kinestage.mjmodel.enums import EqType, TrnType, WrapType, mjtCtrlInput, mjtObj
+from kinestage.mjmodel.enums import CameraMode, EqType, TrnType, WrapType, mjtCtrlInput, mjtObj
 from kinestage.mjmodel.frames import EQ
 from kinestage.model.enums import DofType, GeoType, ShapeFlags
 from kinestage.model.inertia import without_excess
@@ -49,6 +49,9 @@ OBJECT_KINDS = {
     mjtObj.mjOBJ_TENDON: "tendon",
     mjtObj.mjOBJ_ACTUATOR: "actuator",
 }
+WIDEST_VIEW = 179.999
+"""MuJoCo's compiler refuses a larger `fovy`, even one in metres. A template gets the true one afterwards."""
+
 _TARGET_KINDS = {TrnType.JOINT: "jnt", TrnType.JOINT_IN_PARENT: "jnt", TrnType.TENDON: "tendon", TrnType.BODY: "body"}
 _TARGET_KINDS |= {TrnType.SITE: "site", TrnType.SLIDERCRANK: "site"}
 _PID_RANGES = {
@@ -201,7 +204,10 @@ class SpecWriter:
         for index, (row, each) in enumerate(zip(self.layout.rows["cam"], self._elements("cam"))):
             target, intrinsic = self.cohort["mujoco:cam_target"][0, row], self.fields["cam_intrinsic"][0, index]
             camera = self.bodies[self.cohort["mujoco:cam_body"][0, row]].add_camera()
-            each["targetbody"] = self._name("body", target) if target >= 0 else ""
+            each["targetbody"] = (
+                self._name("body", target) if target >= 0 or each["mode"] >= CameraMode.TARGETBODY else ""
+            )
+            each["fovy"] = min(each["fovy"], WIDEST_VIEW)
             if any(each["sensor_size"]):
                 each.update(focal_length=intrinsic[:2], principal_length=intrinsic[2:])
             each.update(mode=mujoco.mjtCamLight(each["mode"]), proj=mujoco.mjtProjection(each["proj"]))
