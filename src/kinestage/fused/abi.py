@@ -24,7 +24,17 @@ def interface_mismatch() -> str | None:
     arguments = _declarations(header, r"typedef int \(\*mjfCollision\)\(([^)]*)\)", ",")
     if [argument.rpartition(" ")[0] for argument in arguments] != _ARGUMENTS:
         return "a MuJoCo whose mjfCollision has an unknown signature"
-    return None
+    return None if model_words() else "a MuJoCo whose mjModel has an unknown layout"
+
+
+@functools.cache
+def model_words() -> list[str]:
+    """Return the members of an `mjModel` from `body_parentid` to its end, or none unless all have 8 bytes."""
+    path = Path(mujoco.HEADERS_DIR, "mjmodel.h")
+    header = re.sub(r"//.*", "", path.read_text(encoding="utf-8")) if path.is_file() else ""
+    members = [each.rpartition(" ") for each in _declarations(header, r"(int\*\s+body_parentid;[^}]*)\} mjModel;", ";")]
+    wide = all(kind.endswith(("*", "uint64_t")) for kind, _, _ in members)
+    return [name for _, _, name in members] if wide else []
 
 
 def _declarations(header: str, pattern: str, separator: str) -> list[str]:

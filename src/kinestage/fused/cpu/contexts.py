@@ -1,11 +1,13 @@
 """The MuJoCo objects through which generated code calls MuJoCo's own routines, one lane at a time."""
 
-import copy
-from collections.abc import Collection, Iterator
+import ctypes
+import itertools
+from collections.abc import Iterator
 
 import mujoco
 import numpy as np
 
+from kinestage.fused.abi import model_words
 from kinestage.fused.cpu.guard import Guard, Trap
 from kinestage.fused.library import symbol
 from kinestage.fused.support import chained_tendons
@@ -13,12 +15,28 @@ from kinestage.jit import Buffer, Int, Mask, Value, each_bit, lane_bits, when
 from kinestage.jit.foreign import get_lane, peek, poke, set_lane
 
 _SYMBOLS = ("mjCOLLISIONFUNC", "mj_tendon")
-_MODEL_FIELDS = ("geom_size", "geom_rbound", "geom_aabb", "wrap_prm")
+_MODEL_FIELDS = ("geom_size", "geom_rbound", "geom_aabb", "geom_dataid", "wrap_prm", "tendon_num")
 _DATA_FIELDS = (
     "geom_xpos", "geom_xmat", "site_xpos", "subtree_com", "cdof",
     "ten_length", "ten_J", "ten_wrapadr", "wrap_obj", "wrap_xpos",
 )  # fmt: skip
 _ENTRIES = (*_SYMBOLS, "trap", "model", "data", *_MODEL_FIELDS, *_DATA_FIELDS)
+
+
+class _ThreadModel:
+    """An `mjModel` with its own copy of the fields into which a kernel writes each world's values.
+
+    The other arrays stay the original's, since the meshes can take gigabytes.
+    """
+
+    def __init__(self, mj_model: mujoco.MjModel) -> None:
+        self.fields = {name: getattr(mj_model, name).copy() for name in _MODEL_FIELDS}
+        original, names = ctypes.cast(mj_model._address, ctypes.POINTER(ctypes.c_int64)), model_words()
+        start = next(i for i in itertools.count() if original[i] == getattr(mj_model, names[0]).ctypes.data)
+        self._struct = np.array(original[: start + len(names)], np.int64)
+        for name, values in self.fields.items():
+            self._struct[start + names.index(name)] = values.ctypes.data
+        self.address: int = self._struct.ctypes.data
 
 
 class Contexts:
@@ -28,18 +46,14 @@ class Contexts:
         address: What `ContextSlot` is given.
     """
 
-    def __init__(self, mj_model: mujoco.MjModel, threads: int, varying: Collection[str]) -> None:
-        chained = chained_tendons(mj_model)
-        # The kernel writes each world's sizes and divisors into the model, so then every thread needs its own.
-        copied = "geom_size" in varying or bool(chained.any())
-        self._models = [copy.copy(mj_model) for _ in range(threads)] if copied else [mj_model] * threads
-        self._data = [mujoco.MjData(model) for model in self._models]
-        self._traps, rows = [Trap() for _ in range(threads)], []
+    def __init__(self, mj_model: mujoco.MjModel, threads: int) -> None:
+        self._mj_model, self._models = mj_model, [_ThreadModel(mj_model) for _ in range(threads)]
+        self._data = [mujoco.MjData(mj_model) for _ in range(threads)]
+        self._traps, rows, chained = [Trap() for _ in range(threads)], [], chained_tendons(mj_model)
         for model, data, trap in zip(self._models, self._data, self._traps):
-            if copied:
-                model.tendon_num[~chained] = 0  # so that mj_tendon passes over the tendons that run in SIMD
-            arrays = [getattr(model, name) for name in _MODEL_FIELDS] + [getattr(data, name) for name in _DATA_FIELDS]
-            objects = trap.address, model._address, data._address
+            model.fields["tendon_num"][~chained] = 0  # so that mj_tendon passes over the tendons that run in SIMD
+            arrays = [*model.fields.values(), *(getattr(data, name) for name in _DATA_FIELDS)]
+            objects = trap.address, model.address, data._address
             rows.append([*map(symbol, _SYMBOLS), *objects, *(array.ctypes.data for array in arrays)])
         self._rows = np.array(rows, np.int64)
         self.address: int = self._rows.ctypes.data
@@ -47,9 +61,9 @@ class Contexts:
     def take_error(self) -> str:
         """Return an error that MuJoCo has raised since this was last called, or an empty string."""
         messages = [trap.take_message() for trap in self._traps]
-        for message, model, data in zip(messages, self._models, self._data):
+        for message, data in zip(messages, self._data):
             if message:
-                mujoco.mj_resetData(model, data)  # its stack was left as it stood
+                mujoco.mj_resetData(self._mj_model, data)  # its stack was left as it stood
         return max(messages)
 
 

@@ -23,8 +23,8 @@ def _entry(arguments: Arguments, name: str) -> Int:
 
 
 class _Routines:
-    def __init__(self, context: ContextSlot) -> None:
-        self.collide, self.failed = partial(collide_natively, context), context.failed
+    def __init__(self, context: ContextSlot, lanes: Lanes) -> None:
+        self.collide, self.failed = partial(collide_natively, context, lanes.parameter("geom_dataid")), context.failed
         self.solve_chains = partial(solve_chains, context=context)
 
 
@@ -40,7 +40,9 @@ class CpuHost:
             regroup(arguments["worlds"], arguments["threads"], arguments["order"], _entry(arguments, "likeness"))
 
     def untraced(self, lanes: Lanes) -> Untraced:
-        return _Routines(ContextSlot(_entry(lanes.arguments, "contexts"), lanes.arguments.thread, lanes.own_bits))
+        return _Routines(
+            ContextSlot(_entry(lanes.arguments, "contexts"), lanes.arguments.thread, lanes.own_bits), lanes
+        )
 
     def observe(self, lanes: Lanes, system: System, evaluation: Evaluation) -> None:
         with stage("likeness"):

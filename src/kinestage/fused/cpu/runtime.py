@@ -84,9 +84,7 @@ class Kernels:
         self._keys = {id(each): kernel_key(each) for each in {id(each): each for each in self.blueprints}.values()}
         self._pool = Pool(min(threads, sum(-(-plan.count // loading.vector_lanes(dtype)) for plan in plans)))
         self._parameters = [_Parameters(plan, each, dtype) for plan, each in zip(plans, self.blueprints)]
-        self._contexts = [
-            Contexts(plan.mj_model, self._pool.threads, each.varying) for plan, each in zip(plans, self.blueprints)
-        ]
+        self._contexts = [Contexts(plan.mj_model, self._pool.threads) for plan in plans]
         self._arrays = [
             Addresses(MODEL_ARRAYS, {name: model_array(plan.mj_model, name, dtype) for name in MODEL_ARRAYS})
             for plan in plans

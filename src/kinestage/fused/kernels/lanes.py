@@ -141,6 +141,10 @@ class Lanes:
         values = self.blueprint.chart_values
         return values[name] if name in values else field_of(self.blueprint.mj_model, name)
 
+    def parameter(self, name: str) -> Buffer | None:
+        """Return a field, flat and as reals, if it varies between worlds."""
+        return self._parameters.get(name)
+
     # The chart
 
     def each(self, places: Sequence[Row]) -> Iterator[Row]:

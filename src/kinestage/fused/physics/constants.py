@@ -65,8 +65,8 @@ def _inputs(model: mujoco.MjModel, varying: Collection[str]) -> dict[str, frozen
     )
     return {
         "body_subtreemass": frozenset({"body_mass"}),
-        "geom_rbound": frozenset({"geom_size"}),
-        "geom_aabb": frozenset({"geom_size"}),
+        "geom_rbound": frozenset({"geom_size", "geom_dataid"}),
+        "geom_aabb": frozenset({"geom_size", "geom_dataid"}),
         "geom_fluid": only(model.geom_fluid[:, 0] > 0, {"geom_size", "geom_fluid"}),
         "eq_data": only(connects | (welds & nonzero("eq_data")[:, 11]), _POSES | {"eq_data"}),
         "tendon_length0": paths,

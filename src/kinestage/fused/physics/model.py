@@ -11,7 +11,7 @@ from mujoco import mjtBias, mjtEq, mjtGain, mjtSameFrame
 
 from kinestage.fused.physics.algebra import Vec
 from kinestage.fused.physics.arrays import MODEL_ARRAYS, model_array
-from kinestage.jit import ForeignArray, Int, Lookup, Real
+from kinestage.jit import ForeignArray, Index, Int, Lookup, Real, to_index
 
 # Generated code may not depend on these, so they stay out of the cache key. Assets are read at run time, and
 # MuJoCo's narrow phase reads its own options; the timestep and the iteration limits are arguments.
@@ -21,6 +21,7 @@ _UNREAD = re.compile(
     r"|opt\.(timestep|iterations|ls_iterations|jacobian|(ccd|sdf|noslip|sleep|o)_.*)"
 )
 _CAMERA_FRAME = ("cam_bodyid", "cam_pos", "cam_quat")  # for frame sensors
+_LAST_ASSET = float(1 << 24)  # ids are loaded as reals, which float32 holds exactly up to here
 _SNAPPED = ("body_ipos", "body_iquat", "geom_pos", "geom_quat", "site_pos", "site_quat")
 
 
@@ -62,6 +63,10 @@ def fingerprint(mj_model: mujoco.MjModel, varying: Collection[str]) -> str:
     return digest.hexdigest()
 
 
+def _asset_id(loaded: Real) -> Index:
+    return to_index(loaded, _LAST_ASSET)
+
+
 class _Elements:
     """A float field, indexed by element."""
 
@@ -94,7 +99,7 @@ class TracedModel:
     """An `MjModel` under its own field names.
 
     Sizes are ints and integer fields are lists. An element of a float field is a number or a `Vec`, traced if the
-    field varies between worlds.
+    field varies between worlds. If `geom_dataid` varies, that of a mesh or a height field is an `Index`.
 
     Args:
         mj_model: The source of every constant.
@@ -136,6 +141,8 @@ class TracedModel:
             raise AttributeError(f"{name} is not part of the cache key, so generated code may not depend on it")
         value = field_of(self.mj_model, name)
         if name in self.varying and (load := self._load):
+            if name == "geom_dataid":
+                return _Elements(value.shape, lambda geom: _asset_id(load(name, geom)) if value[geom] >= 0 else -1)
             return _Elements(value.shape, lambda index: load(name, index)) if np.ndim(value) else load(name, 0)
         if not isinstance(value, np.ndarray):
             return value

@@ -63,6 +63,19 @@ class WorldModels:
         if not CONSTANT_INPUTS.isdisjoint(names):
             with muted:
                 self.batch.set_const(None if places is None else np.sort(places))
+            if "geom_dataid" in self._values:
+                self._restore_radii(np.arange(self.batch.nsim)[chosen])
+
+    def _restore_radii(self, places: Arr) -> None:
+        """`Batch.set_const` gives each mesh the bounding radius that it has in the common model."""
+        meshes = np.ix_(places, self._common.geom_type == mujoco.mjtGeom.mjGEOM_MESH.value)
+        self.batch.expand("geom_rbound")[meshes] = self._values["geom_rbound"][meshes]
+        if self._flags & _SLEEP:  # its threshold follows from the radii
+            lengths, data = self.batch.expand("dof_length"), mujoco.MjData(self._common)
+            for place, model in zip(places, self.each(places.tolist())):
+                with muted:
+                    mujoco.mj_setConst(model, data)
+                lengths[place] = model.dof_length
 
     def set_timestep(self, dt: float) -> None:
         """Give all worlds a timestep [s]."""
@@ -76,13 +89,17 @@ class WorldModels:
         return np.asarray(getattr(self._common, name)[None] if values is None else values)
 
     def varying(self) -> dict[str, Arr]:
-        """Return the real fields that have a value for each world, the derived ones included."""
+        """Return the real fields and asset ids that have a value for each world, the derived ones included."""
         found = (
             {name: self.batch.expanded(name) for name in sorted(MODEL_FIELDS - {"opt.timestep"})}
             if self._values
             else {}
         )
-        return {name: each for name, each in found.items() if each is not None and each.dtype.kind == "f"}
+        return {
+            name: each
+            for name, each in found.items()
+            if each is not None and (each.dtype.kind == "f" or name == "geom_dataid")
+        }
 
     def each(self, places: Collection[int] | None = None) -> Iterator[Any]:
         """Yield the `MjModel` of some worlds or of all, with sleep as it was given. Each is valid until the next."""

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from kinestage.errors import KinestageError, undiagnosed
+from kinestage.errors import InvalidPhysicsError, KinestageError, undiagnosed
 from kinestage.mjmodel.compile import constants
 from kinestage.mjmodel.compile.batch import CONSTANT_INPUTS, WorldModels
 from kinestage.mjmodel.compile.cohort import spread
 from kinestage.mjmodel.compile.fields import Fields
 from kinestage.mjmodel.compile.gains import DRIVE_FIELDS
 from kinestage.mjmodel.compile.materials import SOFTNESS_FIELDS
+from kinestage.mjmodel.compile.pool import ASSET_FIELDS, NotInPoolError
 from kinestage.mjmodel.compile.template import Template, simple_bodies
 from kinestage.mjmodel.compile.translation import Translation
 from kinestage.spatial import Arr
@@ -22,6 +23,7 @@ _RESOLVED_FROM = frozenset({"mujoco:dof_springdamper", "joint_limit_ke", "joint_
 _MAY_NEED_RESOLVING = frozenset({"actuator_gainprm", "actuator_biasprm", "tendon_lengthspring"})
 _BEAR_ON_RESOLVED = CONSTANT_INPUTS | _MAY_NEED_RESOLVING | {"jnt_stiffness", "dof_damping", "jnt_solref", "jnt_solimp"}
 _BEAR_ON_RESOLVED |= set(SOFTNESS_FIELDS)
+_SMALL_POOL = 64  # so many assets compile about as quickly as a cohort is read again
 
 
 class CompiledCohort:
@@ -32,23 +34,15 @@ class CompiledCohort:
 
     Args:
         translation: The worlds as they are now.
-        edited: The real columns that may have been edited since the model was finalized.
-        known: Templates that may serve.
+        template: One that serves them, and holds their assets.
         per_world: Fields to keep in `values` even if all worlds have the template's.
 
     Attributes:
         values: The fields that differ from the template's in some world, or have done so, (worlds, ...).
     """
 
-    def __init__(
-        self, translation: Translation, edited: Collection[str], known: Iterable[Template], per_world: Collection[str]
-    ) -> None:
-        self.translation, self.ids = translation, translation.cohort.ids
-        first = _unedited(translation, edited)
-        if not first.same_structure(translation):
-            first, per_world = translation, {*per_world, *_differing(first.fields, translation.fields)}
-        simple = simple_bodies(translation, first)
-        self.template = next((each for each in known if each.serves(first, simple)), None) or Template(first, simple)
+    def __init__(self, translation: Translation, template: Template, per_world: Collection[str]) -> None:
+        self.translation, self.ids, self.template = translation, translation.cohort.ids, template
         self._resolves = False
         fields = self._finished(translation)
         own = {name for name, each in fields.items() if name in per_world or (each != self.template.fields[name]).any()}
@@ -65,7 +59,7 @@ class CompiledCohort:
 
     def _finished(self, translation: Translation) -> Fields:
         cohort, layout = translation.cohort, translation.layout
-        fields = constants.fitted(translation.fields, cohort, layout, self.mj_model)
+        fields = self.template.fitted(translation.fields, cohort)
         fields = {name: each for name, each in fields.items() if each.dtype.kind == "f" and name != "opt.timestep"}
         if pending := constants.dependent_fields(translation.fields, cohort):
             self._resolves = True
@@ -80,10 +74,16 @@ class CompiledCohort:
         return fields
 
     def edited_fields(self, places: Arr, keys: frozenset[str]) -> Fields | None:
-        """Return the fields that have changed in some worlds, given the real columns that were edited there.
+        """Return the fields that have changed in some worlds, given the columns that were edited there.
 
-        None: the edit changes their structure.
+        None: the edit changes their structure, or brings in an asset that has not been compiled.
         """
+        try:
+            return self._edited_fields(places, keys)
+        except NotInPoolError:
+            return None
+
+    def _edited_fields(self, places: Arr, keys: frozenset[str]) -> Fields | None:
         fields = self._retranslated(places, keys)
         if fields is None:
             translation = Translation(self.translation.cohort.subset(places))
@@ -113,7 +113,7 @@ class CompiledCohort:
             }
             if constants.dependent_fields(present | fields, part):
                 return None
-        return constants.fitted(fields, part, self.translation.layout, self.mj_model)
+        return self.template.fitted(fields, part)
 
     def _bear_on_resolved(self, fields: Fields, places: Arr) -> bool:
         names = fields.keys() & _BEAR_ON_RESOLVED
@@ -145,9 +145,58 @@ class CompiledCohort:
         return WorldModels(self.mj_model, {name: each[places] for name, each in self.values.items()}, len(places))
 
 
+def compile_cohort(
+    translation: Translation,
+    edited: Collection[str],
+    known: Iterable[Template],
+    per_world: Collection[str],
+    *,
+    may_split: bool,
+) -> list[CompiledCohort]:
+    """Return the worlds of a translation, compiled.
+
+    Args:
+        translation: The worlds as they are now.
+        edited: The columns of numbers and of assets that may have been edited since the model was finalized.
+        known: Templates that may serve.
+        per_world: Fields to keep per world even if all worlds have the template's.
+        may_split: Whether worlds with new assets may get a template of their own, to spare compiling a large pool
+            again. The parts still share a kernel.
+    """
+    first = _unedited(translation, edited)
+    if first is not translation and first.same_structure(translation):
+        with suppress(InvalidPhysicsError):  # an edit may have mended what MuJoCo refuses
+            return _compiled_from(first, translation, known, per_world, may_split=may_split)
+    per_world = {*per_world, *_differing(first.fields, translation.fields)}
+    return _compiled_from(translation, translation, known, per_world, may_split=may_split)
+
+
+def _compiled_from(
+    first: Translation, whole: Translation, known: Iterable[Template], per_world: Collection[str], *, may_split: bool
+) -> list[CompiledCohort]:
+    simple, count = simple_bodies(whole, first), len(whole.cohort.ids)
+    parts, rest = list[tuple[Arr, Template | None]](), np.arange(count)
+    for each in sorted((each for each in known if each.serves(first, simple)), key=lambda each: -len(each.pool)):
+        held = spread(each.pool.holds(whole.picks), count)[rest]
+        if held.all() and not parts:
+            return [CompiledCohort(whole, each, per_world)]
+        # Each part takes most of the worlds that are left, so there are few parts, and an asset is compiled few times.
+        if may_split and len(each.pool) > _SMALL_POOL and 2 * held.sum() > len(rest):
+            parts.append((rest[held], each))
+            rest = rest[~held]
+    parts += [(rest, None)] if parts and len(rest) else []
+    translations = [Translation(whole.cohort.subset(places)) for places, _ in parts]
+    if not (parts and all(map(whole.same_structure, translations))):
+        return [CompiledCohort(whole, Template(first, simple, whole), per_world)]
+    return [
+        CompiledCohort(part, template or Template(first, simple, part), per_world)
+        for part, (_, template) in zip(translations, parts)
+    ]
+
+
 def _companions(names: Collection[str]) -> set[str]:
-    """Return the fields that become per-world together with some, so that a sweep of gains needs one more kernel."""
-    return set(DRIVE_FIELDS if "chart.drive" in names else ())
+    """Return the fields that become per-world together with some, so that a sweep needs one more kernel."""
+    return {*(DRIVE_FIELDS if "chart.drive" in names else ()), *(ASSET_FIELDS if "geom_dataid" in names else ())}
 
 
 def _unedited(translation: Translation, edited: Collection[str]) -> Translation:

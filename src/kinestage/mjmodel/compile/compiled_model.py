@@ -11,7 +11,7 @@ from kinestage.fused.cpu.launch import Chosen, CohortPlan
 from kinestage.fused.kernels.chart import CHART_FIELDS
 from kinestage.fused.kernels.ports import MUJOCO_SPANS, SPANS, span_sizes
 from kinestage.mjmodel.compile.cohort import partition
-from kinestage.mjmodel.compile.compiled import CompiledCohort
+from kinestage.mjmodel.compile.compiled import CompiledCohort, compile_cohort
 from kinestage.mjmodel.compile.edits import Edits, Watch
 from kinestage.mjmodel.compile.fields import Fields
 from kinestage.mjmodel.compile.layout import TABLES
@@ -20,6 +20,7 @@ from kinestage.mjmodel.compile.template import Template
 from kinestage.mjmodel.compile.translation import Translation
 from kinestage.model.extents import Extent
 from kinestage.model.model import Model
+from kinestage.model.schema import Column
 from kinestage.spatial import Arr
 
 # MuJoCo's narrow phase reads this from the one model that a kernel has, so it is compiled in and not loaded per world.
@@ -54,7 +55,8 @@ class CompiledModel:
         for cohort in partition(model, overrides, structure):
             translation, world = Translation(cohort), int(cohort.ids[0])
             before = previous.cohort_of(world).values.keys() - _COMPILED_IN.values() if previous else ()
-            self.cohorts.append(CompiledCohort(translation, edited, known[world], before))
+            self.cohorts += compile_cohort(translation, edited, known[world], before, may_split=previous is not None)
+        self.cohorts.sort(key=lambda each: each.ids[0])
         self.timestep = float(self.cohorts[0].translation.cohort["mujoco:timestep"].item())
         self._cohort_of, self._place_of = np.zeros((2, model.world_count), np.int64)
         sizes = {span: np.zeros(model.world_count, np.int64) for span in MUJOCO_SPANS}
@@ -96,7 +98,7 @@ class CompiledModel:
         """Return what some edits change, by cohort; or None if the model has to be read again."""
         columns = self.model.tables.schema.columns
         for key in edits.keys:
-            if columns[key].storage.kind != "f" or columns[key].table == "once" or key in _COMPILED_IN:
+            if not _is_value(columns[key]) or columns[key].table == "once" or key in _COMPILED_IN:
                 return None
         patches: dict[int, Patch] = {}
         for index, places in self.choose(edits.worlds).items():
@@ -134,17 +136,22 @@ class CompiledModel:
         return out
 
 
+def _is_value(column: Column) -> bool:
+    """Return whether worlds that differ in a column can share a compiled model."""
+    return column.storage.kind == "f" or column.key == "shape_source"
+
+
 def _edited_columns(model: Model, overrides: Mapping[str, Any]) -> set[str]:
-    """Return the real columns whose values are not those that the model was finalized with."""
+    """Return the columns of `_is_value` whose values are not those that the model was finalized with."""
     tables = model.tables
     opened = (key for table in tables.by_name.values() for key in table.opened)
-    reals = {key for key in (*opened, *overrides) if tables.schema.columns[key].storage.kind == "f"}
-    return {key for key in reals - _COMPILED_IN.keys() if key in overrides or len(tables.edited_rows(key))}
+    keys = {key for key in (*opened, *overrides) if _is_value(tables.schema.columns[key])}
+    return {key for key in keys - _COMPILED_IN.keys() if key in overrides or len(tables.edited_rows(key))}
 
 
 def _templates(compiled: CompiledModel | None) -> Mapping[int, list[Template]]:
     """Return the templates that were last compiled for a model, by their first world."""
     known = defaultdict(list)
     for each in compiled.cohorts if compiled else ():
-        known[int(each.ids[0])].append(each.template)
+        known[int(each.template.translation.cohort.ids[0])].append(each.template)
     return known

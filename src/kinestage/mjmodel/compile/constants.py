@@ -1,4 +1,4 @@
-"""The fields that can be finished only with a compiled model: they need its meshes' frames or its derived constants."""
+"""The fields that can be finished only with a compiled model: they need its layout or its derived constants."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -6,16 +6,14 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from kinestage.mjmodel.compile.assets import exact_source
 from kinestage.mjmodel.compile.cohort import Cohort, spread
 from kinestage.mjmodel.compile.fields import Fields, softness
 from kinestage.mjmodel.compile.layout import Layout
 from kinestage.mjmodel.compile.materials import SOFTNESS_FIELDS
-from kinestage.mjmodel.compile.structure import MESH_TYPES, needs_length_range
+from kinestage.mjmodel.compile.structure import needs_length_range
 from kinestage.mjmodel.springs import implicit_spring
 from kinestage.model.columns import solref_of_gains
-from kinestage.model.enums import GeoType
-from kinestage.spatial import IDENTITY, POSE_FROM_MUJOCO, POSE_TO_MUJOCO, Arr, split, transform_multiply
+from kinestage.spatial import Arr, split
 
 _SERVO_BIASES = (mujoco.mjtBias.mjBIAS_AFFINE.value, mujoco.mjtBias.mjBIAS_SO3.value)
 _USER_SENSOR_FIELDS = ("sensor_dim", "sensor_datatype", "sensor_needstage")
@@ -27,12 +25,9 @@ _COMPILER_DECIDES = (
 )
 
 
-def fitted(fields: Fields, cohort: Cohort, layout: Layout, compiled: Any) -> Fields:
+def fitted(fields: Fields, cohort: Cohort, compiled: Any) -> Fields:
     """Return `fields`, all or some, in the form that the compiled model stores them in."""
     out = {name: values for name, values in fields.items() if values.size and name not in _COMPILER_DECIDES}
-    for element in ("geom", "site"):
-        if f"{element}_pos" in out:
-            out |= _asset_poses(element, out, cohort, layout, compiled)
     if "wrap_prm" in out:
         own = np.isin(compiled.wrap_type, (mujoco.mjtWrap.mjWRAP_JOINT.value, mujoco.mjtWrap.mjWRAP_PULLEY.value))
         out["wrap_prm"] = np.where(own, out["wrap_prm"], compiled.wrap_prm)
@@ -42,27 +37,6 @@ def fitted(fields: Fields, cohort: Cohort, layout: Layout, compiled: Any) -> Fie
         if name == "actuator_lengthrange":
             out[name] = np.where(needs_length_range(cohort)[:, outputs, None], compiled.actuator_lengthrange, out[name])
     return out
-
-
-def _asset_poses(element: str, fields: Fields, cohort: Cohort, layout: Layout, compiled: Any) -> Fields:
-    """MuJoCo moves a mesh to its centre of mass, and a height field starts at its lowest point."""
-    rows = layout.rows[element]
-    kinds = cohort["shape_type"][0, rows]
-    has_asset = np.isin(kinds, (*MESH_TYPES, GeoType.HFIELD))
-    if not has_asset.any():
-        return {}
-    offsets = np.tile(np.array(IDENTITY), (len(rows), 1))
-    for index in np.flatnonzero(has_asset):
-        source, scale = cohort["shape_source"][0, rows[index]], tuple(cohort["shape_scale"][0, rows[index]].tolist())
-        if kinds[index] == GeoType.HFIELD:
-            offsets[index, 2] = source.min_z * scale[2]
-        elif exact_source(kinds[index], source, scale) is None:
-            mesh = getattr(compiled, f"{element}_dataid")[index]
-            offsets[index] = np.concatenate([compiled.mesh_pos[mesh], compiled.mesh_quat[mesh]])[POSE_FROM_MUJOCO]
-    poses = np.concatenate([fields[f"{element}_pos"], fields[f"{element}_quat"]], axis=-1)[..., POSE_FROM_MUJOCO]
-    poses = transform_multiply(poses, offsets)[..., POSE_TO_MUJOCO]
-    sizes = np.where(has_asset[:, None], getattr(compiled, f"{element}_size"), fields[f"{element}_size"])
-    return {f"{element}_pos": poses[..., :3], f"{element}_quat": poses[..., 3:], f"{element}_size": sizes}
 
 
 def dependent_fields(fields: Fields, cohort: Cohort) -> list[str]:

@@ -113,6 +113,7 @@ def _inertias(cohort: Cohort, layout: Layout) -> Fields:
 
 def _shapes(cohort: Cohort, layout: Layout) -> Fields:
     poses, scale = unit_poses(cohort["shape_transform"]), cohort["shape_scale"]
+    cohort.reads.add("shape_source")  # the pool finishes these fields with it
     grid = join((scale[..., 0] / 2, scale[..., 1] / 2, np.where(scale[..., 2] > 0, scale[..., 2], 1.0)))
     sizes = np.where((cohort["shape_type"] == GeoType.PLANE)[..., None], grid, scale)
     fields = {}
@@ -192,4 +193,4 @@ STAGES: tuple[Callable[[Cohort, Layout], Fields], ...] = (
     ),
     *(_joints, _reference_poses, _inertias, _shapes, _lenses, _friction, softness, _reach, _equalities, _wraps),
 )
-"""Between them they give every field. Mesh poses, and what needs derived constants, are finished in `constants`."""
+"""Between them they give every field. They are finished in `pool` and in `constants`."""

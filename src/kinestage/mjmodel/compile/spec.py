@@ -9,7 +9,7 @@ from mujoco import mjtGeom, mjtTrn
 
 from kinestage import spatial
 from kinestage.errors import InvalidPhysicsError
-from kinestage.mjmodel.compile.assets import Assets, exact_source
+from kinestage.mjmodel.compile.assets import Assets, AssetUse
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.damping import FAR
 from kinestage.mjmodel.compile.fields import Fields
@@ -181,14 +181,13 @@ class SpecWriter:
         groups = np.where(shown, groups, np.maximum(groups, _HIDDEN_GROUP)).tolist()
         for each, group, body, kind, source, scale, color, opacity in zip(self._elements(element), groups, *columns):
             each.update(type=GEOM_TYPES[kind], rgba=[*color, opacity], group=group)
+            use = AssetUse(kind, source, tuple(scale), bool(each.get("contype") or each.get("conaffinity")))
             if kind in MESH_TYPES:
-                collides = bool(each.get("contype") or each.get("conaffinity"))
-                each["meshname"] = self.assets.mesh(kind, source, tuple(scale), collides)
-                exact = exact_source(kind, source, tuple(scale))
-                if exact is not None and element == "geom":  # the compiler applies the mesh's frame again
-                    _shift(each, spatial.invert(exact.frame))
+                each["meshname"] = self.assets.add(use).name
+                if use.exact is not None and element == "geom":  # the compiler applies the mesh's frame again
+                    _shift(each, spatial.invert(use.exact.frame))
             elif kind == GeoType.HFIELD:
-                each["hfieldname"] = self.assets.height_field(source, tuple(scale))
+                each["hfieldname"] = self.assets.add(use).name
                 _shift(each, spatial.transform((0.0, 0.0, source.min_z * scale[2])))
             elif kind == GeoType.CAPSULE:
                 each["size"][1] = max(each["size"][1], 1e-12)
@@ -308,7 +307,7 @@ class SpecWriter:
                     each[f"{role}name"] = self._name(kind, self.cohort[f"mujoco:sensor_{role}id"][0, row])
             if each["objtype"] == mjtObj.mjOBJ_MESH:
                 taxels = self.cohort["mujoco:sensor_mesh"][0, row]
-                each["objname"] = self.assets.mesh(GeoType.MESH, taxels, (1.0, 1.0, 1.0), collides=False)
+                each["objname"] = self.assets.add(AssetUse(GeoType.MESH, taxels, (1.0, 1.0, 1.0), collides=False)).name
             self.spec.add_sensor(**each)
 
 

@@ -12,8 +12,10 @@ from kinestage.model.schema import Schema
 from kinestage.spatial import Arr
 
 MESH_TYPES = (GeoType.MESH, GeoType.CONVEX_MESH, GeoType.CONE, GeoType.SDF)
+ASSET_TYPES = (*MESH_TYPES, GeoType.HFIELD)
 _CORE = ("world_", "body_", "joint_", "shape_", "mujoco:")
 _NO_EFFECT = ("mujoco:equality_constraint_enabled", "mujoco:geom_group", "joint_drive_mode", "body_lock_inertia")
+_POOLED = "shape_source"
 # These have a state for each nonzero part of their parameters.
 _STATEFUL_DYNAMICS = (mjtDyn.mjDYN_DCMOTOR.value, mjtDyn.mjDYN_PID.value)
 
@@ -49,7 +51,7 @@ def structure(cohort: Cohort) -> dict[str, Arr]:
             is_physical(tables.schema, key)
             and column.storage.kind != "f"
             and not column.label
-            and key not in _NO_EFFECT
+            and key not in (*_NO_EFFECT, _POOLED)
         ):
             values = cohort[key]
             if (values != column.default).any():  # or it would matter whether the column has been opened
@@ -66,12 +68,14 @@ def is_physical(schema: Schema, key: str) -> bool:
 
 
 def structure_of_numbers(cohort: Cohort) -> dict[str, Arr]:
-    """Return the part of `structure` that real columns decide."""
+    """Return the part of `structure` that real columns and the shapes' sources decide."""
     traits = {f"has {key}": cohort[key] != 0 for key in _SWITCHES}
     traits |= {f"is {field}": is_limited(cohort, field) for field in TRISTATES}
-    traits["mesh scales"] = (
-        cohort["shape_scale"] * np.isin(cohort["shape_type"], (*MESH_TYPES, GeoType.HFIELD))[..., None]
-    )
+    kinds, is_site = cohort["shape_type"], cohort["shape_flags"] & ShapeFlags.SITE != 0
+    fixed = (kinds == GeoType.SDF) | (is_site & np.isin(kinds, ASSET_TYPES))  # any other shape picks from a pool
+    if fixed.any():
+        traits["fixed meshes"] = np.where(fixed, cohort[_POOLED], np.array(None))
+        traits["their scales"] = cohort["shape_scale"] * fixed[..., None]
     traits["fluid models"] = cohort["mujoco:geom_fluid"][..., 0] != 0
     traits["strong damping"] = cohort["body_angular_damping"] > WEAK
     traits["spools"] = cohort["mujoco:tendon_wrap_prm"] * (cohort["mujoco:tendon_wrap_type"] == WrapType.SPOOL)

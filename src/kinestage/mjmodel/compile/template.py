@@ -1,5 +1,6 @@
 """One compiled `MjModel`, which worlds of the same structure start from."""
 
+import re
 from functools import cached_property
 from typing import Any
 
@@ -11,15 +12,18 @@ from kinestage.fused.kernels.chart import CHART_FIELDS
 from kinestage.fused.physics.constraint.drives import DriveLaw, Tuning
 from kinestage.mjmodel.compile import constants
 from kinestage.mjmodel.compile.clutches import TOLERANCE, Clutches
+from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.fields import Fields
 from kinestage.mjmodel.compile.layout import Layout
 from kinestage.mjmodel.compile.length_ranges import compile_spec
 from kinestage.mjmodel.compile.messages import warnings_as_diagnostics
+from kinestage.mjmodel.compile.pool import AssetPool, Picks, add_to_pool
 from kinestage.mjmodel.compile.spec import SpecWriter
 from kinestage.mjmodel.compile.translation import Translation
 from kinestage.spatial import Arr
 
 _FRAMES = ("body_ipos", "body_iquat", "jnt_pos", "jnt_axis")
+_ROUNDING = 1e-14  # as between the centres of mass of two symmetric meshes
 _GUESSED_DOFS, _ARENA_PER_DOF = 1500, 1 << 15
 _GUESSED_ITERATIONS, _ARENA_PER_ITERATION = 1000, 1 << 11  # of a convex collision
 
@@ -30,33 +34,44 @@ class Template:
     Args:
         translation: It.
         simple: Which bodies may have MuJoCo's shortcut for a diagonal inertia; see `simple_bodies`.
+        others: Worlds whose meshes and height fields it is to hold too.
 
     Attributes:
         mj_model: The model. It never changes.
+        pool: Its meshes and height fields.
         fields: What was written to it, and the chart's fields, (1, ...) each.
     """
 
-    def __init__(self, translation: Translation, simple: Arr) -> None:
+    def __init__(self, translation: Translation, simple: Arr, others: Translation | None = None) -> None:
         self.translation, self.simple = translation, simple
         cohort, layout = translation.cohort, translation.layout
         first = {name: values[:1] for name, values in translation.fields.items()}
-        self._spec = SpecWriter(cohort, layout, first, simple.tolist()).spec
+        self._others = others
+        writer = SpecWriter(cohort, layout, first, simple.tolist())
+        self._spec, self._assets = writer.spec, writer.assets
+        paired = layout.ids["geom"][np.append(cohort["mujoco:pair_geom1"][0], cohort["mujoco:pair_geom2"][0])]
+        add_to_pool(self._assets, (others or translation).picks, paired)
         self._memory = _first_arena(len(layout.rows["dof"]), int(first["opt.ccd_iterations"][0]))
         self.mj_model = self._compile(self._spec, self._memory)
         if self.mj_model.nu != cohort.counts["mujoco:control"]:
             raise InvalidPhysicsError(
                 "the actuators' types do not match their numbers of inputs in mujoco:actuator_ctrlnum"
             )
-        self._unresolved = {
-            name: each[:1] for name, each in constants.fitted(first, cohort, layout, self.mj_model).items()
-        }
+        self.pool = AssetPool(self._assets, self.mj_model)
+        self._unresolved = {name: each[:1] for name, each in self.fitted(first, cohort).items()}
         self._write_unresolved(self.mj_model)
+        cohort.reads = set()
         resolved = constants.resolved(
             self._unresolved, cohort, layout, lambda name: getattr(self.mj_model, name)[None], lambda: [self.mj_model]
         )
         self._resolved = {name: each[:1] for name, each in resolved.items()}
+        self._resolved_from = {key: cohort[key][0] for key in tuple(cohort.reads)}
         _assign(self.mj_model, self._resolved)
         self.fields = self._unresolved | self._resolved
+
+    def fitted(self, fields: Fields, cohort: Cohort) -> Fields:
+        """Return the fields of some lowered worlds, all or some, in the form that the model stores them in."""
+        return self.pool.fitted(constants.fitted(fields, cohort, self.mj_model), cohort, self.translation.layout)
 
     def with_memory(self, memory: int) -> Any:
         """Return the same model with another size [bytes] of the arena for contacts and constraints."""
@@ -100,7 +115,18 @@ class Template:
             with warnings_as_diagnostics(f"world {world}"):
                 return compile_spec(spec)
         except ValueError as error:
-            raise InvalidPhysicsError(f"MuJoCo refuses world {world}: {error}".strip()) from None
+            raise InvalidPhysicsError(f"MuJoCo refuses {self._culprit(str(error))}: {error}".strip()) from None
+
+    def _culprit(self, message: str) -> str:
+        """Name the world that one of MuJoCo's errors is about, and the shape if it is about an asset."""
+        names = set(re.findall(r"\w+", message))
+        named = {key for key, (_, element) in self._assets.added.items() if element.name in names}
+        for each in filter(None, (self._others, self.translation)):
+            found = np.array([use.key in named for use in each.picks.uses], bool)[each.picks.choice]
+            for world, column in np.argwhere(found)[:1]:
+                shape = each.cohort.describe("shape", each.layout.rows["geom"][each.picks.elements[column]], world)
+                return f"world {each.cohort.ids[world]}, for its {shape}"
+        return f"world {self.translation.cohort.ids[0]}"
 
     def _write_unresolved(self, model: Any) -> None:
         """Write our exact values over the compiler's, which has normalized and rounded some of them."""
@@ -108,10 +134,13 @@ class Template:
         mujoco.mj_setConst(model, mujoco.MjData(model))
 
     def serves(self, translation: Translation, simple: Arr) -> bool:
-        """Return whether compiling another translation would give this template."""
+        """Return whether compiling another translation would give this template, apart from its pool."""
         own = self.translation.fields
         same = self.translation.same_structure(translation) and np.array_equal(simple, self.simple)
-        same = same and not self._resolved  # they depend on more than the fields
+        same = same and _keys(translation.picks) == _keys(self.translation.picks)
+        same = same and all(
+            np.array_equal(translation.cohort[key][0], each) for key, each in self._resolved_from.items()
+        )
         return same and all(np.array_equal(values[0], own[name][0]) for name, values in translation.fields.items())
 
     def takes(self, fields: Fields, layout: Layout) -> bool:
@@ -127,11 +156,15 @@ def simple_bodies(translation: Translation, first: Translation) -> Arr:
     return np.asarray(allowed & ~_moved_frames(translation.fields, first.fields, translation.layout))
 
 
+def _keys(picks: Picks) -> list[object]:
+    return [picks.uses[each].key for each in picks.choice[0]]
+
+
 def _moved_frames(fields: Fields, reference: Fields, layout: Layout) -> Arr:
     """Return the bodies whose inertial frame or joints differ from `reference`; MuJoCo's shortcut fails on them."""
     moved = np.zeros(len(layout.rows["body"]), bool)
     for name in fields.keys() & _FRAMES:
-        differs = (fields[name] != reference[name][:1]).any((0, 2))
+        differs = (np.abs(fields[name] - reference[name][:1]) > _ROUNDING).any((0, 2))
         moved[differs if name.startswith("body") else layout.ids["body"][layout.jnt_body[differs]]] = True
     return moved
 

@@ -14,6 +14,7 @@ from kinestage.mjmodel.compile.fields import Fields
 from kinestage.mjmodel.compile.gains import drive_fields
 from kinestage.mjmodel.compile.layout import Layout
 from kinestage.mjmodel.compile.materials import blends_hold
+from kinestage.mjmodel.compile.pool import Picks
 from kinestage.mjmodel.compile.structure import structure, structure_of_numbers
 from kinestage.spatial import Arr
 
@@ -35,6 +36,7 @@ class Translation:
 
     Attributes:
         fields: The `MjModel`'s fields and the chart's.
+        picks: The geoms' meshes and height fields.
         traits: What must be equal for one compiled model to serve two translations.
     """
 
@@ -55,6 +57,7 @@ class Translation:
         for stage, cohort.reads in zip(_STAGES, reads.stages):
             self.fields |= stage(cohort, layout)
         cohort.reads = set()
+        self.picks = Picks.of(cohort, layout)
         self.traits |= {f"field {name}": each[0] for name, each in self.fields.items() if each.dtype.kind != "f"}
         self.traits |= {f"rows {kind}": rows for kind, rows in layout.rows.items()}
         self.traits |= {f"drives {name}": each for name, each in layout.lowered.drives._asdict().items()}
