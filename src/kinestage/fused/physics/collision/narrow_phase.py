@@ -13,7 +13,8 @@ from kinestage.fused.physics.algebra import ZERO3, Mat, Vec, cross, normalize, v
 from kinestage.fused.physics.collision.bounds import Hull, HullPair, hull_numbers, reaches_plane
 from kinestage.fused.physics.collision.broad_phase import Geoms
 from kinestage.fused.physics.collision.pairs import MOST_POINTS, Pairs, most_contacts
-from kinestage.fused.physics.collision.primitives import CAPSULE, COLLIDERS, PLANE, Collider, parallel
+from kinestage.fused.physics.collision.primitives import BOX, CAPSULE, COLLIDERS, PLANE, Collider
+from kinestage.fused.physics.collision.primitives_box import BOX_COLLIDERS
 from kinestage.fused.physics.collision.primitives_solid import SOLID_COLLIDERS
 from kinestage.fused.physics.data import Contact, Data
 from kinestage.fused.physics.model import FieldLookup, TracedModel
@@ -37,7 +38,7 @@ from kinestage.jit import (
 )
 from kinestage.jit.foreign import broadcast, to_double
 
-_COLLIDERS: dict[tuple[int, int], Collider] = {**COLLIDERS, **SOLID_COLLIDERS}
+_COLLIDERS: dict[tuple[int, int], Collider] = {**COLLIDERS, **SOLID_COLLIDERS, **BOX_COLLIDERS}
 _POINT: dict[str, int | None] = {"dist": None, "pos": 3, "normal": 3, "tangent": 3}
 _SIZES = ("geom_size", "geom_rbound", "geom_aabb")
 
@@ -125,7 +126,7 @@ class _Detector:
             for number, method in enumerate(self.methods):
                 with when(equal(self.method[pair], number)):
                     native.set(self.hulls_touch(pair, method) if isinstance(method, bool) else self.simd(pair, method))
-            if any(isinstance(method, bool) or method == (CAPSULE, CAPSULE) for method in self.methods):
+            if any(isinstance(method, bool) or method == (CAPSULE, BOX) for method in self.methods):
                 with when(native.get()), stage("native_pair"):
                     self.native(pair, native.get())
             for point in loop(self.point_count.get()):
@@ -136,11 +137,10 @@ class _Detector:
         a, b = self.geoms[self.geoms.first[pair]], self.geoms[self.geoms.second[pair]]
         left = Var(False)
         for point in _COLLIDERS[types](a, b, self.pairs.reach(pair)):
+            left.set(left.get() | point.deferred)
             with when(point.found):
-                unsure = parallel(a, b) if types == (CAPSULE, CAPSULE) else False
-                left.set(point.found & unsure)
                 record = self.points[self.point_count.get()]
-                record["dist"] = where(point.found & logical_not(unsure), point.dist, math.inf)
+                record["dist"] = where(point.found, point.dist, math.inf)
                 record["pos"], record["normal"], record["tangent"] = point.pos, point.normal, point.tangent
                 self.point_count.add(1)
         return left.get()

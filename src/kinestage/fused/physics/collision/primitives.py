@@ -1,17 +1,20 @@
 """Contacts between planes, spheres and capsules, point for point as MuJoCo finds them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from mujoco import mjtGeom
 
 from kinestage.fused.physics.algebra import MINVAL, ZERO3, Mat, Vec, cross, normalize
-from kinestage.jit import Mask, Real, clip, divide, epsilon, maximum, sqrt, where
+from kinestage.jit import Mask, Real, clip, divide, logical_not, loop, maximum, only_if, sign, sqrt, where
 
 PLANE, HFIELD, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH = (
     int(getattr(mjtGeom, f"mjGEOM_{name}"))
     for name in ("PLANE", "HFIELD", "SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX", "MESH")
 )
+_PARALLEL = 1e-4  # [rad] within which two capsules get two contacts
+
+Segment: TypeAlias = tuple[Vec, Vec, Real]  # its middle, its direction and half its length
 
 
 class Geom(NamedTuple):
@@ -30,9 +33,15 @@ class Point(NamedTuple):
     pos: Vec  # midway between the surfaces
     normal: Vec  # from the first geom to the second
     tangent: Vec = ZERO3  # a hint for the first tangent, or zero
+    deferred: Mask = False  # the lanes whose contacts are left to MuJoCo; no point of the pair is found in them
 
 
-Collider: TypeAlias = Callable[[Geom, Geom, Real], list[Point]]
+Collider: TypeAlias = Callable[[Geom, Geom, Real], Iterable[Point]]
+
+
+def deferred(lanes: Mask) -> Point:
+    """Return a point that is found nowhere, and hands some lanes to MuJoCo's own collider."""
+    return Point(False, 0.0, ZERO3, ZERO3, deferred=lanes)
 
 
 def plane_ball(plane: Geom, centre: Vec, radius: Real, margin: Real) -> Point:
@@ -80,21 +89,33 @@ def sphere_capsule(sphere: Geom, capsule: Geom, margin: Real) -> list[Point]:
     return [ball_ball(sphere, sphere.pos, capsule, _nearest_on_axis(capsule, sphere.pos), margin)]
 
 
-def capsule_capsule(a: Geom, b: Geom, margin: Real) -> list[Point]:
-    """Return the contact at the nearest points of the axes, which must not be `parallel`."""
-    axis_a, axis_b, offset = a.mat.column(2), b.mat.column(2), a.pos - b.pos
-    cosine, u, v = axis_a @ axis_b, -(axis_a @ offset), axis_b @ offset
-    s = clip(divide(u + cosine * v, maximum(epsilon(), 1 - cosine * cosine)), -a.size[1], a.size[1])
-    t = clip(v + cosine * s, -b.size[1], b.size[1])
-    s = clip(u + cosine * t, -a.size[1], a.size[1])
-    return [ball_ball(a, a.pos + axis_a * s, b, b.pos + axis_b * t, margin)]
+def nearest_on_segments(a: Segment, b: Segment) -> tuple[Vec, Vec]:
+    """Return the nearest points of two segments."""
+    (middle_a, axis_a, half_a), (middle_b, axis_b, half_b) = a, b
+    offset, across = middle_b - middle_a, cross(axis_a, axis_b)
+    cosine, u, v = axis_a @ axis_b, axis_a @ offset, -(axis_b @ offset)
+    # Cross products keep their precision where the segments are nearly parallel.
+    s = clip(divide(cross(offset, axis_b) @ across, maximum(MINVAL, across @ across)), -half_a, half_a)
+    t = clip(v + cosine * s, -half_b, half_b)
+    s = clip(u + cosine * t, -half_a, half_a)
+    return middle_a + axis_a * s, middle_b + axis_b * t
 
 
-def parallel(a: Geom, b: Geom) -> Mask:
-    """Return where two capsules are so nearly parallel that MuJoCo may give them two contacts."""
-    across = cross(a.mat.column(2), b.mat.column(2))
-    lengths = (a.size[1] * b.size[1]) ** 2
-    return (across @ across) * lengths < 2 * MINVAL * (1 + lengths)
+def capsule_capsule(a: Geom, b: Geom, margin: Real) -> Iterator[Point]:
+    """Yield the contact at the nearest points of the axes or, if those are parallel, at each end of their overlap."""
+    axis_a, axis_b = a.mat.column(2), b.mat.column(2)
+    across = cross(axis_a, axis_b)
+    parallel = across @ across < _PARALLEL**2
+    on_a, on_b = nearest_on_segments((a.pos, axis_a, a.size[1]), (b.pos, axis_b, b.size[1]))
+    point = ball_ball(a, on_a, b, on_b, margin)
+    yield point._replace(found=point.found & logical_not(parallel))
+    for _ in only_if(parallel):
+        for end in loop(2):
+            tip = b.pos + axis_b * (where(end > 0, 1.0, -1.0) * sign(axis_a @ axis_b) * b.size[1])
+            on_a = _nearest_on_axis(a, tip)
+            on_b = where(abs(axis_a @ (tip - a.pos)) > a.size[1], _nearest_on_axis(b, on_a), tip)
+            point = ball_ball(a, on_a, b, on_b, margin)
+            yield point._replace(found=point.found & parallel)
 
 
 COLLIDERS: dict[tuple[int, int], Collider] = {
