@@ -48,10 +48,10 @@ class SimulationError(KinestageError, RuntimeError):
     records: Any = None
 
     def __init__(self, worlds: Iterable[int], error: str = "", implicit: bool = False) -> None:
-        """`error` is MuJoCo's, if it raised one; `implicit` says that such an integrator is in use already."""
+        """`error` is MuJoCo's or the kernel's, if there was one; `implicit` says that such an integrator is in use."""
         self.worlds = sorted(int(world) for world in worlds)
         self.cause = (
-            f"MuJoCo raised an error: {' '.join(error.split())}"
+            f"the step stopped with an error: {' '.join(error.split())}"
             if error
             else "a position, velocity or force is NaN or huge"
         )

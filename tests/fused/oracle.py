@@ -47,10 +47,9 @@ def smooth_stages(mj_model, state=0):
     }
     m, d = TracedModel(mj_model), Data(**vectors, **lists, time=mj_data.time)
     pairs = Pairs(m)
-    labels = {
-        pair[1:3]: (pairs.group_of[i], *pair[1:3], rank)
-        for i, (pair, rank) in enumerate(zip(pairs.pairs, pairs.ranks()))
-    }
+    keys = [pairs.order(*pair[1:3], -1 if pair.explicit is None else pair.explicit) for pair in pairs.pairs]
+    ranks = {key: rank for rank, key in enumerate(sorted(keys))}
+    labels = {pair[1:3]: (pairs.group_of[i], *pair[1:3], ranks[keys[i]]) for i, pair in enumerate(pairs.pairs)}
     contacts = (_contact(mj_model, mj_data, index, labels) for index in range(mj_data.ncon))
     d.contacts = sorted(contacts, key=lambda contact: (contact.group, contact.geom1, contact.geom2))  # as in the kernel
     d.contact_geoms = pairs.geoms_by_group()

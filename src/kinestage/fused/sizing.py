@@ -6,6 +6,7 @@ from mujoco import mjtEq, mjtObj
 from numpy.typing import DTypeLike
 
 from kinestage.fused.physics.collision.pairs import dynamic_pairs, most_contacts
+from kinestage.fused.physics.collision.scenery import scenery_classes
 from kinestage.fused.physics.model import TracedModel
 
 _MOST_DOFS, _MOST_DOFS_ALONE = 200, 150
@@ -20,9 +21,11 @@ def worthwhile(mj_model: mujoco.MjModel, worlds: int, dtype: DTypeLike = np.floa
         return f"the model has {mj_model.nv} DOFs, and beyond {_MOST_DOFS} compiling takes too long to pay off"
     if worlds == 1 and mj_model.nv > _MOST_DOFS_ALONE:
         return f"it has one world of {mj_model.nv} DOFs, and beyond {_MOST_DOFS_ALONE} MuJoCo steps that as quickly"
-    geoms = np.count_nonzero(mj_model.geom_contype | mj_model.geom_conaffinity)
+    classes = scenery_classes(mj_model)
+    listed = (mj_model.geom_contype | mj_model.geom_conaffinity)[classes < 0]
+    geoms = np.count_nonzero(listed) + len(np.unique(classes[classes >= 0]))
     if geoms > _MOST_GEOMS:
-        return f"the model has {geoms} colliding geoms, and beyond {_MOST_GEOMS} MuJoCo's broad phase is quicker"
+        return f"{geoms} colliding geoms are not scenery, and beyond {_MOST_GEOMS} MuJoCo's broad phase is quicker"
     m, pairs = TracedModel(mj_model), [*dynamic_pairs(mj_model), *zip(mj_model.pair_geom1, mj_model.pair_geom2)]
     contacts = sum(most_contacts(m, *pair) for pair in pairs)
     if contacts > _MOST_CONTACTS:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from kinestage.fused.abi import interface_mismatch
 from kinestage.fused.physics.actuation.servo import controller_states
 from kinestage.fused.physics.collision.pairs import dynamic_pairs
+from kinestage.fused.physics.collision.scenery import scenery_classes
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.sensors.contact import ContactForm, Sides
 from kinestage.fused.physics.smooth.tiling import MAX_TILES, Tiling
@@ -341,7 +342,9 @@ def _contact_order(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
     sensors = np.flatnonzero(model.sensor_type == mujoco.mjtSensor.mjSENS_CONTACT).tolist()
     if not (sensors and is_terrain.any()) or m.disabled(mujoco.mjtDisableBit.mjDSBL_MIDPHASE):
         return
-    pairs = np.array(list(dynamic_pairs(model)), int).reshape(-1, 2)
+    classes = scenery_classes(model)
+    members = [(np.union1d([g], np.flatnonzero(classes == g)) for g in pair) for pair in dynamic_pairs(model)]
+    pairs = np.concatenate([np.zeros((0, 2), int), *(np.dstack(np.meshgrid(*each)).reshape(-1, 2) for each in members)])
     # The fields in which the order does not show. Forces often tie, at zero; distances tie only by rounding.
     unaffected = {"none": {"found"}, "maxforce": {"found", "force", "torque"}}
     for s in sensors:

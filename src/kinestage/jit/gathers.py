@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from kinestage.jit.foreign import broadcast, peek
-from kinestage.jit.functions import is_index
+from kinestage.jit.functions import is_index, per_lane
 from kinestage.jit.rows import transpose
 from kinestage.jit.trace import Index, Int, Kind, current, pure, split_offset
 
@@ -21,11 +21,11 @@ class ForeignArray:
     """A flat array of the program's reals, or of int32s. Nothing checks an index, so it must be valid in every lane.
 
     Args:
-        source: Its address or, where nothing is being traced, the array itself.
+        source: Its address, a tuple with one for each lane, or, where nothing is being traced, the array itself.
         cell: The type of its entries. Integers are read as an `Index` if an `Index` chose them, else as an `Int`.
     """
 
-    def __init__(self, source: Int | np.ndarray, cell: ArrayCell = "real") -> None:
+    def __init__(self, source: Int | tuple[Int, ...] | np.ndarray, cell: ArrayCell = "real") -> None:
         self._source, self._cell = source, cell
 
     def __getitem__(self, index: Int | Index) -> Any:
@@ -33,11 +33,14 @@ class ForeignArray:
             return self._source[index].item()
         real = self._cell == "real"
         size = current().dtype.itemsize if real else 4
-        if is_index(index):
-            traced, constant = split_offset(index)
-            return pure("gather", Kind.REAL if real else Kind.INDEX, self._source + size * constant, traced)
+        if is_index(index) or isinstance(self._source, tuple):
+            traced, constant = split_offset(per_lane(index))
+            return pure("gather", Kind.REAL if real else Kind.INDEX, traced, constant, *self._addresses())
         entry = peek(self._source + size * index, self._cell)
         return broadcast(entry) if real else entry
+
+    def _addresses(self) -> tuple[Int, ...]:
+        return self._source if isinstance(self._source, tuple) else (self._source,) * current().lanes
 
     def row(self, row: Int | Index, width: int) -> list[Any]:
         """Return a row of the array, taken as (rows, width). Whole vectors are loaded where they fit."""
@@ -45,7 +48,7 @@ class ForeignArray:
         if not is_index(start) or self._cell != "real" or width < current().lanes:
             return [self[start + column] for column in range(width)]
         lanes, size = current().lanes, current().dtype.itemsize
-        addresses = [self._source + size * lane_of(start, lane) for lane in range(lanes)]
+        addresses = [first + size * lane_of(start, lane) for lane, first in enumerate(self._addresses())]
         entries: list[Any] = [None] * width
         for block in range(0, width, lanes):
             first = min(block, width - lanes)  # the last block overlaps the one before it

@@ -10,8 +10,9 @@ import numpy as np
 from kinestage.fused.abi import model_words
 from kinestage.fused.cpu.guard import Guard, Trap
 from kinestage.fused.library import symbol
+from kinestage.fused.physics.collision.pairs import MOST_SCENERY_CONTACTS
 from kinestage.fused.support import chained_tendons
-from kinestage.jit import Buffer, Int, Mask, Value, each_bit, lane_bits, when
+from kinestage.jit import Buffer, Int, Mask, Value, each_bit, lane_bits, when, where
 from kinestage.jit.foreign import get_lane, peek, poke, set_lane
 
 _SYMBOLS = ("mjCOLLISIONFUNC", "mj_tendon")
@@ -20,7 +21,8 @@ _DATA_FIELDS = (
     "geom_xpos", "geom_xmat", "site_xpos", "subtree_com", "cdof",
     "ten_length", "ten_J", "ten_wrapadr", "wrap_obj", "wrap_xpos",
 )  # fmt: skip
-_ENTRIES = (*_SYMBOLS, "trap", "model", "data", *_MODEL_FIELDS, *_DATA_FIELDS)
+_ENTRIES = (*_SYMBOLS, "crowded", "trap", "model", "data", *_MODEL_FIELDS, *_DATA_FIELDS)
+_CROWDED = f"fused has room for {MOST_SCENERY_CONTACTS} contacts with static shapes in a world; use backend='native'"
 
 
 class _ThreadModel:
@@ -49,11 +51,12 @@ class Contexts:
     def __init__(self, mj_model: mujoco.MjModel, threads: int) -> None:
         self._mj_model, self._models = mj_model, [_ThreadModel(mj_model) for _ in range(threads)]
         self._data = [mujoco.MjData(mj_model) for _ in range(threads)]
+        self._crowded = np.zeros(1, np.int64)
         self._traps, rows, chained = [Trap() for _ in range(threads)], [], chained_tendons(mj_model)
         for model, data, trap in zip(self._models, self._data, self._traps):
             model.fields["tendon_num"][~chained] = 0  # so that mj_tendon passes over the tendons that run in SIMD
             arrays = [*model.fields.values(), *(getattr(data, name) for name in _DATA_FIELDS)]
-            objects = trap.address, model.address, data._address
+            objects = self._crowded.ctypes.data, trap.address, model.address, data._address
             rows.append([*map(symbol, _SYMBOLS), *objects, *(array.ctypes.data for array in arrays)])
         self._rows = np.array(rows, np.int64)
         self.address: int = self._rows.ctypes.data
@@ -64,7 +67,8 @@ class Contexts:
         for message, data in zip(messages, self._data):
             if message:
                 mujoco.mj_resetData(self._mj_model, data)  # its stack was left as it stood
-        return max(messages)
+        crowded, self._crowded[0] = self._crowded[0], 0
+        return max(messages) or (_CROWDED if crowded else "")
 
 
 class ContextSlot:
@@ -89,6 +93,12 @@ class ContextSlot:
         with when(raised > 0):
             set_lane(self._raised, 0, lane, 1.0)
         return result
+
+    def run_out_of_room(self, lanes: Mask) -> None:
+        """`Untraced.run_out_of_room`."""
+        with when(lanes):
+            self._raised[0] = where(lanes, 1.0, self._raised[0])
+            poke(self["crowded"], 1)
 
     def failed(self) -> Mask:
         """Return the lanes for which MuJoCo has raised an error."""

@@ -23,8 +23,9 @@ def _entry(arguments: Arguments, name: str) -> Int:
 
 
 class _Routines:
-    def __init__(self, context: ContextSlot, lanes: Lanes) -> None:
-        self.collide, self.failed = partial(collide_natively, context, lanes.parameter("geom_dataid")), context.failed
+    def __init__(self, context: ContextSlot) -> None:
+        self.collide, self.failed = partial(collide_natively, context), context.failed
+        self.run_out_of_room = context.run_out_of_room
         self.solve_chains = partial(solve_chains, context=context)
 
 
@@ -40,9 +41,7 @@ class CpuHost:
             regroup(arguments["worlds"], arguments["threads"], arguments["order"], _entry(arguments, "likeness"))
 
     def untraced(self, lanes: Lanes) -> Untraced:
-        return _Routines(
-            ContextSlot(_entry(lanes.arguments, "contexts"), lanes.arguments.thread, lanes.own_bits), lanes
-        )
+        return _Routines(ContextSlot(_entry(lanes.arguments, "contexts"), lanes.arguments.thread, lanes.own_bits))
 
     def observe(self, lanes: Lanes, system: System, evaluation: Evaluation) -> None:
         with stage("likeness"):

@@ -18,6 +18,8 @@ from kinestage.fused.kernels.group import Host
 from kinestage.fused.kernels.ports import Addresses, Mode
 from kinestage.fused.kernels.step import trace_step
 from kinestage.fused.physics.arrays import MODEL_ARRAYS, model_array
+from kinestage.fused.physics.collision.box_tree import widen_tree
+from kinestage.fused.physics.collision.scenery import PLACEMENT, moved_scenery, scenery_boxes
 from kinestage.fused.physics.constants import derived_fields
 from kinestage.fused.physics.history import TIMING
 from kinestage.jit import Int, loading
@@ -26,6 +28,7 @@ from kinestage.spatial import Arr
 
 _FLOAT64 = np.dtype(np.float64)
 _CONTACTS_PER_WORLD = 16  # a first guess
+_WORLDS_AT_ONCE = 64  # bounds the memory for their scenery
 
 
 class _Parameters:
@@ -99,7 +102,9 @@ class Kernels:
             for index, (parameters, blueprint) in enumerate(zip(self._parameters, self.blueprints)):
                 names = sorted(derived_fields(blueprint.mj_model, blueprint.varying))
                 self._deriver.set(index, rows=Addresses(names, parameters.derived, stacked=names))
-            self.update({index: np.arange(plan.count) for index, plan in enumerate(plans)}, set().union(*self._causes))
+        self._scenery = [np.flatnonzero(each.arrays["scenery_class"] >= 0) for each in self._arrays]
+        everything = set(PLACEMENT).union(*self._causes)
+        self.update({index: np.arange(plan.count) for index, plan in enumerate(plans)}, everything)
 
     def _launcher(
         self, trace: Callable[[Blueprint, Host, Int, Int], None], dtype: np.dtype, announce: Callable[[], None]
@@ -127,6 +132,18 @@ class Kernels:
         if self._dtype != _FLOAT64:
             for index, places in chosen.items():
                 self._parameters[index].narrow(places, {*names, *self._parameters[index].derived})
+        for index, places in chosen.items() if not {*PLACEMENT, "geom_size"}.isdisjoint(names) else ():
+            if len(self._scenery[index]):
+                self._follow_scenery(index, places)
+
+    def _follow_scenery(self, index: int, places: Arr) -> None:
+        """Widen a cohort's tree of the scenery to hold it where some worlds have it."""
+        mj_model, live = self._plans[index].mj_model, self._parameters[index].live
+        for first in range(0, len(places), _WORLDS_AT_ONCE):
+            fields = {name: live[name][places[first : first + _WORLDS_AT_ONCE]] for name in PLACEMENT if name in live}
+            moved = moved_scenery(mj_model, self._scenery[index], fields)
+            if len(moved):
+                widen_tree(self._arrays[index].arrays["scenery_tree"], moved, *scenery_boxes(mj_model, moved, fields))
 
     def take_error(self) -> str:
         """Return an error that MuJoCo has raised since this was last called, or an empty string."""

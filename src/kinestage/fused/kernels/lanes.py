@@ -35,6 +35,7 @@ from kinestage.jit.trace import current
 from kinestage.spatial import Parts
 
 _TASKS_PER_THREAD = 32  # enough to even out the threads' loads, and few enough to keep the shared counter cold
+_LONGEST_LOAD = 1024  # numbers of a varying field; a longer one is mostly scenery, and is read where it lies
 _CELL_BYTES = {"double": 8, "int32": 4, "int8": 1}
 _PORT_INDEX = {name: index for index, name in enumerate(PORTS)}
 
@@ -117,33 +118,38 @@ class Lanes:
         self._aim_at_port = routine("aim_at_port", self._port_addresses, *[Kind.INT] * 5)
         self._aim_at_rows = routine("aim_at_rows", self._row_addresses, *[Kind.INT] * 2)
         with stage("parameters"):
+            self._rows = {
+                name: tuple(self.row_addresses(arguments["parameters"], place).read())
+                for place, name in enumerate(blueprint.varying)
+                if name in MODEL_ARRAYS
+            }
             self._parameters = {
                 name: self.load_rows(
-                    arguments["parameters"],
-                    place,
-                    Buffer(int(np.size(self._constant(name)))),
-                    "double" if name in TIMING else "real",
+                    arguments["parameters"], place, Buffer(size), "double" if name in TIMING else "real"
                 )
                 for place, name in enumerate(blueprint.varying)
+                if (size := int(np.size(self._constant(name)))) <= _LONGEST_LOAD or name not in MODEL_ARRAYS
             }
         self.dt, self._lookups = arguments.call("dt"), dict[str, list[Lookup]]()
         self.m = TracedModel(
             blueprint.mj_model,
             blueprint.varying,
-            lambda name, i: self._parameters[name].settled(i),
+            self._parameter,
             timestep=broadcast(self.dt),
             iterations=arguments["iterations"],
             ls_iterations=arguments["ls_iterations"],
-            locate=lambda name: peek(arguments["arrays"] + 16 * list(MODEL_ARRAYS).index(name)),
+            locate=self._locate,
         )
+
+    def _parameter(self, name: str, index: int) -> Real:
+        return self._parameters[name].settled(index) if name in self._parameters else self.m.array(name)[index]
+
+    def _locate(self, name: str) -> Int | tuple[Int, ...]:
+        return self._rows.get(name) or peek(self.arguments["arrays"] + 16 * list(MODEL_ARRAYS).index(name))
 
     def _constant(self, name: str) -> Any:
         values = self.blueprint.chart_values
         return values[name] if name in values else field_of(self.blueprint.mj_model, name)
-
-    def parameter(self, name: str) -> Buffer | None:
-        """Return a field, flat and as reals, if it varies between worlds."""
-        return self._parameters.get(name)
 
     # The chart
 

@@ -3,10 +3,10 @@
 from kinestage.fused.kernels.chart import Blueprint
 from kinestage.fused.kernels.group import Group, Host
 from kinestage.fused.kernels.lanes import Lanes, each_group
-from kinestage.fused.physics.collision.narrow_phase import Contacts
+from kinestage.fused.physics.collision.slots import Contacts
 from kinestage.fused.physics.dynamics import sense
-from kinestage.jit import Buffer, Int, Kind, Lookup, each_bit, lane_bits, stage, when
-from kinestage.jit.foreign import atomic_update, get_lane, peek, poke, to_double, to_int
+from kinestage.jit import Buffer, Int, each_bit, lane_bits, stage, when
+from kinestage.jit.foreign import atomic_update, get_lane, peek, poke, to_double
 
 RESULTS = {
     "sensordata": "nsensordata",
@@ -44,16 +44,15 @@ def trace_outputs(blueprint: Blueprint, host: Host, seat: Int, task: Int) -> Non
 
 def _list_contacts(lanes: Lanes, contacts: Contacts, header: Int) -> None:
     """Append a row for each contact to the shared list. Rows that do not fit are only counted."""
-    pairs, columns = contacts.pairs.pairs, sum(CONTACT_COLUMNS.values())
-    geoms = Lookup((pair.geom1 for pair in pairs), Kind.INT), Lookup((pair.geom2 for pair in pairs), Kind.INT)
+    columns = sum(CONTACT_COLUMNS.values())
     for slot, contact in contacts.each_slot():
-        values = Buffer.of((contact.dist, *contact.pos, *(x for axis in contact.frame for x in axis), *contact.force))
+        place = contact.dist, *contact.pos, *(x for axis in contact.frame for x in axis)
+        values = Buffer.of((contact.geom1, contact.geom2, *place, *contact.force))
         for lane in each_bit(lane_bits(contact.present)):
             with when(lanes.stored[lane] > 0):
                 row = atomic_update(header, "add", 1)
                 with when(row < peek(header + 8)):
-                    pair = to_int(get_lane(contacts.slots[slot].array("pair"), 0, lane))
-                    indices = map(to_double, (lanes.worlds[lane], slot, geoms[0][pair], geoms[1][pair]))
+                    indices = map(to_double, (lanes.worlds[lane], slot))
                     numbers = (get_lane(values, i, lane) for i in range(values.storage.size))
                     for i, entry in enumerate((*indices, *numbers)):
                         poke(header + 16 + 8 * (row * columns + i), entry, "double")

@@ -1,12 +1,16 @@
 """The arrays of a model that kernels read at run time, because they are too large to fold into code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
 import mujoco
 import numpy as np
+from mujoco import mjtSameFrame
 
+from kinestage.fused.physics.collision.box_tree import build_tree
+from kinestage.fused.physics.collision.scenery import scenery_boxes, scenery_classes
 from kinestage.jit.gathers import ArrayCell
 
 
@@ -17,7 +21,37 @@ class ModelArray(NamedTuple):
     make: Callable[[mujoco.MjModel], np.ndarray]
 
 
+SNAPPED = ("body_ipos", "body_iquat", "geom_pos", "geom_quat", "site_pos", "site_quat")
+
+
+def snapped(mj_model: mujoco.MjModel, name: str, varying: Collection[str] = ()) -> np.ndarray:
+    """Return one of `SNAPPED`. MuJoCo moves a frame onto its body's, or its inertial frame, from within 1e-6."""
+    owner, is_position = name.partition("_")[0], name.endswith("pos")
+    value, same = np.array(getattr(mj_model, name)), getattr(mj_model, f"{owner}_sameframe")
+    on_body, on_inertia = same == int(mjtSameFrame.mjSAMEFRAME_BODY), same == int(mjtSameFrame.mjSAMEFRAME_INERTIA)
+    if not is_position:
+        on_body |= same == int(mjtSameFrame.mjSAMEFRAME_BODYROT)
+        on_inertia |= same == int(mjtSameFrame.mjSAMEFRAME_INERTIAROT)
+    value[on_body] = 0 if is_position else (1, 0, 0, 0)
+    inertial = "body_ipos" if is_position else "body_iquat"
+    if owner != "body" and inertial not in varying:
+        value[on_inertia] = snapped(mj_model, inertial)[getattr(mj_model, f"{owner}_bodyid")[on_inertia]]
+    return value
+
+
+def _scenery_tree(mj_model: mujoco.MjModel) -> np.ndarray:
+    geoms = np.flatnonzero(scenery_classes(mj_model) >= 0)
+    return build_tree(geoms, *scenery_boxes(mj_model, geoms, {}))
+
+
+_GEOM_REALS = ("size", "aabb", "rbound", "friction", "solref", "solimp", "margin", "gap", "dataid")
+
 MODEL_ARRAYS = {
+    **{f"geom_{name}": ModelArray("real", attrgetter(f"geom_{name}")) for name in _GEOM_REALS},
+    **{name: ModelArray("real", partial(snapped, name=name)) for name in ("geom_pos", "geom_quat")},
+    "geom_bodyid": ModelArray("int32", attrgetter("geom_bodyid")),
+    "scenery_class": ModelArray("int32", scenery_classes),
+    "scenery_tree": ModelArray("real", _scenery_tree),
     "hfield_data": ModelArray("real", attrgetter("hfield_data")),
 }
 

@@ -19,7 +19,7 @@ from kinestage.fused.physics.smooth.linalg import System
 from kinestage.fused.physics.smooth.mobility import Mobility
 from kinestage.fused.physics.smooth.tendon import tendon
 from kinestage.fused.physics.untraced import Untraced
-from kinestage.jit import Buffer, Real, equal, loop, maximum, stage, total, where
+from kinestage.jit import Buffer, Int, Kind, Lookup, Real, equal, loop, maximum, stage, total, where
 
 _POSES = frozenset({"qpos0", "body_pos", "body_quat", "jnt_pos"})
 _INERTIAS = _POSES | {"jnt_axis", "body_ipos", "body_iquat", "body_mass", "body_inertia", "dof_armature"}
@@ -77,7 +77,7 @@ def _inputs(model: mujoco.MjModel, varying: Collection[str]) -> dict[str, frozen
     }
 
 
-def derive_constants(m: TracedModel, untraced: Untraced, system: System) -> dict[str, list[Real]]:
+def derive_constants(m: TracedModel, untraced: Untraced, system: System) -> dict[str, Buffer]:
     """Return the flat values of each field of `derived_fields`. No derived value is read from `m`.
 
     `eq_data`, `geom_fluid` and the bounds of meshes mix inputs with derived entries; those are returned as they are.
@@ -90,9 +90,8 @@ def derive_constants(m: TracedModel, untraced: Untraced, system: System) -> dict
     wanted = set(derived_fields(m.mj_model, m.varying))
     with stage("shape_constants"):
         found = {"body_subtreemass": _subtree_masses(m)}
-        if "geom_aabb" in wanted:
-            bounds = [_bounds(m, geom) for geom in range(m.ngeom)]
-            found |= {"geom_rbound": [each[0] for each in bounds], "geom_aabb": _flat(each[1:] for each in bounds)}
+        bounds = _bounds(m) if "geom_aabb" in wanted else {}
+        wanted -= bounds.keys()
         if "geom_fluid" in wanted:
             found["geom_fluid"] = _fluid(m)
     m = m.replaced(body_subtreemass=Vec(found["body_subtreemass"]))
@@ -104,7 +103,7 @@ def derive_constants(m: TracedModel, untraced: Untraced, system: System) -> dict
                 found["eq_data"] = _flat(_equality_data(m, d, e) for e in range(m.neq))
     if wanted - found.keys():
         found |= _inertial_constants(m, d, system, wanted)
-    return {name: found[name] for name in sorted(wanted)}
+    return {name: Buffer.of(found[name]) for name in sorted(wanted)} | bounds
 
 
 def _flat(rows: Iterable[Iterable[Real]]) -> list[Real]:
@@ -118,22 +117,34 @@ def _subtree_masses(m: TracedModel) -> list[Real]:
     return masses
 
 
-def _bounds(m: TracedModel, geom: int) -> Vec:
+def _bounds(m: TracedModel) -> dict[str, Buffer]:
+    """`geom_rbound` and `geom_aabb`, in a loop for each type, as there may be thousands of geoms."""
+    radii, boxes = Buffer(m.ngeom), Buffer(6 * m.ngeom)
+    for kind in set(m.geom_type):
+        geoms = Lookup(np.flatnonzero(m.mj_model.geom_type == kind).tolist(), Kind.INT)
+        for index in loop(len(geoms.values)):
+            radius, *box = _geom_bounds(m, kind, geoms[index])
+            radii[geoms[index]] = radius
+            boxes.write(box, 6 * geoms[index])
+    return {"geom_rbound": radii, "geom_aabb": boxes}
+
+
+def _geom_bounds(m: TracedModel, kind: int, geom: Int) -> Vec:
     """The radius of a geom's bounding sphere, then the centre and the half-sizes of its bounding box."""
-    kind, half = m.geom_type[geom], semi_axes(m, geom)
+    half = semi_axes(kind, m.gather("geom_size", geom))
     if kind in (mjtGeom.mjGEOM_SPHERE, mjtGeom.mjGEOM_CAPSULE):
         return vec(half[2], *ZERO3, *half)
     if kind == mjtGeom.mjGEOM_ELLIPSOID:
         return vec(reduce(maximum, half), *ZERO3, *half)
     if kind in (mjtGeom.mjGEOM_CYLINDER, mjtGeom.mjGEOM_BOX):
         return vec(norm(half if kind == mjtGeom.mjGEOM_BOX else half[1:]), *ZERO3, *half)
-    return vec(m.geom_rbound[geom], *m.geom_aabb[geom])  # whatever its size
+    return vec(m.gather("geom_rbound", geom), *m.gather("geom_aabb", geom))  # whatever its size
 
 
 def _fluid(m: TracedModel) -> list[Real]:
     """`geom_fluid`: six coefficients, then the added mass and inertia."""
     ellipsoids = np.flatnonzero(m.mj_model.geom_fluid[:, 0] > 0).tolist()
-    radii = FieldLookup({geom: semi_axes(m, geom) for geom in ellipsoids}, ellipsoids)
+    radii = FieldLookup({geom: semi_axes(m.geom_type[geom], m.geom_size[geom]) for geom in ellipsoids}, ellipsoids)
     added = Buffer(6 * len(ellipsoids))
     for i in loop(len(ellipsoids)):
         added.write(added_mass(radii[i]), 6 * i)

@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 from kinestage.fused.physics.algebra import Mat, Row, Vec
 from kinestage.fused.physics.constraint.drives import DriveLaw
 from kinestage.jit import Int, Mask, Real
+from kinestage.spatial import Arr
 
 T = TypeVar("T")
 
@@ -133,7 +134,7 @@ class Data:
     # constraints
     contacts: Iterable[Contact] = ()  # iterating emits a loop over the slots
     contact_bodies: Iterable[tuple[int, int]] = ()  # the (body1, body2) that can occur
-    contact_geoms: Sequence[Sequence[tuple[int, int]]] = ()  # for each class of pairs, the (geom1, geom2) in it
+    contact_geoms: Sequence[tuple[Arr, Arr]] = ()  # for each class of pairs, the geoms that can be first and second
     equalities: list[Equality] = field(init=False)
     eq_force: list[Vec] = field(init=False)
     jnt_limit: dict[int, Limit] = field(init=False)

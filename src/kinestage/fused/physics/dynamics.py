@@ -6,7 +6,8 @@ from typing import NamedTuple
 from kinestage.fused.physics.actuation.forces import actuation, controls
 from kinestage.fused.physics.actuation.transmission import transmission
 from kinestage.fused.physics.algebra import Vec, zeros
-from kinestage.fused.physics.collision.narrow_phase import Contacts, collide
+from kinestage.fused.physics.collision.narrow_phase import collide
+from kinestage.fused.physics.collision.slots import Contacts
 from kinestage.fused.physics.constraint.assembly import Constraints
 from kinestage.fused.physics.constraint.equality import equalities
 from kinestage.fused.physics.constraint.newton import Newton

@@ -7,10 +7,10 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from mujoco import mjtBias, mjtEq, mjtGain, mjtSameFrame
+from mujoco import mjtBias, mjtEq, mjtGain
 
 from kinestage.fused.physics.algebra import Vec
-from kinestage.fused.physics.arrays import MODEL_ARRAYS, model_array
+from kinestage.fused.physics.arrays import MODEL_ARRAYS, SNAPPED, model_array, snapped
 from kinestage.jit import ForeignArray, Index, Int, Lookup, Real, to_index
 
 # Generated code may not depend on these, so they stay out of the cache key. Assets are read at run time, and
@@ -22,7 +22,6 @@ _UNREAD = re.compile(
 )
 _CAMERA_FRAME = ("cam_bodyid", "cam_pos", "cam_quat")  # for frame sensors
 _LAST_ASSET = float(1 << 24)  # ids are loaded as reals, which float32 holds exactly up to here
-_SNAPPED = ("body_ipos", "body_iquat", "geom_pos", "geom_quat", "site_pos", "site_quat")
 
 
 def readable(name: str) -> bool:
@@ -61,10 +60,6 @@ def fingerprint(mj_model: mujoco.MjModel, varying: Collection[str]) -> str:
         digest.update(f"{name}{np.shape(value)}".encode())
         digest.update(b"varies" if name in varying else np.asarray(value).tobytes())
     return digest.hexdigest()
-
-
-def _asset_id(loaded: Real) -> Index:
-    return to_index(loaded, _LAST_ASSET)
 
 
 class _Elements:
@@ -108,7 +103,8 @@ class TracedModel:
         timestep: The step [s], if not the model's own.
         iterations: The most iterations of the solver, if not the model's own. The lanes share it.
         ls_iterations: Likewise, of each line search.
-        locate: Returns the address of one of `MODEL_ARRAYS`. Without it they are read in Python.
+        locate: Returns the address of one of `MODEL_ARRAYS` or, for a varying field, that of each lane's row.
+            Without it they are read in Python.
     """
 
     def __init__(
@@ -119,7 +115,7 @@ class TracedModel:
         timestep: Real = None,
         iterations: Int = None,
         ls_iterations: Int = None,
-        locate: Callable[[str], Int] | None = None,
+        locate: Callable[[str], Int | tuple[Int, ...]] | None = None,
     ) -> None:
         self.mj_model, self.varying, self._load, self._locate = mj_model, varying, load, locate
         given = {"timestep": timestep, "iterations": iterations, "ls_iterations": ls_iterations}
@@ -141,35 +137,30 @@ class TracedModel:
             raise AttributeError(f"{name} is not part of the cache key, so generated code may not depend on it")
         value = field_of(self.mj_model, name)
         if name in self.varying and (load := self._load):
-            if name == "geom_dataid":
-                return _Elements(value.shape, lambda geom: _asset_id(load(name, geom)) if value[geom] >= 0 else -1)
             return _Elements(value.shape, lambda index: load(name, index)) if np.ndim(value) else load(name, 0)
         if not isinstance(value, np.ndarray):
             return value
         if value.dtype.kind != "f":
             return value.tolist()
-        if name in _SNAPPED:
-            value = self._snapped(name)
+        if name in SNAPPED:
+            value = snapped(self.mj_model, name, self.varying)
         return _Elements(value.shape, value.ravel().tolist().__getitem__)
-
-    def _snapped(self, name: str) -> np.ndarray:
-        """MuJoCo puts a frame that is within 1e-6 of its body's, or of its body's inertial frame, exactly there."""
-        owner, is_position = name.partition("_")[0], name.endswith("pos")
-        value, same = np.array(field_of(self.mj_model, name)), field_of(self.mj_model, f"{owner}_sameframe")
-        on_body, on_inertia = same == int(mjtSameFrame.mjSAMEFRAME_BODY), same == int(mjtSameFrame.mjSAMEFRAME_INERTIA)
-        if not is_position:
-            on_body |= same == int(mjtSameFrame.mjSAMEFRAME_BODYROT)
-            on_inertia |= same == int(mjtSameFrame.mjSAMEFRAME_INERTIAROT)
-        value[on_body] = 0 if is_position else (1, 0, 0, 0)
-        inertial = "body_ipos" if is_position else "body_iquat"
-        if owner != "body" and inertial not in self.varying:
-            value[on_inertia] = self._snapped(inertial)[field_of(self.mj_model, f"{owner}_bodyid")[on_inertia]]
-        return value
 
     def array(self, name: str) -> ForeignArray:
         """Return one of `MODEL_ARRAYS`, flat."""
         source = self._locate(name) if self._locate else model_array(self.mj_model, name, np.dtype(np.float64))
         return ForeignArray(source, MODEL_ARRAYS[name].cell)
+
+    def gather(self, name: str, element: Int | Index) -> Any:
+        """Return an element, chosen at run time, of a float field that is among `MODEL_ARRAYS`."""
+        field, array = field_of(self.mj_model, name), self.array(name)
+        if name not in self.varying and name not in SNAPPED and (field == field[0]).all():
+            return getattr(self, name)[0]
+        return Vec(array.row(element, field.shape[1])) if field.ndim > 1 else array[element]
+
+    def dataid(self, geom: Int | Index) -> Index:
+        """Return the id of a geom's mesh or height field, in which the worlds may differ; 0 if it has none."""
+        return to_index(self.gather("geom_dataid", geom), _LAST_ASSET)
 
     def disabled(self, flag: mujoco.mjtDisableBit) -> bool:
         """Return whether a disable flag is set."""

@@ -5,15 +5,16 @@ from typing import NamedTuple, Protocol
 from kinestage.fused.physics.algebra import Row, Vec
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.model import TracedModel
-from kinestage.jit import Int, Mask, Real, Records, Var
+from kinestage.jit import Index, Int, Mask, Real, Records, Var
 
 
 class PlacedGeom(NamedTuple):
     """A geom that is chosen at run time, with the `MjModel` and `mjData` fields in which the lanes differ."""
 
-    id: Int
+    id: Int | Index
     type: Int
     fields: dict[str, Vec]
+    dataid: Index | None  # if the worlds differ in it
 
 
 class Untraced(Protocol):
@@ -24,6 +25,9 @@ class Untraced(Protocol):
 
         `points` have the fields of an `mjPreContact`; an infinite `dist` marks an empty lane.
         """
+
+    def run_out_of_room(self, lanes: Mask) -> None:
+        """Raise an error in some lanes, which have too many contacts with the scenery."""
 
     def failed(self) -> Mask:
         """Return the lanes for which one of the routines has raised an error."""

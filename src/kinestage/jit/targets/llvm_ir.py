@@ -1,7 +1,8 @@
 """Writes a traced program as LLVM IR, in which each real is a vector across the lanes."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
@@ -289,15 +290,15 @@ class _Writer:
 
     # Places that each lane chooses. On many processors, single loads are quicker than a gather instruction.
 
-    def pointers(self, base: str, index: Value, stride: int, lane_stride: int = 0) -> Iterator[str]:
-        for lane in range(self.module.lanes):
-            chosen = self._index_lane(Kind.INT, index, lane)
+    def pointers(self, bases: list[str], index: Value | None, stride: int, offsets: Iterable[int]) -> Iterator[str]:
+        for lane, (base, offset) in enumerate(zip(bases, offsets)):
+            chosen = "0" if index is None else self._index_lane(Kind.INT, index, lane)
             entry = self.put(f"getelementptr [{stride} x i8], ptr {base}, i64 {chosen}")
-            yield self.put(f"getelementptr i8, ptr {entry}, i64 {lane * lane_stride}")
+            yield self.put(f"getelementptr i8, ptr {entry}, i64 {offset}")
 
     def own_pointers(self, storage: Any, index: Value, constant: int) -> Iterator[str]:
-        stride = self.analysis.stride(storage.kind)
-        return self.pointers(self.slot(storage, None, constant), index, stride, stride // self.module.lanes)
+        stride, lanes = self.analysis.stride(storage.kind), self.module.lanes
+        return self.pointers([self.slot(storage, None, constant)] * lanes, index, stride, count(0, stride // lanes))
 
     def collect(self, kind: Kind, pointers: Iterator[str]) -> str:
         cell, vector = self.module.cells[kind], "poison"
@@ -317,11 +318,15 @@ class _Writer:
 
     def _lookup_each(self, kind: Kind, table: Lookup, index: Value) -> str:
         stride = self.module.dtype.itemsize if kind is Kind.REAL else 8  # the low half of an int64 comes first
-        return self.collect(kind, self.pointers(self.module.table(table), index, stride))
+        return self.collect(
+            kind, self.pointers([self.module.table(table)] * self.module.lanes, index, stride, repeat(0))
+        )
 
-    def _gather(self, kind: Kind, address: Any, index: Value) -> str:
+    def _gather(self, kind: Kind, index: Value | None, constant: int, *addresses: Any) -> str:
         stride = self.analysis.stride(kind) // self.module.lanes
-        return self.collect(kind, self.pointers(self.pointer(address), index, stride))
+        return self.collect(
+            kind, self.pointers(list(map(self.pointer, addresses)), index, stride, repeat(constant * stride))
+        )
 
     # Foreign memory and code
 

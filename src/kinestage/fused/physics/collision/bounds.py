@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from kinestage.fused.physics.algebra import MINVAL, ZERO3, Mat, Vec, norm, vec
+from kinestage.fused.physics.collision.box_tree import Box
 from kinestage.fused.physics.collision.primitives import CAPSULE, CYLINDER, SPHERE, Geom
-from kinestage.fused.physics.model import TracedModel
-from kinestage.jit import Mask, Real, clip, epsilon, if_any, maximum, minimum
+from kinestage.jit import Int, Mask, Real, clip, epsilon, equal, if_any, maximum, minimum, where
 
 _ROUNDS = 2
 _SLACK = 1e-5  # [m] beyond the tolerance of MuJoCo's convex collisions
@@ -43,13 +43,21 @@ class Hull(NamedTuple):
         return inner + vec(x, y, 0.0)
 
 
-def hull_numbers(m: TracedModel, geom: int) -> Vec:
-    """Return a geom's `Hull`, flattened."""
-    radius, length, _ = m.geom_size[geom]
+def hull_numbers(kind: Int, size: Vec, box: Vec) -> Vec:
+    """Return the `Hull`, flattened, of a geom with this type, `geom_size` and `geom_aabb`."""
+    radius, length, _ = size
     round_shapes = {SPHERE: (0.0, 0.0, radius), CAPSULE: (length, 0.0, radius), CYLINDER: (length, radius, 0.0)}
-    if m.geom_type[geom] in round_shapes:
-        return vec(*ZERO3, 0.0, 0.0, *round_shapes[m.geom_type[geom]])
-    return vec(*m.geom_aabb[geom], 0.0, 0.0)
+    numbers = vec(*box, 0.0, 0.0)
+    for shape, last in round_shapes.items():
+        numbers = where(equal(kind, shape), vec(*ZERO3, 0.0, 0.0, *last), numbers)
+    return numbers
+
+
+def bounding_box(geom: Geom, hull: Hull, margin: Real) -> Box:
+    """Return a box in the world frame, outside which nothing is within `margin` of a geom."""
+    centre, padding = geom.pos + geom.mat @ hull.centre, hull.ball + _padded(margin)
+    half = Vec(Vec(map(abs, row)) @ (hull.half + vec(hull.disc, hull.disc, 0.0)) + padding for row in geom.mat)
+    return Box(centre - half, centre + half)
 
 
 def reaches_plane(plane: Geom, geom: Geom, hull: Hull, margin: Real) -> Mask:

@@ -1,29 +1,52 @@
 """The geoms' places in the world, and the candidate pairs whose bounding spheres touch."""
 
-import functools
 import itertools
 import math
 import operator
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import NamedTuple, TypeVar, cast
 
-from kinestage.fused.physics.algebra import ZERO3, Mat, Vec, norm
-from kinestage.fused.physics.collision.pairs import Pair, Pairs
+from kinestage.fused.physics.algebra import ZERO3, Mat, Vec, norm, quat_to_mat
+from kinestage.fused.physics.collision.bounds import Hull, hull_numbers
+from kinestage.fused.physics.collision.pairs import Pair, Pairs, Search
 from kinestage.fused.physics.collision.primitives import CAPSULE, PLANE, SPHERE, Geom
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.model import FieldLookup, TracedModel
-from kinestage.jit import Buffer, Int, Kind, Lookup, Mask, Real, Var, any_lane, loop, maximum, when, where
+from kinestage.jit import (
+    Buffer,
+    Index,
+    Int,
+    Kind,
+    Lookup,
+    Mask,
+    Real,
+    Var,
+    any_lane,
+    equal,
+    loop,
+    maximum,
+    per_lane,
+    when,
+    where,
+)
 
+T = TypeVar("T")
+
+SIZES = ("geom_size", "geom_rbound", "geom_aabb")
 _MIXED = -1
 _LONG_RUN = 6  # pairs between two bodies, from which one test of the bodies' own spheres pays
 
 
-def _radius(m: TracedModel, geom: int) -> Real:
+def _radius(rbound: Real) -> Real:
     # A little too large, or else rounding could cull a contact in one batch and keep it in another.
-    return m.geom_rbound[geom] * 1.0001 + 1e-5
+    return rbound * 1.0001 + 1e-5
 
 
 class Geoms:
     """The geoms that are in some pair, to be indexed at run time. `first` and `second` give each pair's indices.
+
+    The scenery has one index, the last. It stands for the visitor: whichever geom of it each lane is looking at.
 
     Args:
         boxed: The geoms that need all three axes even though they are symmetric about z.
@@ -31,32 +54,85 @@ class Geoms:
 
     def __init__(self, m: TracedModel, d: Data, pairs: Pairs, boxed: set[int]) -> None:
         self._m, self._d, self._pairs = m, d, pairs
-        self.ids = sorted({geom for pair in pairs.pairs for geom in (pair.geom1, pair.geom2)})
+        self.ids = sorted({geom for pair in pairs.pairs for geom in pair[1:3] if geom != pair.scenery})
         index = {geom: i for i, geom in enumerate(self.ids)}
-        self.first = Lookup((index[pair.geom1] for pair in pairs.pairs), Kind.INT)
-        self.second = Lookup((index[pair.geom2] for pair in pairs.pairs), Kind.INT)
-        self._size, self._radius = FieldLookup(m.geom_size, self.ids), Lookup(_radius(m, geom) for geom in self.ids)
-        self._centres, self._axes = Buffer(3 * len(self.ids)), Buffer(9 * len(self.ids))
+        self.first = Lookup((index.get(pair.geom1, len(index)) for pair in pairs.pairs), Kind.INT)
+        self.second = Lookup((index.get(pair.geom2, len(index)) for pair in pairs.pairs), Kind.INT)
+        ids = [*self.ids, self.ids[-1]]  # the visitor's entries are not used
+        self._fields = {name: FieldLookup(getattr(m, name), ids) for name in SIZES}
+        self._hulls = FieldLookup({g: hull_numbers(m.geom_type[g], m.geom_size[g], m.geom_aabb[g]) for g in ids}, ids)
+        self._radius = Lookup(_radius(m.geom_rbound[geom]) for geom in ids)
+        self._ids = Lookup(ids, Kind.INT)
+        self._visitor = Var(0, Kind.INDEX)
+        self._centres, self._axes = Buffer(3 * len(ids)), Buffer(9 * len(ids))
         for i, geom in enumerate(self.ids):
             self._centres.write(d.geom_xpos[geom], 3 * i)
             symmetric = geom not in boxed and m.geom_type[geom] in (PLANE, SPHERE, CAPSULE)
             for column in (2,) if symmetric else range(3):
                 self._axes.write(d.geom_xmat[geom].column(column), 9 * i + 3 * column)
+        static = set(m.mj_model.geom_bodyid[pairs.scenery >= 0].tolist())
+        bodies = [body if body in static else min(static) for body in range(max(static, default=-1) + 1)]
+        self._body_pos, self._body_quat = FieldLookup(d.xpos, bodies), FieldLookup(d.xquat, bodies)
+
+    @property
+    def visitor(self) -> Index:
+        """The id of each lane's visitor."""
+        return self._visitor.get()
+
+    def place_visitor(self, geom: Index) -> None:
+        """Give each lane a new visitor."""
+        m, body = self._m, self._m.array("geom_bodyid")[geom]
+        self._visitor.set(geom)
+        frame = quat_to_mat(self._body_quat[body])
+        self._centres.write(self._body_pos[body] + frame @ m.gather("geom_pos", geom), 3 * len(self.ids))
+        axes = Mat(frame @ quat_to_mat(m.gather("geom_quat", geom))).T
+        self._axes.write((entry for axis in axes for entry in axis), 9 * len(self.ids))
+
+    def _either(self, index: Int, of_visitor: Callable[[Index], T], listed: T) -> T:
+        if not self._pairs.has_scenery:
+            return listed
+        return cast(T, where(equal(index, len(self.ids)), of_visitor(self.visitor), listed))
+
+    def id(self, index: Int) -> Int | Index:
+        """Return a geom's number in the model."""
+        return (
+            self._either(index, per_lane, per_lane(self._ids[index])) if self._pairs.has_scenery else self._ids[index]
+        )
+
+    def field(self, name: str, index: Int) -> Real | Vec:
+        """Return one of a geom's `SIZES`."""
+        return self._either(index, partial(self._m.gather, name), self._fields[name][index])
+
+    def listed(self, index: Int) -> Geom:
+        """Return a geom that is not the visitor."""
+        axes = Mat(Vec(self._axes.read(3, 9 * index + 3 * column)) for column in range(3))
+        return Geom(Vec(self._centres.read(3, 3 * index)), axes.T, self._fields["geom_size"][index])
 
     def __getitem__(self, index: Int) -> Geom:
-        axes = Mat(Vec(self._axes.read(3, 9 * index + 3 * column)) for column in range(3))
-        return Geom(Vec(self._centres.read(3, 3 * index)), axes.T, self._size[index])
+        return self.listed(index)._replace(size=self.field("geom_size", index), dataid=self._m.dataid(self.id(index)))
+
+    def listed_hull(self, index: Int) -> Hull:
+        """Return the hull of a geom that is not the visitor."""
+        return Hull.of(self._hulls[index])
+
+    def hull(self, index: Int, kind: Int) -> Hull:
+        """Return the hull of a geom of some type."""
+
+        def of_visitor(geom: Index) -> Vec:
+            return hull_numbers(kind, self._m.gather("geom_size", geom), self._m.gather("geom_aabb", geom))
+
+        return Hull.of(self._either(index, of_visitor, self._hulls[index]))
 
     def spheres_touch(self, pair: Int, *, on_plane: bool) -> Mask:
-        """Return where a pair's bounding spheres, or its plane and sphere, are within reach of each other."""
+        """Return where a listed pair's bounding spheres, or its plane and sphere, are within reach of each other."""
         first, second = self.first[pair], self.second[pair]
-        a, b, reach = self[first], self[second], self._radius[second] + self._pairs.reach(pair)
+        a, b, reach = self.listed(first), self.listed(second), self._radius[second] + self._pairs.reach(pair)
         offset = b.pos - a.pos
         return offset @ a.mat.column(2) <= reach if on_plane else offset @ offset <= (reach + self._radius[first]) ** 2
 
     def cull(self) -> tuple[Buffer, Int]:
-        """Return a list, ascending, of the pairs whose spheres touch in some lane, and its length."""
-        pairs = self._pairs.pairs
+        """Return a list, ascending, of the listed pairs whose spheres touch in some lane, and its length."""
+        pairs = self._pairs.pairs[: self._pairs.listed]
         near, count = Buffer(len(pairs) + 1, Kind.INT), Var(0)
 
         def scan(start: Int, stop: Int, *, on_plane: bool) -> None:
@@ -64,7 +140,7 @@ class Geoms:
                 near[count.get()] = pair  # a branch here would be unpredictable
                 count.add(where(any_lane(self.spheres_touch(pair, on_plane=on_plane)), 1, 0))
 
-        solid = [pair for pair in pairs if not pair.group.on_plane]  # these come first
+        solid = [pair for pair in pairs if pair.group.search == Search.SPHERES]  # these come first
         runs = _runs(solid)
         bodies = sorted({body for run in runs for body in (run.body1, run.body2)})
         spheres = {body: self._body_sphere(body) for body in bodies}
@@ -85,8 +161,8 @@ class Geoms:
             return ZERO3, math.inf
         m, d = self._m, self._d
         geoms = [geom for geom in self.ids if m.geom_bodyid[geom] == body and m.geom_type[geom] != PLANE]
-        centre = functools.reduce(Vec.__add__, (m.geom_pos[geom] for geom in geoms)) / len(geoms)
-        radius = functools.reduce(maximum, (norm(m.geom_pos[geom] - centre) + _radius(m, geom) for geom in geoms))
+        centre = reduce(Vec.__add__, (m.geom_pos[geom] for geom in geoms)) / len(geoms)
+        radius = reduce(maximum, (norm(m.geom_pos[g] - centre) + _radius(m.geom_rbound[g]) for g in geoms))
         return d.xpos[body] + d.xmat[body] @ centre, radius
 
 

@@ -1,7 +1,8 @@
 """Which geoms may collide, and with what parameters."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
 from typing import NamedTuple
 
 import mujoco
@@ -10,10 +11,23 @@ from mujoco import mjtDisableBit, mjtFricMix, mjtSolMix
 
 from kinestage.fused.physics.algebra import MINVAL, Vec, vec
 from kinestage.fused.physics.collision.primitives import CAPSULE, HFIELD, PLANE, SPHERE
+from kinestage.fused.physics.collision.scenery import scenery_classes
 from kinestage.fused.physics.model import TracedModel
-from kinestage.jit import Int, Kind, Lookup, Real, divide, maximum, minimum, sqrt, where
+from kinestage.jit import Index, Int, Kind, Lookup, Real, divide, equal, maximum, minimum, sqrt, where
+from kinestage.jit.trace import current
+from kinestage.spatial import Arr
 
 MOST_POINTS = 8  # of any pair without a height field
+MOST_SCENERY_CONTACTS = 2048  # of one world
+_OF_SCENERY = -1  # in place of a surface or a margin, since each geom of the scenery has its own
+
+
+class Search(IntEnum):
+    """How the broad phase treats a pair."""
+
+    SPHERES = 0
+    PLANE = 1
+    SCENERY = 2
 
 
 class Surface(NamedTuple):
@@ -28,7 +42,8 @@ class Surface(NamedTuple):
 class PairClass(NamedTuple):
     """What geom pairs must share for their contacts to share slots. Surfaces and margins are indices."""
 
-    on_plane: bool
+    search: Search
+    tree: int  # with scenery, the tree of the other geom; else 0
     body1: int
     body2: int
     dim: int
@@ -45,6 +60,7 @@ class Pair(NamedTuple):
     geom1: int
     geom2: int
     explicit: int | None  # its index among the model's explicit pairs
+    scenery: int  # the one that stands for its whole class of the scenery, or -1
 
 
 def most_contacts(m: TracedModel, geom1: int, geom2: int) -> int:
@@ -56,8 +72,12 @@ def most_contacts(m: TracedModel, geom1: int, geom2: int) -> int:
 
 
 def dynamic_pairs(mj_model: mujoco.MjModel) -> Iterator[tuple[int, int]]:
-    """Yield the geom pairs, lower id first, that pass MuJoCo's filters and are not listed explicitly."""
-    geoms = np.flatnonzero(mj_model.geom_contype | mj_model.geom_conaffinity)
+    """Yield the geom pairs, lower id first, that pass MuJoCo's filters and are not listed explicitly.
+
+    The first geom of each class of the scenery stands for the rest.
+    """
+    geoms, classes = np.flatnonzero(mj_model.geom_contype | mj_model.geom_conaffinity), scenery_classes(mj_model)
+    geoms = geoms[(classes[geoms] < 0) | (classes[geoms] == geoms)]
     a, b = (geoms[side] for side in np.triu_indices(len(geoms), 1))
     contype, affinity = mj_model.geom_contype, mj_model.geom_conaffinity
     keep = ((contype[a] & affinity[b]) | (contype[b] & affinity[a])) != 0
@@ -73,16 +93,23 @@ def dynamic_pairs(mj_model: mujoco.MjModel) -> Iterator[tuple[int, int]]:
 
 
 class Pairs:
-    """The candidate pairs of a model, sorted by group, and the tables that give a group's parameters at run time."""
+    """The candidate pairs of a model, sorted by group, and the tables that give a group's parameters at run time.
+
+    Attributes:
+        scenery: The result of `scenery_classes`.
+        listed: How many pairs have no scenery. They come first.
+    """
 
     def __init__(self, m: TracedModel) -> None:
-        self._m = m
+        self._m, self.scenery = m, scenery_classes(m.mj_model)
         self._surfaces: dict[Surface, int] = {}
         self._margins: dict[tuple[Real, Real], int] = {}
         disabled = m.disabled(mjtDisableBit.mjDSBL_CONTACT) or m.disabled(mjtDisableBit.mjDSBL_CONSTRAINT)
         pairs = [] if disabled else [*self._dynamic(), *self._explicit()]
         pairs = [pair for pair in pairs if m.geom_type[pair.geom2] not in (PLANE, HFIELD)]
         self.pairs = sorted(pairs, key=lambda pair: (pair.group, pair.geom1, pair.geom2))
+        self.listed = sum(pair.scenery < 0 for pair in pairs)
+        self.has_scenery = self.listed < len(pairs)
         self.groups = sorted({pair.group for pair in self.pairs})
         index = {group: i for i, group in enumerate(self.groups)}
         self.group_of = Lookup((index[pair.group] for pair in self.pairs), Kind.INT)
@@ -94,42 +121,64 @@ class Pairs:
         """Return a group, given its index."""
         return PairClass(*(table[index] for table in self._group_tables))
 
-    def geoms_by_group(self) -> list[list[tuple[int, int]]]:
-        """Return the (geom1, geom2) of each group's pairs."""
-        runs = itertools.groupby(self.pairs, lambda pair: pair.group)
-        return [[(pair.geom1, pair.geom2) for pair in members] for _, members in runs]
+    def geoms_by_group(self) -> list[tuple[Arr, Arr]]:
+        """Return, for each group, the geoms that can be its first and those that can be its second."""
 
-    def ranks(self) -> list[int]:
-        """Return each pair's place in the order in which MuJoCo lists contacts.
+        def members(geoms: Iterable[int]) -> Arr:
+            return np.union1d(list(geoms), np.flatnonzero(np.isin(self.scenery, list(geoms))))
+
+        runs = (list(run) for _, run in itertools.groupby(self.pairs, lambda pair: pair.group))
+        return [(members({pair.geom1 for pair in run}), members({pair.geom2 for pair in run})) for run in runs]
+
+    def capacity(self, pairs: Iterable[Pair]) -> int:
+        """Return a bound on the number of slots that some of the pairs fill, over all lanes."""
+        sizes, listed, scenic = np.bincount(self.scenery + 1), 0, 0
+        for pair in pairs:
+            most = most_contacts(self._m, pair.geom1, pair.geom2)
+            listed += most if pair.scenery < 0 else 0
+            scenic += most * int(sizes[pair.scenery + 1]) if pair.scenery >= 0 else 0
+        return listed + (scenic and min(scenic, current().lanes * (MOST_SCENERY_CONTACTS + mujoco.mjMAXCONPAIR)))
+
+    def order(self, geom1: Index, geom2: Index, explicit: Index) -> tuple[Index, Index, Index]:
+        """Return the key by which MuJoCo sorts contacts, given their geoms and their explicit pair or -1.
 
         That goes by bodies, and between two bodies the explicit pairs come first. The midphase sorts the rest with the
         lower type first. It moves most pairs with a height field to the end, in a way that this does not follow.
         """
-        midphase = not self._m.disabled(mjtDisableBit.mjDSBL_MIDPHASE)
+        m, lower, higher = self._m, minimum(geom1, geom2), maximum(geom1, geom2)
+        bodies = m.array("geom_bodyid")[lower] * m.nbody + m.array("geom_bodyid")[higher]
+        first, second = (lower, higher) if m.disabled(mjtDisableBit.mjDSBL_MIDPHASE) else (geom1, geom2)
+        return bodies, where(explicit >= 0, explicit - m.npair, first), second
 
-        def place(pair: Pair) -> tuple[int, ...]:
-            bodies, geoms = sorted((pair.group.body1, pair.group.body2)), (pair.geom1, pair.geom2)
-            if pair.explicit is not None:
-                return *bodies, 0, pair.explicit
-            return *bodies, 1, *(geoms if midphase else sorted(geoms))
-
-        rank = {pair: i for i, pair in enumerate(sorted(self.pairs, key=place))}
-        return [rank[pair] for pair in self.pairs]
-
-    def reach(self, pair: Int) -> Real:
+    def reach(self, pair: Int, visitor: Index = None) -> Real:
         """Return the distance [m] within which a pair, given by index, is in contact: its margin and its gap."""
-        group = self.group(self.group_of[pair])
-        margin, gap = self.margin_and_gap(group.margin1, group.margin2)
+        margin, gap = self.margin_and_gap(self.group(self.group_of[pair]), visitor)
         return margin + gap
 
-    def surface(self, first: Int, second: Int) -> Surface:
-        """Return the parameters of a contact between two surfaces, given by index."""
-        a, b = (Surface(*(Vec(table[i] for table in field) for field in self._surface_tables)) for i in (first, second))
-        return mix(self._m, a, b)
+    def listed_reach(self, pair: Int) -> Real:
+        """Return the part of a pair's reach that is not the scenery's."""
+        margin, gap = (table[self.group(self.group_of[pair]).margin2] for table in self._margin_tables)
+        return margin + gap
 
-    def margin_and_gap(self, first: Int, second: Int) -> tuple[Real, Real]:
-        """Return the margin and the gap [m] of a contact between two margins, given by index."""
-        margin, gap = (table[first] + table[second] for table in self._margin_tables)
+    def surface(self, group: PairClass, visitor: Index) -> Surface:
+        """Return the parameters of a contact of a group. `visitor` is the geom of the scenery, if it has one."""
+
+        def side(index: Int) -> Surface:
+            listed = Surface(*(Vec(table[maximum(index, 0)] for table in field) for field in self._surface_tables))
+            if not self.has_scenery:
+                return listed
+            own = _geom_surface(*(self._m.gather(f"geom_{name}", visitor) for name in ("friction", "solref", "solimp")))
+            return Surface(*(where(equal(index, _OF_SCENERY), *fields) for fields in zip(own, listed)))
+
+        return mix(self._m, side(group.surface1), side(group.surface2))
+
+    def margin_and_gap(self, group: PairClass, visitor: Index) -> tuple[Real, Real]:
+        """Return the margin and the gap [m] of such a contact."""
+        first = Vec(table[maximum(group.margin1, 0)] for table in self._margin_tables)
+        if self.has_scenery and visitor is not None:
+            own = Vec(self._m.gather(name, visitor) for name in ("geom_margin", "geom_gap"))
+            first = where(equal(group.margin1, _OF_SCENERY), own, first)
+        margin, gap = first + Vec(table[group.margin2] for table in self._margin_tables)
         return margin, gap
 
     def _pair(
@@ -138,18 +187,22 @@ class Pairs:
         m = self._m
         if m.geom_type[geom1] > m.geom_type[geom2]:
             geom1, geom2 = geom2, geom1
-        on_plane, body1, body2 = m.geom_type[geom1] == PLANE, m.geom_bodyid[geom1], m.geom_bodyid[geom2]
-        return Pair(PairClass(on_plane, body1, body2, dim, *sorted(surfaces), *sorted(margins)), geom1, geom2, explicit)
+        body1, body2, scenery = m.geom_bodyid[geom1], m.geom_bodyid[geom2], int(self.scenery[[geom1, geom2]].max())
+        search = Search.SCENERY if scenery >= 0 else Search.PLANE if m.geom_type[geom1] == PLANE else Search.SPHERES
+        tree = max(m.body_treeid[body1], m.body_treeid[body2]) if scenery >= 0 else 0
+        group = PairClass(search, tree, body1, body2, dim, *sorted(surfaces), *sorted(margins))
+        return Pair(group, geom1, geom2, explicit, scenery)
 
     def _dynamic(self) -> Iterator[Pair]:
         m = self._m
         pairs = list(dynamic_pairs(m.mj_model))
         surface, margin = {}, {}
         for geom in sorted({geom for pair in pairs for geom in pair}):
-            slide, spin, roll = m.geom_friction[geom]
-            own = Surface(vec(slide, slide, spin, roll, roll), m.geom_solref[geom], vec(0.0, 0.0), m.geom_solimp[geom])
+            own = _geom_surface(m.geom_friction[geom], m.geom_solref[geom], m.geom_solimp[geom])
             surface[geom] = self._surfaces.setdefault(own, len(self._surfaces))
             margin[geom] = self._margins.setdefault((m.geom_margin[geom], m.geom_gap[geom]), len(self._margins))
+            if self.scenery[geom] >= 0:
+                surface[geom] = margin[geom] = _OF_SCENERY
         for a, b in pairs:
             # Mixing a surface with itself changes nothing, so a geom of higher priority stands on both sides.
             priority = m.geom_priority[a] - m.geom_priority[b]
@@ -164,6 +217,11 @@ class Pairs:
             surface = self._surfaces.setdefault(own, len(self._surfaces))
             half = self._margins.setdefault((0.5 * m.pair_margin[i], 0.5 * m.pair_gap[i]), len(self._margins))
             yield self._pair(m.pair_geom1[i], m.pair_geom2[i], m.pair_dim[i], [surface] * 2, [half] * 2, i)
+
+
+def _geom_surface(friction: Vec, solref: Vec, solimp: Vec) -> Surface:
+    slide, spin, roll = friction
+    return Surface(vec(slide, slide, spin, roll, roll), solref, vec(0.0, 0.0), solimp)
 
 
 def mix(m: TracedModel, a: Surface, b: Surface) -> Surface:

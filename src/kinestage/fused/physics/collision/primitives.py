@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 from mujoco import mjtGeom
 
 from kinestage.fused.physics.algebra import MINVAL, ZERO3, Mat, Vec, cross, normalize
-from kinestage.jit import Mask, Real, clip, divide, logical_not, loop, maximum, only_if, sign, sqrt, where
+from kinestage.jit import Index, Mask, Real, clip, divide, logical_not, loop, maximum, only_if, sign, sqrt, where
 
 PLANE, HFIELD, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH = (
     int(getattr(mjtGeom, f"mjGEOM_{name}"))
@@ -23,6 +23,7 @@ class Geom(NamedTuple):
     pos: Vec
     mat: Mat
     size: Vec
+    dataid: Index = 0  # of its mesh or height field
 
 
 class Point(NamedTuple):

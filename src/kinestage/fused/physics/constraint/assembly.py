@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mujoco import mjtCone, mjtDisableBit
 
 from kinestage.fused.physics.algebra import MINVAL, Row, Vec, norm, normalize, quat_to_axis_angle, row_dot, vec, zeros
-from kinestage.fused.physics.collision.narrow_phase import Contacts
+from kinestage.fused.physics.collision.slots import Contacts
 from kinestage.fused.physics.constraint.contact_rows import ContactRows, contact_capacity
 from kinestage.fused.physics.constraint.costs import Clamped, Ellipse, Pyramid
 from kinestage.fused.physics.constraint.drives import Governed, link_force, tune

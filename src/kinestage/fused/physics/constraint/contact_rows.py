@@ -3,8 +3,8 @@
 import math
 
 from kinestage.fused.physics.algebra import MINVAL, Mat, Vars, Vec, linear_at, vec, zeros
-from kinestage.fused.physics.collision.narrow_phase import Contacts
-from kinestage.fused.physics.collision.pairs import PairClass, most_contacts
+from kinestage.fused.physics.collision.pairs import PairClass
+from kinestage.fused.physics.collision.slots import Contacts
 from kinestage.fused.physics.constraint.costs import Ellipse, Pyramid
 from kinestage.fused.physics.constraint.impedance import impedance
 from kinestage.fused.physics.constraint.rows import Rows
@@ -13,7 +13,7 @@ from kinestage.fused.physics.model import FieldLookup, TracedModel
 from kinestage.fused.physics.smooth.inertia import Motions, moving_dofs
 from kinestage.fused.physics.smooth.linalg import System
 from kinestage.fused.physics.smooth.tiling import Tiling
-from kinestage.jit import Buffer, Int, Kind, Lookup, Record, equal, maximum, sqrt, when, where
+from kinestage.jit import Buffer, Index, Int, Kind, Lookup, Record, equal, maximum, sqrt, when, where
 
 
 def _tiles(m: TracedModel, tiling: Tiling, groups: list[PairClass]) -> dict[PairClass, int]:
@@ -27,11 +27,10 @@ def _tiles(m: TracedModel, tiling: Tiling, groups: list[PairClass]) -> dict[Pair
 def contact_capacity(m: TracedModel, tiling: Tiling, contacts: Contacts) -> dict[int, tuple[int, int]]:
     """Return, for each contact dimension, the most contacts that can occur and the most tiles that one can span."""
     tiles = _tiles(m, tiling, contacts.pairs.groups)
-    sizes: dict[int, tuple[int, int]] = {}
-    for pair in contacts.pairs.pairs:
-        count, most = sizes.get(pair.group.dim, (0, 0))
-        count += most_contacts(m, pair.geom1, pair.geom2)
-        sizes[pair.group.dim] = count, max(most, tiles[pair.group].bit_count())
+    pairs, sizes = contacts.pairs, {}
+    for dim in {group.dim for group in pairs.groups}:
+        most = max(tiles[group].bit_count() for group in pairs.groups if group.dim == dim)
+        sizes[dim] = pairs.capacity(pair for pair in pairs.pairs if pair.group.dim == dim), most
     return sizes
 
 
@@ -56,12 +55,13 @@ class ContactRows:
                 for dim in sorted({group.dim for group in self.contacts.pairs.groups}):
                     with when(equal(contact.dim, dim)):
                         row = by_dim[dim].append(self.tiles[group], first_output + slot)
-                        self._fill(by_dim[dim], row, contact, self.contacts.pairs.group(group))
+                        self._fill(by_dim[dim], row, contact, self.contacts.visitor(slot))
 
-    def _fill(self, rows: Rows, row: Record, contact: Contact, group: PairClass) -> None:
+    def _fill(self, rows: Rows, row: Record, contact: Contact, visitor: Index) -> None:
         m, pairs = self.m, self.contacts.pairs
-        surface = pairs.surface(group.surface1, group.surface2)
-        residual = where(contact.active, contact.dist - pairs.margin_and_gap(group.margin1, group.margin2)[0], 0.0)
+        group = pairs.group(contact.group)
+        surface = pairs.surface(group, visitor)
+        residual = where(contact.active, contact.dist - pairs.margin_and_gap(group, visitor)[0], 0.0)
         soft = impedance(m, surface.solref, surface.solimp, residual)
         invweight = self.invweight[contact.body1][0] + self.invweight[contact.body2][0]
         friction = surface.friction[: rows.dim - 1]

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-import numpy as np
 from mujoco import mjtObj
 
 from kinestage.fused.physics.algebra import MINVAL, Mat, Vec, cross, linear_at, norm, vec, zeros
@@ -35,6 +34,7 @@ from kinestage.jit import (
     repeat_while,
     where,
 )
+from kinestage.spatial import Arr
 
 # In the order of their bits in `sensor_intprm`, and of their places in a reading.
 _WIDTHS = {
@@ -82,6 +82,13 @@ class Sides(NamedTuple):
         """Return where the geoms are on the two sides, either way round."""
         return self.face(geom1, geom2) | self.face(geom2, geom1)
 
+    def may_match(self, firsts: Arr, seconds: Arr) -> bool:
+        """Return whether any of some geoms and any of some others are on the two sides."""
+        return any(
+            self.face(a, self.start2).any() and self.face(self.start1, b).any()
+            for a, b in ((firsts, seconds), (seconds, firsts))
+        )
+
 
 class _Match(NamedTuple):
     sensor: Int  # a position in the batch
@@ -127,12 +134,8 @@ def _zeroed(size: int, kind: Kind = Kind.REAL) -> Buffer:
 
 def _matches(m: TracedModel, d: Data, batch: list[int], zone: int | None) -> Iterator[_Match]:
     """In a `for` statement, visit each contact with each sensor that may match it."""
-    sides, listeners = [Sides.of(m, s) for s in batch], [list[int]() for _ in d.contact_geoms]
-    pairs = [(group, *pair) for group, members in enumerate(d.contact_geoms) for pair in members]
-    groups, *geoms = np.array(pairs, int).reshape(-1, 3).T
-    for i, own in enumerate(sides):
-        for group in np.unique(groups[own.match(*geoms)]):
-            listeners[group].append(i)
+    sides = [Sides.of(m, s) for s in batch]
+    listeners = [[i for i, own in enumerate(sides) if own.may_match(*geoms)] for geoms in d.contact_geoms]
     if not any(listeners):
         return
     starts = Lookup(accumulate(map(len, listeners), initial=0), Kind.INT)

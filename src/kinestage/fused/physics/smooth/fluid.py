@@ -81,12 +81,10 @@ def _inertia_box(m: TracedModel, body: int, spin: Vec, flow: Vec) -> _Load:
     )
 
 
-def semi_axes(m: TracedModel, geom: int) -> Vec:
-    """Return the half-sizes [m] of a primitive along its own axes."""
-    x, y, z = m.geom_size[geom]
-    return {SPHERE: vec(x, x, x), CAPSULE: vec(x, x, x + y), CYLINDER: vec(x, x, y)}.get(
-        m.geom_type[geom], vec(x, y, z)
-    )
+def semi_axes(kind: int, size: Vec) -> Vec:
+    """Return the half-sizes [m] of a primitive along its own axes, given its type and `geom_size`."""
+    x, y, _ = size
+    return {SPHERE: vec(x, x, x), CAPSULE: vec(x, x, x + y), CYLINDER: vec(x, x, y)}.get(kind, size)
 
 
 def _times(a: Vec, b: Vec) -> Vec:
@@ -95,7 +93,7 @@ def _times(a: Vec, b: Vec) -> Vec:
 
 def _ellipsoid(m: TracedModel, geom: int, spin: Vec, flow: Vec) -> _Load:
     """Added mass, Magnus and Kutta lift, and viscous and quadratic drag on a geom's equivalent ellipsoid."""
-    density, prm, radius = m.opt.density, m.geom_fluid[geom], semi_axes(m, geom)
+    density, prm, radius = m.opt.density, m.geom_fluid[geom], semi_axes(m.geom_type[geom], m.geom_size[geom])
     blunt, slender, angular, kutta, magnus = prm[1:6]
     added_mass, added_inertia = prm[6:9] * density, prm[9:12] * density
     longest = maximum(radius[0], maximum(radius[1], radius[2]))

@@ -1,0 +1,78 @@
+"""Scenery: static geoms that are too many to pair off in advance. Kernels find them through a tree of boxes."""
+
+from collections.abc import Mapping
+
+import mujoco
+import numpy as np
+from mujoco import mjtGeom, mjtSensor, mjtTrn
+
+from kinestage.spatial import POSE_FROM_MUJOCO, Arr, quat_to_matrix, transform_multiply, transform_point
+
+_FEWEST = 8  # static geoms, from which a tree is quicker than a list of pairs
+_LOAD_SENSORS = [int(getattr(mjtSensor, f"mjSENS_{name}")) for name in ("TOUCH", "FORCE", "TORQUE")]
+
+PLACEMENT = ("body_pos", "body_quat", "geom_pos", "geom_quat", "geom_aabb", "geom_margin", "geom_gap")
+"""The fields that decide where scenery can be touched."""
+
+
+def scenery_classes(mj_model: mujoco.MjModel) -> Arr:
+    """Return, for each geom of the scenery, the first one that collides by the same rules; for any other, -1."""
+    bodies = mj_model.geom_bodyid
+    chosen = (mj_model.body_weldid[bodies] == 0) & (mj_model.geom_type != int(mjtGeom.mjGEOM_PLANE))
+    chosen &= (mj_model.geom_contype | mj_model.geom_conaffinity) != 0
+    chosen[mj_model.pair_geom1] = chosen[mj_model.pair_geom2] = False
+    geoms, classes = np.flatnonzero(chosen), np.full(mj_model.ngeom, -1)
+    if len(geoms) >= _FEWEST:
+        rules = [getattr(mj_model, f"geom_{name}") for name in ("type", "contype", "conaffinity", "condim", "priority")]
+        rows = np.column_stack([_body_classes(mj_model)[bodies], *rules])[geoms]
+        _, first, inverse = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+        classes[geoms] = geoms[first][inverse.ravel()]
+    return classes
+
+
+def _body_classes(mj_model: mujoco.MjModel) -> Arr:
+    """Number the bodies so that static ones in a row, which nothing tells apart, share a number."""
+    apart = mj_model.body_weldid != 0
+    sensed = mj_model.site_bodyid[mj_model.sensor_objid[np.isin(mj_model.sensor_type, _LOAD_SENSORS)]]
+    sticky = mj_model.actuator_trnid[mj_model.actuator_trntype == int(mjtTrn.mjTRN_BODY), 0]
+    if not apart[np.concatenate([sensed, sticky])].all():
+        return np.arange(mj_model.nbody)
+    apart[mj_model.exclude_signature >> 16] = apart[mj_model.exclude_signature & 0xFFFF] = True
+    return np.cumsum(apart | np.roll(apart, 1))
+
+
+def moved_scenery(mj_model: mujoco.MjModel, geoms: Arr, fields: Mapping[str, Arr]) -> Arr:
+    """Return those of some static geoms that may be elsewhere in some worlds. See `scenery_boxes` for the arguments."""
+    moved = np.zeros(len(geoms), bool)
+    for name, values in fields.items():
+        differs = (values != getattr(mj_model, name).astype(values.dtype)).any(0).reshape(values.shape[1], -1).any(1)
+        moved |= differs[geoms] if name.startswith("geom") else differs[mj_model.body_weldid == 0].any()
+    return np.asarray(geoms[moved])
+
+
+def scenery_boxes(mj_model: mujoco.MjModel, geoms: Arr, fields: Mapping[str, Arr]) -> tuple[Arr, Arr]:
+    """Return the low and the high corners [m], (geoms, 3), of boxes outside which some static geoms touch nothing.
+
+    Args:
+        mj_model: The model.
+        geoms: Their ids.
+        fields: Those of `PLACEMENT` in which some worlds differ from it, (worlds, ...). The boxes hold for them all.
+    """
+
+    def read(name: str, rows: Arr) -> Arr:
+        return np.asarray(fields[name][:, rows] if name in fields else getattr(mj_model, name)[None, rows])
+
+    def poses(kind: str, rows: Arr) -> Arr:
+        pos, quat = read(f"{kind}_pos", rows), read(f"{kind}_quat", rows)
+        shape = (max(len(pos), len(quat)), len(rows))
+        parts = np.broadcast_to(pos, (*shape, 3)), np.broadcast_to(quat, (*shape, 4))
+        return np.concatenate(parts, axis=-1)[..., POSE_FROM_MUJOCO]
+
+    pose, bodies = poses("geom", geoms), mj_model.geom_bodyid[geoms]
+    while bodies.any():
+        pose, bodies = transform_multiply(poses("body", bodies), pose), mj_model.body_parentid[bodies]
+    box, reach = read("geom_aabb", geoms), read("geom_margin", geoms) + read("geom_gap", geoms)
+    centre = transform_point(pose, box[..., :3])
+    half = (abs(quat_to_matrix(pose[..., 3:])) * box[..., None, 3:]).sum(-1)
+    half = half + 2 * np.maximum(0.0, reach)[..., None] + 4e-6 * (abs(centre) + half)  # the last covers float32
+    return (centre - half).min(0), (centre + half).max(0)

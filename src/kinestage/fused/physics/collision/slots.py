@@ -1,0 +1,129 @@
+"""The contact slots, and how points are packed into them.
+
+The lanes share a slot's bodies and class, but not its geoms: each lane fills a group's slots from the first.
+Room is reserved for every contact that could occur, so none is ever dropped; room that is not used is not touched.
+"""
+
+import math
+from collections.abc import Iterator
+
+from kinestage.fused.physics.algebra import ZERO3, Mat, Vec, cross, normalize, vec
+from kinestage.fused.physics.collision.pairs import Pairs
+from kinestage.fused.physics.data import Contact
+from kinestage.fused.physics.model import TracedModel
+from kinestage.jit import (
+    Buffer,
+    Index,
+    Int,
+    Kind,
+    Mask,
+    Record,
+    Records,
+    Var,
+    equal,
+    logical_not,
+    loop,
+    repeat_while,
+    to_index,
+    when,
+    where,
+)
+
+POINT: dict[str, int | None] = {"dist": None, "pos": 3, "normal": 3, "tangent": 3}
+"""The fields of a record that holds a `Point`. An infinite `dist` marks a lane that has none."""
+
+
+class Contacts:
+    """The contact slots of one evaluation. Iterating emits a loop over them.
+
+    Attributes:
+        count: The number of slots in use.
+        labels: For each slot, each lane's geoms, its explicit pair plus 1, and its geom of the scenery.
+            Writing them costs nothing unless they are read.
+        forces: Six numbers for each slot, filled in after the solver has run.
+    """
+
+    def __init__(self, m: TracedModel, pairs: Pairs) -> None:
+        self._m, self.pairs, self.capacity = m, pairs, pairs.capacity(pairs.pairs)
+        self.slots = Records(self.capacity + 1, POINT, ["group"])
+        self.labels, self._ranks = Records(self.capacity + 1, {"label": 4}), Buffer(self.capacity)
+        self.count = Var(0)
+        self.forces = Buffer(6 * self.capacity)
+
+    def each_slot(self) -> Iterator[tuple[Int, Contact]]:
+        """In a `for` statement, visit each slot's index and contact."""
+        if not self.capacity:
+            return
+        for index in loop(self.count.get()):
+            slot = self.slots[index]
+            group = self.pairs.group(slot["group"])
+            margin = self.pairs.margin_and_gap(group, self.visitor(index))[0]
+            dist, frame = slot["dist"], _contact_frame(Vec(slot["normal"]), Vec(slot["tangent"]))
+            force = Vec(self.forces.read(6, 6 * index))
+            kind, place = (group.body1, group.body2, group.dim), (dist, Vec(slot["pos"]), frame)
+            labels = slot["group"], *self.labels[index]["label"][:2], self._ranks[index]
+            yield index, Contact(*kind, dist < math.inf, dist < margin, *place, force, *labels)
+
+    def __iter__(self) -> Iterator[Contact]:
+        return (contact for _, contact in self.each_slot())
+
+    def visitor(self, slot: Int) -> Index:
+        """Return the geom of the scenery that each lane has in a slot, or any geom where it has none."""
+        return to_index(self.labels[slot]["label"][3], self._m.ngeom - 1)
+
+    def rank(self) -> None:
+        """Count, for each contact, those of its lane that MuJoCo lists before its pair's."""
+        keys, m = Buffer(3 * self.capacity, Kind.INDEX), self._m
+        for slot in loop(self.count.get()):
+            geom1, geom2, explicit, _ = (to_index(x, max(m.ngeom, m.npair)) for x in self.labels[slot]["label"])
+            keys.write(self.pairs.order(geom1, geom2, explicit - 1), 3 * slot)
+        for slot in loop(self.count.get()):
+            rank, own = Var(0.0), keys.read(3, 3 * slot)
+            for other in loop(self.count.get()):
+                precedes: Mask = False
+                for a, b in reversed(list(zip(keys.read(3, 3 * other), own))):
+                    precedes = (a < b) | (equal(a, b) & precedes)
+                rank.add(where(precedes & (self.slots[other]["dist"] < math.inf), 1.0, 0.0))
+            self._ranks[slot] = rank.get()
+
+
+def _contact_frame(normal: Vec, hint: Vec) -> Mat:
+    fallback = where(abs(normal[1]) < 0.5, vec(0.0, 1.0, 0.0), vec(0.0, 0.0, 1.0))
+    hint = where(hint @ hint < 0.25, fallback, hint)
+    tangent = normalize(hint - normal * (normal @ hint))[0]
+    return Mat((normal, tangent, cross(normal, tangent)))
+
+
+class Packer:
+    """Puts each point in its lane's first free slot of the group. The slot after the last in use is kept empty."""
+
+    def __init__(self, contacts: Contacts) -> None:
+        self.slots, self.labels, self.count = contacts.slots, contacts.labels, contacts.count
+        self.group, self.first_slot = Var(-1), Var(0)
+        self._clear(0)
+
+    def _clear(self, index: Int) -> None:
+        slot = self.slots[index]
+        slot["dist"] = math.inf
+        slot["pos"] = slot["normal"] = slot["tangent"] = ZERO3
+
+    def add(self, group: Int, label: Vec, point: Record) -> None:
+        """Add a point of a group. All points of one group must come in a row."""
+        self.first_slot.set(where(equal(group, self.group.get()), self.first_slot.get(), self.count.get()))
+        self.group.set(group)
+        waiting, index = Var(point["dist"] < math.inf), Var(self.first_slot.get())
+        for _ in repeat_while(waiting.get):
+            slot = self.slots[index.get()]
+            taken = slot["dist"] < math.inf
+            here = waiting.get() & logical_not(taken)
+            slot["group"] = group
+            slot["dist"] = where(here, point["dist"], slot["dist"])
+            for name in ("pos", "normal", "tangent"):
+                slot[name] = where(here, Vec(point[name]), Vec(slot[name]))
+            labels = self.labels[index.get()]
+            labels["label"] = where(here, label, Vec(labels["label"]))
+            waiting.set(waiting.get() & taken)
+            index.add(1)
+        with when(index.get() > self.count.get()):
+            self.count.add(1)
+            self._clear(self.count.get())
