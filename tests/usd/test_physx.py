@@ -70,10 +70,8 @@ def test_a_stiff_tendon_follows_the_law_at_the_end_of_the_step(seed, caplog):
 
 
 @pytest.mark.parametrize("rest", [0.2, -1])
-def test_a_soft_tendon_is_mujocos_own_spring(rest):
+def test_a_soft_tendon_comes_to_its_rest_length(rest):
     model = load(*sliders({"stiffness": 100, "damping": 10, "restLength": rest}, {"gearing": [-1]}))
-    oracle = compiled(model)
-    assert (oracle.neq, oracle.tendon_stiffness[0], oracle.tendon_damping[0]) == (0, 100, 10)
     close(run(model, 3).joint_q, [rest * 2 / 3, -rest / 3], 1e-4)
 
 
@@ -84,6 +82,16 @@ def test_a_limit_gives_way_by_its_stiffness(force, end, stiffness):
     q, qd = motion(load(*sliders(limits, {"gearing": [-1]})), 1000, [force, -force])
     close(q[-1, 0] - q[-1, 1], end + force / stiffness, 1e-6)
     close(qd[-1], 0, 1e-5)
+
+
+@pytest.mark.parametrize("gain", ["stiffness", "limitStiffness"])
+@pytest.mark.parametrize("stiffness", [2e4, 1e6])
+def test_a_tendon_keeps_its_stiffness_at_any_dt_and_mass(gain, stiffness):
+    model = load(*sliders({gain: stiffness, "lowerLimit": -1, "upperLimit": 0}, {"gearing": [-1]}))
+    model.body_mass[:] *= 3
+    for dt in (1 / 60, 0.01234567):
+        q = motion(model, 150, [20, -20], dt=dt)[0]
+        assert q[-1, 0] - q[-1, 1] == pytest.approx(20 / stiffness, rel=1e-3)
 
 
 def test_limits_without_a_stiffness_do_nothing():
@@ -132,7 +140,7 @@ def test_tendons_of_one_name_keep_to_their_own_roots():
 
 def test_a_follower_with_no_force_on_its_leader_has_the_whole_stiffness(caplog):
     first = {"forceCoefficient": [0], "stiffness": 100}
-    close(compiled(load(*sliders(first, {"gearing": [-1]}))).tendon_stiffness, [100])
+    close(load(*sliders(first, {"gearing": [-1]})).mujoco.eq_spring, [[100, 0]])
     assert codes(caplog) == {("tendon-forces-approximated", "/j")}
 
 

@@ -231,6 +231,9 @@ def _tendons(schema: Schema) -> None:
     column("tendon_margin", 0.0, "m")
     column("tendon_solref_limit", SOLREF, "", "tendon_solref_lim")
     column("tendon_solimp_limit", SOLIMP, "", "tendon_solimp_lim")
+    column(
+        "tendon_limit_stiffness", 0.0, "N/m at the end of the step; above 0, it replaces the limit's softness", False
+    )
     column("tendon_solref_friction", SOLREF, "", "tendon_solref_fri")
     column("tendon_solimp_friction", SOLIMP, "", "tendon_solimp_fri")
     column("tendon_actuator_force_limited", AUTO, "", "tendon_actfrclimited")
@@ -268,6 +271,7 @@ def _constraints(schema: Schema) -> None:
     column = _declare(schema, "mujoco:equality_constraint", "equality_constraint_world")
     column("eq_solref", SOLREF)
     column("eq_solimp", SOLIMP)
+    column("eq_spring", ZERO2, "N/m and N·s/m on one tendon, at the end of the step; it replaces the softness", False)
 
     def equality(name: str, default: Any, unit: str = "", field: str | bool = False, **options: Any) -> None:
         column(f"equality_constraint_{name}", default, unit, field, **options)

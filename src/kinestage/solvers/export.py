@@ -14,6 +14,7 @@ import numpy as np
 from kinestage.errors import diagnose
 from kinestage.mjmodel.compile.clutches import Clutches
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
+from kinestage.mjmodel.compile.constants import TENDON_SPRING_FIELDS
 from kinestage.mjmodel.compile.materials import SOFTNESS_FIELDS
 from kinestage.mjmodel.compile.messages import warnings_as_diagnostics
 from kinestage.mjmodel.compile.spec import WIDEST_VIEW, SpecWriter, unique_names
@@ -33,7 +34,7 @@ INITIAL_KEY = "initial"
 # What the solver works out after compiling, such as gains from a damping ratio, and the pose of a site's mesh.
 _RESOLVED = (
     *("jnt_stiffness", "jnt_solref", "jnt_solimp", "dof_damping", "actuator_biasprm", "tendon_lengthspring"),
-    *("site_pos", "site_quat", *SOFTNESS_FIELDS),
+    *("site_pos", "site_quat", *SOFTNESS_FIELDS, *TENDON_SPRING_FIELDS),
 )
 _KEY_FIELDS = {name: name for name in ("qpos", "qvel", "act", "ctrl", "plastic")} | {
     "mpos": "mocap_pos",

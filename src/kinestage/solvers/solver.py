@@ -14,12 +14,13 @@ import numpy as np
 from mujoco import mjtIntegrator
 from numpy.typing import ArrayLike
 
-from kinestage.errors import SimulationError, UnsupportedPhysicsError, diagnose
+from kinestage.errors import SimulationError, UnsupportedPhysicsError, diagnose, undiagnosed
 from kinestage.fused.kernels.ports import PORTS
 from kinestage.fused.support import GATED
 from kinestage.mjmodel import enums
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
 from kinestage.mjmodel.compile.edits import Edits
+from kinestage.mjmodel.compile.steps import sizing_step
 from kinestage.mjmodel.options import option_values
 from kinestage.model.access import every_row
 from kinestage.model.array import write_at_once
@@ -39,6 +40,7 @@ from kinestage.spatial import Arr
 
 # A step is cut into slices only beyond both of these, since that costs a copy of the state.
 _UNSLICED_SUBSTEPS, _UNSLICED_WORLD_STEPS = 16, 1 << 12
+_MOST_SPARES = 4  # runtimes for other lengths of step
 
 # Newton's keywords for things that happen here anyway: buffers grow, results repeat, and sites are kept.
 _NEEDLESS = {"njmax", "njmax_nnz", "nconmax", "nvmax", "strict_capacity", "deterministic", "separate_worlds"}
@@ -96,6 +98,7 @@ class SolverMuJoCo:
         self.backend = self.backend_reason = ""
         self._lock, self._reported = threading.RLock(), set[str]()
         self._runtime: Runtime | None = None
+        self._spares: dict[float, Runtime] = {}
         self._install(self._compile(None), None)
         _solvers.add(self)
         if save_to_mjcf is not None:
@@ -129,9 +132,10 @@ class SolverMuJoCo:
 
     def _take_up(self, edits: Edits) -> None:
         compiled, patches = self._compiled, self._compiled.patches(edits)
+        self._spares.clear()
         if patches is None:
             edits = compiled.watch.edits(None)
-            self._install(self._compile(compiled), edits)
+            self._install(self._compile(compiled, None if compiled.step == compiled.timestep else compiled.step), edits)
             return
         names = [(name, compiled.cohorts[index].values) for index, patch in patches.items() for name in patch.fields]
         if all(name in per_world and name not in GATED for name, per_world in names):
@@ -145,12 +149,12 @@ class SolverMuJoCo:
         report_unsimulated(compiled, edits.worlds, edits.keys, self._reported)
         compiled.watch.accept(edits)
 
-    def _compile(self, previous: CompiledModel | None) -> CompiledModel:
+    def _compile(self, previous: CompiledModel | None, step: float | None = None) -> CompiledModel:
         tables = self.model.tables
         overrides = option_values(self.options, tables.schema, lambda key: tables.read(key)[0])
         if self.requested_backend == "warp":  # a clutch needs float64
             overrides["mujoco:drive_constraints"] = 0
-        return CompiledModel(self.model, overrides, previous)
+        return CompiledModel(self.model, overrides, previous, step)
 
     def _install(self, compiled: CompiledModel, edits: Edits | None) -> None:
         """Move to a new reading of the model, unless the backend refuses it. `edits` led to it, if any."""
@@ -173,6 +177,30 @@ class SolverMuJoCo:
         """Make the backend again: in a forked child, which has none of its threads, or after an interrupted edit."""
         self._runtime = Runtime(self._compiled, self.requested_backend, self.threads)
         return self._runtime
+
+    def _sized_for(self, dt: float) -> Runtime:
+        """Return a runtime whose springs, drives and armature suit steps of `dt`."""
+        compiled = self._compiled
+        step = sizing_step(dt, compiled.timestep) if compiled.depends_on_step and dt != compiled.step else compiled.step
+        if step == compiled.step:
+            return self._runtime or self._restart()
+        if step not in self._spares:
+            self.notify_model_changed()  # all runtimes must have read the same model
+            with undiagnosed():
+                spare = Runtime(self._compile(None, step), self.backend, self.threads)
+            self._spares = dict([*self._spares.items(), (step, spare)][-_MOST_SPARES:])
+        return self._spares[step]
+
+    def _stepping(self, dt: float | None) -> tuple[Runtime, float]:
+        """Move to the runtime for a call's `dt`, which edits and resets then go to. Return it and the step [s]."""
+        dt = self._compiled.timestep if dt is None else _checked_dt(dt)
+        runtime = self._sized_for(dt)
+        if runtime is not self._runtime:
+            before, self._compiled, self._runtime = self._runtime, runtime.compiled, runtime
+            self._spares = {
+                each.compiled.step: each for each in (*self._spares.values(), before) if each and each is not runtime
+            }
+        return runtime, dt
 
     @property
     def timestep(self) -> float:
@@ -236,10 +264,9 @@ class SolverMuJoCo:
         if type(state_in) is not State or type(state_out) is not State:
             raise TypeError(f"state_in and state_out must be States, got {state_in!r} and {state_out!r}")
         with self._lock:
-            runtime = self._runtime or self._restart()
+            runtime, dt = self._stepping(dt)
             source, inputs = runtime.ports(state_in), self._inputs(runtime, control)
             target = source if state_out is state_in else runtime.ports(state_out)
-            dt = runtime.compiled.timestep if dt is None else _checked_dt(dt)
             if runtime.checks:
                 runtime.checks.check(source.arrays, inputs.arrays)
             if self._in_one_call(runtime, inputs, substeps):
@@ -383,11 +410,11 @@ class SolverMuJoCo:
         names = _check_names("record", record, RECORDS)
         inputs = self._checked_controls(controls)
         with self._lock:
-            runtime = self._runtime or self._restart()
+            runtime, dt = self._stepping(dt)
             ports, held = runtime.ports(state), self._inputs(runtime, control)
             if runtime.checks:
                 runtime.checks.check(ports.arrays, held.arrays)
-            schedule = Schedule(held.arrays, inputs, self.timestep if dt is None else _checked_dt(dt), substeps)
+            schedule = Schedule(held.arrays, inputs, dt, substeps)
             runtime.place_shared(ports)
             flat = blank_records(ports.arrays, names, len(inputs))
             failed = self._run(runtime, ports, ports, schedule, flat) if len(inputs) else ()
@@ -432,14 +459,14 @@ class SolverMuJoCo:
         _check_state(state)
         wanted = _check_names("names", names, OUTPUTS)
         with self._lock:
-            runtime = self._runtime or self._restart()
+            runtime = (self._runtime or self._restart()) if dt is None else self._sized_for(_checked_dt(dt))
             if state.sized and state.sized is not runtime.sized:  # fitting it to this solver could drop some of it
                 state = copy.deepcopy(state)
             source, inputs = runtime.ports(state), self._inputs(runtime, control)
             if runtime.checks:
                 runtime.checks.check(source.arrays, inputs.arrays)
             fields = sorted({OUTPUTS[name] for name in wanted})
-            results = runtime.backend.outputs(source, inputs, self.timestep if dt is None else _checked_dt(dt), fields)
+            results = runtime.backend.outputs(source, inputs, float(dt or self.timestep), fields)
         return joined_outputs(runtime.compiled, results, wanted)
 
     def to_mjcf(self, path: str | os.PathLike[str], world: int = 0) -> None:
@@ -451,7 +478,7 @@ class SolverMuJoCo:
 
 def _after_fork() -> None:
     for solver in _solvers:
-        solver._lock, solver._runtime = threading.RLock(), None
+        solver._lock, solver._runtime, solver._spares = threading.RLock(), None, {}
 
 
 if hasattr(os, "register_at_fork"):

@@ -11,14 +11,9 @@ from kinestage.model.poses import forward
 from kinestage.spatial import IDENTITY, Arr, quat_rotate, quat_to_matrix, transform_multiply, transform_point
 
 
-def inverse_mass_matrices(
-    model: Model, joints: Joints, joint_q: Arr, wanted: Arr, added: Arr | float = 0.0
-) -> Iterator[tuple[Arr, Arr]]:
-    """Yield the (n,) DOFs and the (n, n) inverse inertia at `joint_q` of each articulation with a DOF in `wanted`.
-
-    `added` is (D,) armature beyond the model's.
-    """
-    armature = model.tables.read("joint_armature") + added
+def inverse_mass_matrices(model: Model, joints: Joints, joint_q: Arr, wanted: Arr) -> Iterator[tuple[Arr, Arr]]:
+    """Yield the (n,) DOFs and the (n, n) inverse inertia at `joint_q` of each articulation with a DOF in `wanted`."""
+    armature = model.tables.read("joint_armature")
     articulation = joints.articulation[joints.dofs.joint]
     body_q = forward(model, joint_q, model.tables.read("joint_qd"))[0]
     basis = kinematics.joint_motion(model, joint_q).basis

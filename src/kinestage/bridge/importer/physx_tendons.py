@@ -6,25 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kinestage.bridge.importer import axes
-from kinestage.bridge.importer.bodies import Bodies
 from kinestage.bridge.importer.joints import Joints
 from kinestage.bridge.importer.links import Links
-from kinestage.bridge.importer.mobility import inverse_mass_matrices
 from kinestage.bridge.importer.reader import ANY, DEGREE, NON_NEGATIVE, Reader
-from kinestage.mjmodel.compile.armature import AXIS_KEYS, added_armature, axes_of
-from kinestage.mjmodel.compile.drives import drive_gains
 from kinestage.mjmodel.enums import EqType, Limited
 from kinestage.mjmodel.frames import EQ
-from kinestage.mjmodel.springs import implicit_spring
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import MAXVAL, DofType
-from kinestage.model.schema import Getter
 from kinestage.spatial import Arr
 
 _ROOT, _AXIS = "PhysxTendonAxisRootAPI", "PhysxTendonAxisAPI"
 _PLAY = (1e-4, 0.25 * DEGREE)  # of a slide and of a hinge, to either side, that counts as none
-_SOFT = 0.1  # a spring with h (h k + c) below this share of its mass is steady as a plain force
 
 
 class PhysxTendon(NamedTuple):
@@ -141,13 +133,10 @@ def _terms(reader: Reader, joints: Joints, row: int, prefix: str) -> list[tuple[
     return list(zip(picked, gearings, levers * np.where(dofs.kind[picked] == DofType.LINEAR, 1.0, reader.length)))
 
 
-def add_physx_tendons(scene: CoreBuilder, bodies: Bodies, joints: Joints, tendons: list[PhysxTendon]) -> None:
-    """Add a fixed tendon for each. A spring that is too stiff to be a force becomes a soft equality."""
-    if not tendons:
-        return
+def add_physx_tendons(scene: CoreBuilder, joints: Joints, tendons: list[PhysxTendon]) -> None:
+    """Add a fixed tendon for each. Its spring is an equality, since MuJoCo's own is a force that is held for a step."""
     tables, dofs = scene.tables, joints.dofs
-    step, references = scene.settings.get("mujoco:timestep", tables.schema), tables.read("mujoco:dof_ref")
-    for tendon, mobility in zip(tendons, _mobilities(scene, bodies, joints, tendons, step).tolist()):
+    for tendon in tendons:
         start = tables.count("mujoco:tendon_joint")
         terms = {"joint": dofs.joint[tendon.dofs], "joint_axis": dofs.local[tendon.dofs], "coef": tendon.gearing}
         tables.extend("mujoco:tendon_joint", {f"mujoco:tendon_{name}": values for name, values in terms.items()})
@@ -155,37 +144,10 @@ def add_physx_tendons(scene: CoreBuilder, bodies: Bodies, joints: Joints, tendon
         row["springlength"] = (0.0, 0.0)  # or MuJoCo would be asked for it after each edit
         lower, upper = tendon.span
         if tendon.limit_stiffness and (lower > -MAXVAL or upper < MAXVAL):
-            row |= {"limited": Limited.TRUE, "range": tendon.span}
-            row["solref_limit"], row["solimp_limit"] = implicit_spring(tendon.limit_stiffness, 0.0, mobility, step)
-        soft = step * (step * tendon.stiffness + tendon.damping) * mobility <= _SOFT
-        if soft:
-            rest = np.nextafter(-1.0, 0.0) if tendon.rest == -1 else tendon.rest  # -1 asks MuJoCo to choose
-            row |= {"stiffness": tendon.stiffness, "damping": tendon.damping, "springlength": (rest, rest)}
+            row |= {"limited": Limited.TRUE, "range": tendon.span, "limit_stiffness": tendon.limit_stiffness}
         index = tables.append("mujoco:tendon", {f"mujoco:tendon_{name}": value for name, value in row.items()})
-        if not soft:
-            stretch = tendon.rest - tendon.gearing @ references[tendon.dofs]
+        if tendon.stiffness or tendon.damping:
+            stretch = tendon.rest - tendon.gearing @ tables.read("mujoco:dof_ref")[tendon.dofs]
             row = {"label": tendon.label, "type": EqType.TENDON, "tendon1": index, "polycoef": (stretch, 0, 0, 0, 0)}
-            solref, solimp = implicit_spring(tendon.stiffness, tendon.damping, mobility, step)
             row = {EQ + name: value for name, value in row.items()}
-            tables.append("mujoco:equality_constraint", row | {"mujoco:eq_solref": solref, "mujoco:eq_solimp": solimp})
-
-
-def _mobilities(scene: CoreBuilder, bodies: Bodies, joints: Joints, tendons: list[PhysxTendon], step: float) -> Arr:
-    """Return each tendon's inverse mass [1/kg] with all joints at zero, which is MuJoCo's `tendon_invweight0`."""
-    count = len(joints.dofs.kind)
-    moments = np.zeros((len(tendons), count))
-    for moment, tendon in zip(moments, tendons):
-        moment[tendon.dofs] = tendon.gearing
-    zero, total = axes.coordinates(joints, np.zeros(count), bodies.pose), np.zeros(len(tendons))
-    model = scene.finalize()
-    added = _drives_armature(lambda key: model.tables.read(key)[None], step)
-    for dofs, inverse in inverse_mass_matrices(model, joints, zero, np.abs(moments).sum(axis=0) > 0, added):
-        total += (moments[:, dofs] @ inverse * moments[:, dofs]).sum(axis=1)
-    return np.maximum(total, 1e-15)
-
-
-def _drives_armature(get: Getter, step: float) -> Arr:
-    """Return the (D,) armature that the solver will add for the drives."""
-    ke, kd = drive_gains(get)
-    drag = (kd + step * ke) * (get("joint_dof_type") >= DofType.LINEAR)
-    return np.asarray(added_armature(get, axes_of(None, *map(get, AXIS_KEYS)), drag, step)[0])
+            tables.append("mujoco:equality_constraint", row | {"mujoco:eq_spring": (tendon.stiffness, tendon.damping)})

@@ -96,7 +96,7 @@ def import_stage(reader: Reader, scene: CoreBuilder, options: Options) -> Import
     initial.settle_state(reader, scene, bodies, links, joints, positions, rates)
     convert_acceleration_drives(reader, scene, joints)
     add_joint_friction(reader, scene, joints)
-    add_physx_tendons(scene, bodies, joints, tendons)
+    add_physx_tendons(scene, joints, tendons)
     reader.check()
 
     used = ~reader.prims.of_type("PhysicsScene", "Material", "Camera", *KINDS)

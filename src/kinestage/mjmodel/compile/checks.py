@@ -22,6 +22,7 @@ _NOT_NEGATIVE = (
     *("body_mass", "joint_armature", "joint_friction", "joint_limit_ke", "joint_limit_kd", "joint_velocity_limit"),
     *("shape_material_mu", "shape_material_mu_torsional", "shape_material_mu_rolling"),
     *("shape_material_restitution", "body_linear_damping", "body_angular_damping"),
+    *("mujoco:eq_spring", "mujoco:tendon_limit_stiffness"),
     *("mujoco:iterations", "mujoco:ls_iterations", "mujoco:noslip_iterations", "mujoco:cam_sensorsize"),
 )
 _POSITIVE = ("mujoco:timestep", "mujoco:impratio")

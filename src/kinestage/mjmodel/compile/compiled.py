@@ -11,6 +11,7 @@ from kinestage.errors import InvalidPhysicsError, KinestageError, undiagnosed
 from kinestage.mjmodel.compile import constants
 from kinestage.mjmodel.compile.batch import CONSTANT_INPUTS, WorldModels
 from kinestage.mjmodel.compile.cohort import spread
+from kinestage.mjmodel.compile.constants import TENDON_SPRING_FIELDS
 from kinestage.mjmodel.compile.fields import Fields
 from kinestage.mjmodel.compile.gains import DRIVE_FIELDS
 from kinestage.mjmodel.compile.materials import SOFTNESS_FIELDS
@@ -20,9 +21,10 @@ from kinestage.mjmodel.compile.translation import Translation
 from kinestage.spatial import Arr
 
 _RESOLVED_FROM = frozenset({"mujoco:dof_springdamper", "joint_limit_ke", "joint_limit_kd"})
+_RESOLVED_FROM |= {"mujoco:eq_spring", "mujoco:tendon_limit_stiffness"}
 _MAY_NEED_RESOLVING = frozenset({"actuator_gainprm", "actuator_biasprm", "tendon_lengthspring"})
 _BEAR_ON_RESOLVED = CONSTANT_INPUTS | _MAY_NEED_RESOLVING | {"jnt_stiffness", "dof_damping", "jnt_solref", "jnt_solimp"}
-_BEAR_ON_RESOLVED |= set(SOFTNESS_FIELDS)
+_BEAR_ON_RESOLVED |= {*SOFTNESS_FIELDS, *TENDON_SPRING_FIELDS}
 _SMALL_POOL = 64  # so many assets compile about as quickly as a cohort is read again
 
 

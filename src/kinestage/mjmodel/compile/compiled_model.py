@@ -15,6 +15,7 @@ from kinestage.mjmodel.compile.compiled import CompiledCohort, compile_cohort
 from kinestage.mjmodel.compile.edits import Edits, Watch
 from kinestage.mjmodel.compile.fields import Fields
 from kinestage.mjmodel.compile.layout import TABLES
+from kinestage.mjmodel.compile.steps import depends_on_step
 from kinestage.mjmodel.compile.structure import structure
 from kinestage.mjmodel.compile.template import Template
 from kinestage.mjmodel.compile.translation import Translation
@@ -25,6 +26,7 @@ from kinestage.spatial import Arr
 
 # MuJoCo's narrow phase reads this from the one model that a kernel has, so it is compiled in and not loaded per world.
 _COMPILED_IN = {"mujoco:ccd_tolerance": "opt.ccd_tolerance"}
+_TIMESTEP = "mujoco:timestep"
 
 
 class Patch(NamedTuple):
@@ -41,15 +43,26 @@ class CompiledModel:
         model: The model.
         overrides: Values that take the place of its options, by column key.
         previous: An earlier reading by the same solver. The fields that were per-world then stay so.
+        step: The step [s] to size springs, drives and armature for; None: the timestep.
 
     Attributes:
         extents: By span of `ports.SPANS`, where each world's entries are in a state or a control.
         timestep: The model's [s].
+        step: As given, or the timestep [s].
     """
 
-    def __init__(self, model: Model, overrides: Mapping[str, Any], previous: "CompiledModel | None" = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        overrides: Mapping[str, Any],
+        previous: "CompiledModel | None" = None,
+        step: float | None = None,
+    ) -> None:
         model.settle()
         self.model, self.overrides, self.watch = model, overrides, Watch(model)
+        self.timestep = float(overrides.get(_TIMESTEP, model.tables.read(_TIMESTEP)[0]))
+        self.step = step or self.timestep
+        overrides = {**overrides, _TIMESTEP: step} if step else overrides
         edited, known = _edited_columns(model, overrides), _templates(model.cache.get(CompiledModel))
         self.cohorts: list[CompiledCohort] = []
         for cohort in partition(model, overrides, structure):
@@ -57,7 +70,7 @@ class CompiledModel:
             before = previous.cohort_of(world).values.keys() - _COMPILED_IN.values() if previous else ()
             self.cohorts += compile_cohort(translation, edited, known[world], before, may_split=previous is not None)
         self.cohorts.sort(key=lambda each: each.ids[0])
-        self.timestep = float(self.cohorts[0].translation.cohort["mujoco:timestep"].item())
+        self.depends_on_step = any(depends_on_step(each.translation) for each in self.cohorts)
         self._cohort_of, self._place_of = np.zeros((2, model.world_count), np.int64)
         sizes = {span: np.zeros(model.world_count, np.int64) for span in MUJOCO_SPANS}
         for index, each in enumerate(self.cohorts):

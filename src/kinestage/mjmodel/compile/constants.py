@@ -11,9 +11,14 @@ from kinestage.mjmodel.compile.fields import Fields, softness
 from kinestage.mjmodel.compile.layout import Layout
 from kinestage.mjmodel.compile.materials import SOFTNESS_FIELDS
 from kinestage.mjmodel.compile.structure import needs_length_range
+from kinestage.mjmodel.enums import EqType
+from kinestage.mjmodel.frames import EQ
 from kinestage.mjmodel.springs import implicit_spring
 from kinestage.model.columns import solref_of_gains
 from kinestage.spatial import Arr, split
+
+TENDON_SPRING_FIELDS = ("eq_solref", "eq_solimp", "tendon_solref_lim", "tendon_solimp_lim")
+"""Those that a tendon's gains replace."""
 
 _SERVO_BIASES = (mujoco.mjtBias.mjBIAS_AFFINE.value, mujoco.mjtBias.mjBIAS_SO3.value)
 _USER_SENSOR_FIELDS = ("sensor_dim", "sensor_datatype", "sensor_needstage")
@@ -48,6 +53,8 @@ def dependent_fields(fields: Fields, cohort: Cohort) -> list[str]:
         "dof_damping": cohort["mujoco:dof_springdamper"],
         "jnt_solref": cohort["joint_limit_ke"],
         "jnt_solimp": cohort["joint_limit_ke"],
+        **dict.fromkeys(("eq_solref", "eq_solimp"), cohort["mujoco:eq_spring"]),
+        **dict.fromkeys(("tendon_solref_lim", "tendon_solimp_lim"), cohort["mujoco:tendon_limit_stiffness"]),
         **dict.fromkeys(SOFTNESS_FIELDS, cohort["shape_material_stiffness"] >= 0),
     }
     return [name for name, where in asked.items() if name in fields and where.any()]
@@ -73,6 +80,7 @@ def resolved(
     """
     dof_invweight = constant("dof_invweight0")
     out = _springs(fields, cohort, layout, dof_invweight) | _limits(fields, cohort, layout, dof_invweight)
+    out |= _tendon_springs(fields, cohort, constant("tendon_invweight0"))
     if (cohort["shape_material_stiffness"] >= 0).any():
         out |= softness(cohort, layout, constant("body_invweight0"))
     unset, servo = _unset_spring_lengths(fields), _damping_ratios(fields)
@@ -144,3 +152,23 @@ def _limits(fields: Fields, cohort: Cohort, layout: Layout, dof_invweight: Arr) 
         "jnt_solref": np.where(rigid, spring[0], solref),
         "jnt_solimp": np.where(rigid, spring[1], fields["jnt_solimp"]),
     }
+
+
+def _tendon_springs(fields: Fields, cohort: Cohort, tendon_invweight: Arr) -> Fields:
+    """The rows of tendons whose springs and limits are given as forces."""
+    step, gains, limit = (cohort[f"mujoco:{key}"] for key in ("timestep", "eq_spring", "tendon_limit_stiffness"))
+    out: Fields = {}
+
+    def replace(name: str, k: Arr, c: Arr | float, mobility: Arr) -> None:
+        spring = implicit_spring(k, c, np.maximum(mobility, 1e-15), step.item())
+        for field, values in zip((name.format("solref"), name.format("solimp")), spring):
+            out[field] = np.where((k + c > 0)[..., None], values, fields[field])
+
+    if gains.any():
+        on_one = (cohort[EQ + "type"] == EqType.TENDON) & (cohort[EQ + "tendon2"] < 0)
+        problem = "mujoco:eq_spring is for an equality on one tendon; use eq_solref and eq_solimp"
+        cohort.require(on_one | ~gains.any(-1), "mujoco:equality_constraint", problem)
+        replace("eq_{}", gains[..., 0], gains[..., 1], tendon_invweight[:, cohort[EQ + "tendon1"][0]])
+    if limit.any():
+        replace("tendon_{}_lim", limit, 0.0, tendon_invweight)
+    return out
