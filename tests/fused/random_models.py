@@ -101,6 +101,7 @@ RANDOMISED = [
 
 
 def random_model(seed, features=FEATURES, *, bodies=6, integrator=None):
+    """The extra feature "analytic" keeps to spheres and capsules, whose contacts do not amplify rounding."""
     return mujoco.MjModel.from_xml_string(random_xml(seed, features, bodies=bodies, integrator=integrator))
 
 
@@ -308,7 +309,7 @@ class _Scene:
             assets, "hfield", name="hills", nrow=4, ncol=5, size=[0.6, 0.5, 0.15, 0.1], elevation=self.uniform(0, 1, 20)
         )
         _add(world, "geom", name="floor", type="plane", size=[5, 5, 0.1], euler=[0.05, -0.08, 0.3], pos=[0, 0, -0.2])
-        self.hilly = self.chance(0.3)
+        self.hilly = self.chance(0.3) and "analytic" not in self.features
         if self.hilly:
             _add(world, "geom", type="hfield", hfield="hills", pos=[0.3, 0, -0.2], euler=[0, 0.1, 1])
 
@@ -344,6 +345,8 @@ class _Scene:
     def add_parts(self, body, name):
         for index in range(self.pick([1, 1, 2])):
             shape = self.pick([*SHAPES, "mesh"] if "contacts" in self.features else list(SHAPES))
+            if "analytic" in self.features and shape != "sphere":
+                shape = "capsule"
             geom = _add(
                 body,
                 "geom",

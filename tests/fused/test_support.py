@@ -46,10 +46,9 @@ def test_accepts_the_covered_features(seed):
 @pytest.mark.parametrize(
     ("parts", "words"),
     [
-        ({"top": '<option solver="PGS"/>'}, "pgs"),
         ({"top": '<option solver="CG"/>'}, "cg"),
         ({"top": '<option integrator="discrete"/>'}, "discrete"),
-        ({"top": '<option noslip_iterations="2"/>'}, "noslip"),
+        ({"top": '<option noslip_iterations="2"><flag primalnoslip="enable"/></option>'}, "primalnoslip"),
         ({"top": '<option><flag sleep="enable"/></option>'}, "sleep"),
         ({"top": '<option><flag speculative="enable"/></option>'}, "speculative"),
         ({"top": '<option><flag diagexact="enable"/></option>'}, "diagexact"),
@@ -76,6 +75,21 @@ def test_refuses_few_iterations_with_a_limited_tendon_around_another_tree():
     assert unsupported(model, {}) is None
     model.tendon_limited = True
     assert "iterations" in unsupported(model, {})
+    model.opt.iterations = 100
+    assert unsupported(model, {}) is None
+    model.opt.noslip_iterations = 1
+    assert "noslip" in unsupported(model, {})
+
+
+@pytest.mark.parametrize("option", ['solver="PGS"', 'noslip_iterations="1"'])
+def test_refuses_sweeps_over_contacts_whose_order_is_in_doubt(option):
+    for geoms in (1, 2):
+        model = mujoco.MjModel.from_xml_string(
+            f"""<mujoco><option {option}/><asset><hfield name="hills" nrow="2" ncol="2" size="1 1 1 1"/></asset>
+            <worldbody><geom type="hfield" hfield="hills"/><body><freejoint/>{'<geom size=".1"/>' * geoms}</body>
+            </worldbody></mujoco>"""
+        )
+        assert ("height field" in str(unsupported(model))) == (geoms == 2)
 
 
 def test_refuses_a_sparse_limit_on_a_tendon_that_only_its_geom_can_stretch():

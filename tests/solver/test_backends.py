@@ -4,12 +4,15 @@ import _thread
 import mmap
 import threading
 
+import mujoco
 import numpy as np
 import pytest
 from scenes import copies, dropped, random_tree, slider
 
 import kinestage as ks
 from kinestage.solvers import SolverMuJoCo
+
+DIAGEXACT = int(mujoco.mjtEnableBit.mjENBL_DIAGEXACT)
 
 
 def ball(**options):
@@ -20,9 +23,9 @@ def test_auto_goes_by_the_model_alone():
     one, many = (SolverMuJoCo(copies(ball(), count).finalize()) for count in (1, 32))
     assert one.backend == many.backend == "fused"
     assert SolverMuJoCo(many.model, use_mujoco_cpu=True).backend == "native"
-    other = copies(ball(solver="pgs"), 32).finalize()
-    assert "PGS" in SolverMuJoCo(other).backend_reason.upper()
-    with pytest.raises(ks.UnsupportedPhysicsError, match=r"(?i)pgs"):
+    other = copies(ball(enableflags=DIAGEXACT), 32).finalize()
+    assert "diagexact" in SolverMuJoCo(other).backend_reason
+    with pytest.raises(ks.UnsupportedPhysicsError, match="diagexact"):
         SolverMuJoCo(other, backend="fused")
 
 
@@ -34,13 +37,13 @@ def test_auto_says_why_it_falls_back_at_the_start_or_after_an_edit(caplog):
     solver, state = SolverMuJoCo(model), model.state()
     solver.step(state, state, None, None, None)
     assert not said()
-    model.mujoco.noslip_iterations = 3
+    model.mujoco.enableflags = DIAGEXACT
     solver.notify_model_changed(ks.ModelFlags.MODEL_PROPERTIES)
     solver.step(state, state, None, None, None)
     assert (solver.backend, state.joint_qd[2]) == ("native", pytest.approx(-2 * 0.002 * 9.81))
     SolverMuJoCo(model, backend="native")
     SolverMuJoCo(model)
-    assert len(said()) == 2 and all("noslip" in message for message in said())
+    assert len(said()) == 2 and all("diagexact" in message for message in said())
 
 
 def busy_scene():

@@ -31,7 +31,7 @@ def _fields(**groups: str) -> frozenset[str]:
 # Simulated, and free to differ between worlds.
 PER_WORLD = _fields(
     bare="qpos0 qpos_spring",
-    opt="impratio tolerance ls_tolerance gravity wind magnetic density viscosity",
+    opt="impratio tolerance ls_tolerance noslip_tolerance gravity wind magnetic density viscosity",
     stat="meaninertia",
     body="pos quat ipos iquat mass subtreemass inertia invweight0 gravcomp",
     jnt="solref solimp pos axis stiffness stiffnesspoly range actfrcrange margin",
@@ -53,8 +53,8 @@ PER_WORLD = _fields(
 _SHARED = _fields(
     bare="nq nv nu nactuator nout na nbody njnt ntree ngeom nsite nmocap npair nexclude neq ntendon nwrap nsensor"
     " nsensordata nhistory",
-    opt="timestep integrator cone solver iterations ls_iterations disableflags enableflags disableactuator "
-    "ccd_tolerance ccd_iterations fricmix solmix",
+    opt="timestep integrator cone solver iterations ls_iterations noslip_iterations disableflags enableflags "
+    "disableactuator ccd_tolerance ccd_iterations fricmix solmix",
     body="parentid rootid weldid mocapid jntnum jntadr dofnum dofadr treeid geomnum geomadr",
     jnt="type qposadr dofadr bodyid limited actfrclimited actgravcomp",
     dof="bodyid jntid parentid treeid simplenum",
@@ -78,7 +78,7 @@ _INERT = _fields(
     bare="opt stat vis signature paths npaths nM nB nC nD nJfe nJmom nJten nJtenslip nefmCvert nemax njmax nconmax"
     " narena nbuffer ngravcomp npolygonmax npluginattr npluginstate efmC_perm flg_gravcomp flg_adhesion flg_surfacevel"
     " cap_tendonid",
-    opt="jacobian noslip_tolerance sleep_tolerance o_margin o_solref o_solimp o_friction sdf_initpoints sdf_iterations",
+    opt="jacobian sleep_tolerance o_margin o_solref o_solimp o_friction sdf_initpoints sdf_iterations",
     stat="center extent meanmass meansize",
     body="simple sameframe margin user plugin contype conaffinity bvhadr bvhnum",
     jnt="actuatorid group plasticadr springyield user",
@@ -107,13 +107,12 @@ _ABSENT = {
     "geom_surfacevel": "surface velocity",
     "geom_adhesion": "adhesive geoms",
     "pair_adhesion": "adhesive contact pairs",
-    "opt.noslip_iterations": "the noslip solver",
 }
 
 # field: (what it selects, MuJoCo's enum, the allowed members)
 _CHOICES = {
     "opt.integrator": ("integrator", "mjtIntegrator", "EULER RK4 IMPLICIT IMPLICITFAST"),
-    "opt.solver": ("solver", "mjtSolver", "NEWTON"),
+    "opt.solver": ("solver", "mjtSolver", "PGS NEWTON"),
     "opt.cone": ("friction cone", "mjtCone", "PYRAMIDAL ELLIPTIC"),
     "opt.fricmix": ("friction mixing rule", "mjtFricMix", "MAX GEOMETRIC MIN"),
     "opt.solmix": ("solver mixing rule", "mjtSolMix", "AVERAGE SERIES"),
@@ -283,17 +282,19 @@ def _tendons(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
         yield "armature on a tendon that wraps a geom (tendon_armature)"
 
     # MuJoCo leaves a tree out of a tendon's island while the tendon is clear of that tree's geom, and we do not.
-    # That changes the solver's iterates, so it shows only if the solver is stopped early.
+    # That changes the solver's iterates, so it shows only if the solver stops short of rounding.
     constrained = model.tendon_limited | per_world(model, varying, "tendon_frictionloss").any(axis=0)
     coupled = np.concatenate(
         [ids[model.eq_type == mujoco.mjtEq.mjEQ_TENDON] for ids in (model.eq_obj1id, model.eq_obj2id)]
     )
     constrained[coupled[coupled >= 0]] = True
     bridges = np.repeat(constrained & (model.tendon_treenum > 1), model.tendon_num) & on_geom
-    if bridges.any() and model.opt.iterations < _ITERATIONS_TO_CONVERGE:
+    is_newton = model.opt.solver == mujoco.mjtSolver.mjSOL_NEWTON and model.opt.noslip_iterations <= 0
+    if bridges.any() and not (is_newton and model.opt.iterations >= _ITERATIONS_TO_CONVERGE):
         yield (
-            f"fewer than {_ITERATIONS_TO_CONVERGE} solver iterations (opt.iterations) together with a limit, friction"
-            " or an equality on a tendon that wraps a geom and joins several trees"
+            f"fewer than {_ITERATIONS_TO_CONVERGE} solver iterations (opt.iterations), noslip or a solver other than"
+            " Newton, together with a limit, friction or an equality on a tendon that wraps a geom and joins several"
+            " trees"
         )
 
     # Clear of its geoms, a tendon whose sites move as one has a Jacobian of zeros. We drop such a row, as MuJoCo does
@@ -340,20 +341,24 @@ def _contact_order(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
     """Between two bodies, MuJoCo's midphase places a height field's pairs by how many of its prisms are near."""
     m, is_terrain = TracedModel(model), model.geom_type == mujoco.mjtGeom.mjGEOM_HFIELD
     sensors = np.flatnonzero(model.sensor_type == mujoco.mjtSensor.mjSENS_CONTACT).tolist()
-    if not (sensors and is_terrain.any()) or m.disabled(mujoco.mjtDisableBit.mjDSBL_MIDPHASE):
+    if not ((sensors or m.is_dual) and is_terrain.any()) or m.disabled(mujoco.mjtDisableBit.mjDSBL_MIDPHASE):
         return
     classes = scenery_classes(model)
     members = [(np.union1d([g], np.flatnonzero(classes == g)) for g in pair) for pair in dynamic_pairs(model)]
     pairs = np.concatenate([np.zeros((0, 2), int), *(np.dstack(np.meshgrid(*each)).reshape(-1, 2) for each in members)])
+
+    def in_doubt(chosen: NDArray[Any]) -> bool:
+        bodies = model.geom_bodyid[chosen] @ (model.nbody, 1)
+        return bool((np.bincount(bodies)[bodies[is_terrain[chosen].any(axis=1)]] > 1).any())
+
+    doubt = "depends on the order of several geom pairs between two bodies, one of them with a height field"
+    if m.is_dual and in_doubt(pairs):
+        yield f"PGS or noslip (opt.solver, opt.noslip_iterations), whose result {doubt}"
     # The fields in which the order does not show. Forces often tie, at zero; distances tie only by rounding.
     unaffected = {"none": {"found"}, "maxforce": {"found", "force", "torque"}}
     for s in sensors:
         fields, reduce, *_ = ContactForm.of(m, s)
-        if reduce in unaffected and not unaffected[reduce].issuperset(fields):
-            matched = pairs[Sides.of(m, s).match(*pairs.T)]
-            bodies = model.geom_bodyid[matched] @ (model.nbody, 1)
-            if (np.bincount(bodies)[bodies[is_terrain[matched].any(axis=1)]] > 1).any():
-                yield (
-                    f"the contact sensor {model.sensor(s).name or s!r}, whose reduce={reduce!r} depends on the order of"
-                    " several geom pairs between two bodies, one of them with a height field (sensor_intprm)"
-                )
+        order_shows = reduce in unaffected and not unaffected[reduce].issuperset(fields)
+        if order_shows and in_doubt(pairs[Sides.of(m, s).match(*pairs.T)]):
+            name = model.sensor(s).name or s
+            yield f"the contact sensor {name!r}, whose reduce={reduce!r} {doubt} (sensor_intprm)"

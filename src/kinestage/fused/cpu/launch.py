@@ -93,6 +93,7 @@ class Launcher:
             self.set(index, call=self._call, status=self.status, chosen=chosen, starts=plan.starts)
             self.set(index, order=np.arange(2 * plan.count, dtype=np.int64), threads=pool.threads, worlds=plan.count)
             self.set(index, iterations=options.iterations, ls_iterations=options.ls_iterations)
+            self.set(index, noslip_iterations=options.noslip_iterations)
         self._launch = Launch(pool, [Part(kernel, row) for kernel, row in zip(kernels, self._arguments)])
         self._run_all = self._runner([plan.count for plan in plans])
 

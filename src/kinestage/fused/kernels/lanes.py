@@ -138,6 +138,7 @@ class Lanes:
             timestep=broadcast(self.dt),
             iterations=arguments["iterations"],
             ls_iterations=arguments["ls_iterations"],
+            noslip_iterations=arguments["noslip_iterations"],
             locate=self._locate,
         )
 

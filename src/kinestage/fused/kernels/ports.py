@@ -140,6 +140,7 @@ ARGUMENTS = (
     "rows",  # `Addresses` of further such arrays, which depend on the kernel
     "iterations",
     "ls_iterations",
+    "noslip_iterations",
     "host",  # for whoever runs the kernel
 )
 """What a kernel is given for one cohort. Worlds are numbered within it."""

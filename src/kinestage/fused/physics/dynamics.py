@@ -10,7 +10,7 @@ from kinestage.fused.physics.collision.narrow_phase import collide
 from kinestage.fused.physics.collision.slots import Contacts
 from kinestage.fused.physics.constraint.assembly import Constraints
 from kinestage.fused.physics.constraint.equality import equalities
-from kinestage.fused.physics.constraint.newton import Newton
+from kinestage.fused.physics.constraint.solvers import solve
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.history import History
 from kinestage.fused.physics.model import TracedModel
@@ -42,7 +42,7 @@ class Evaluation(NamedTuple):
     contacts: Contacts
     constraints: Constraints
     diverged: Mask
-    iterations: Real  # of the solver
+    iterations: Real  # of Newton's method, or what would have cost as much
     history: History
 
 
@@ -95,15 +95,9 @@ def _accelerate(m: TracedModel, d: Data, env: Environment, contacts: Contacts, m
     system.solve(system.all_tiles, False)
     qacc = Buffer.of(system.solution.read())
     constraints = Constraints(m, d, system, contacts, motions, qacc)
-    d.qfrc_constraint, failed, iterations = list(zeros(m.nv)), False, 0.0
-    if constraints.blocks:
-        newton = Newton(m, d, system, constraints.blocks, qacc)
-        newton.solve(constraints.start)
-        d.qfrc_constraint, failed, iterations = system.unpad(newton.qfrc), newton.failed.get(), newton.iterations.get()
-    else:
-        system.multiply_and_restore(system.all_tiles)
-    d.qacc = system.unpad(qacc)
-    return Evaluation(contacts, constraints, failed | is_bad(d.qacc), iterations, env.history)
+    solved = solve(m, d, system, constraints, qacc)
+    d.qfrc_constraint, d.qacc = system.unpad(solved.qfrc), system.unpad(qacc)
+    return Evaluation(contacts, constraints, solved.failed | is_bad(d.qacc), solved.effort, env.history)
 
 
 def sense(m: TracedModel, d: Data, evaluation: Evaluation) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from mujoco import mjtBias, mjtEq, mjtGain
+from mujoco import mjtBias, mjtEq, mjtGain, mjtSolver
 
 from kinestage.fused.physics.algebra import Vec
 from kinestage.fused.physics.arrays import MODEL_ARRAYS, SNAPPED, model_array, snapped
@@ -18,7 +18,7 @@ from kinestage.jit import ForeignArray, Index, Int, Lookup, Real, to_index
 _UNREAD = re.compile(
     r"_.*|n?(mesh|bvh|oct|hfield|tex|mat|skin|flex|light|cam|key|name|path|user).*|.*_(rgba|user|matid)|flg_.*"
     r"|signature|nbuffer|narena|ngravcomp|body_margin|dof_length|dof_M0|actuator_length0|eq_active0"
-    r"|opt\.(timestep|iterations|ls_iterations|jacobian|(ccd|sdf|noslip|sleep|o)_.*)"
+    r"|opt\.(timestep|(ls_|noslip_)?iterations|jacobian|(ccd|sdf|sleep|o)_.*)"
 )
 _CAMERA_FRAME = ("cam_bodyid", "cam_pos", "cam_quat")  # for frame sensors
 _LAST_ASSET = float(1 << 24)  # ids are loaded as reals, which float32 holds exactly up to here
@@ -42,8 +42,13 @@ def idle_constants(mj_model: mujoco.MjModel) -> set[str]:
     return {name for name, is_used in used.items() if not is_used}
 
 
+def _has_noslip(mj_model: mujoco.MjModel) -> bool:
+    return bool(mj_model.opt.noslip_iterations > 0)
+
+
 def _fields(mj_model: mujoco.MjModel) -> Iterator[tuple[str, Any]]:
-    idle = idle_constants(mj_model)
+    idle = idle_constants(mj_model) | (set() if _has_noslip(mj_model) else {"opt.noslip_tolerance"})
+    yield "noslip", _has_noslip(mj_model)
     for name in (*dir(mj_model), *(f"opt.{name}" for name in dir(mj_model.opt) if not name.startswith("_"))):
         if (
             readable(name)
@@ -103,6 +108,7 @@ class TracedModel:
         timestep: The step [s], if not the model's own.
         iterations: The most iterations of the solver, if not the model's own. The lanes share it.
         ls_iterations: Likewise, of each line search.
+        noslip_iterations: Likewise, of the noslip pass. Whether there is one is `mj_model`'s to say.
         locate: Returns the address of one of `MODEL_ARRAYS` or, for a varying field, that of each lane's row.
             Without it they are read in Python.
     """
@@ -115,10 +121,12 @@ class TracedModel:
         timestep: Real = None,
         iterations: Int = None,
         ls_iterations: Int = None,
+        noslip_iterations: Int = None,
         locate: Callable[[str], Int | tuple[Int, ...]] | None = None,
     ) -> None:
         self.mj_model, self.varying, self._load, self._locate = mj_model, varying, load, locate
         given = {"timestep": timestep, "iterations": iterations, "ls_iterations": ls_iterations}
+        given["noslip_iterations"] = noslip_iterations
         arguments = {name: getattr(mj_model.opt, name) if value is None else value for name, value in given.items()}
         self.opt: Any = _Options(self._read, arguments)
 
@@ -161,6 +169,16 @@ class TracedModel:
     def dataid(self, geom: Int | Index) -> Index:
         """Return the id of a geom's mesh or height field, in which the worlds may differ; 0 if it has none."""
         return to_index(self.gather("geom_dataid", geom), _LAST_ASSET)
+
+    @property
+    def has_noslip(self) -> bool:
+        """Whether the noslip pass runs."""
+        return _has_noslip(self.mj_model)
+
+    @property
+    def is_dual(self) -> bool:
+        """Whether the constraints' forces are unknowns of their own, rather than following from the accelerations."""
+        return self.has_noslip or self.opt.solver == int(mjtSolver.mjSOL_PGS)
 
     def disabled(self, flag: mujoco.mjtDisableBit) -> bool:
         """Return whether a disable flag is set."""

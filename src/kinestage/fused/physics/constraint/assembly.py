@@ -38,6 +38,8 @@ from kinestage.jit import (
     where,
 )
 
+_KINDS = ("equality", "dof", "friction", "joint", "tendon")  # friction loss of DOFs and of tendons, then their limits
+
 
 class _Scalar(NamedTuple):
     """A constraint with one row, known while tracing. Its force lies in [-limit, limit] unless it is `one_sided`."""
@@ -131,6 +133,10 @@ class Constraints:
     def _enabled(self, flag: mjtDisableBit) -> bool:
         return not (self.m.disabled(flag) or self.m.disabled(mjtDisableBit.mjDSBL_CONSTRAINT))
 
+    def _rank(self, kind: str, owner: int = 0) -> float:
+        """Return a row's place in MuJoCo's order, ahead of the contacts. Only joint limits are in two lists."""
+        return float((_KINDS.index(kind) - len(_KINDS)) * self.m.njnt + (owner if kind == "joint" else 0))
+
     def _allocate(self) -> dict[int, Rows]:
         sizes = contact_capacity(self.m, self.system.tiling, self.contacts)
         for scalar in self.scalars:
@@ -180,7 +186,7 @@ class Constraints:
         tiling, soft = self.system.tiling, scalar.impedance
         with when(scalar.active):
             tiles = tiling.tiles_of(scalar.jacobian)
-            row, padded = self.by_dim[1].append(tiles, output), tiling.pad(scalar.jacobian)
+            row, padded = self.by_dim[1].append(tiles, output, self._rank(*scalar.owner)), tiling.pad(scalar.jacobian)
             entries = [entry for place, entry in enumerate(padded) if tiles >> place // tiling.size & 1]
             row.array("jacobian").write(where(scalar.active, entry, 0.0) for entry in entries)
             row["scale"] = [1.0]
@@ -194,10 +200,10 @@ class Constraints:
         """Return what one DOF, with a Jacobian of 1, contributes to x."""
         return self.qacc_smooth[place] + soft.damping * self.qvel[place]
 
-    def _dof_row(self, rows: DofRows, dofs: list[int], index: Int, output: Int) -> tuple[Record, Int]:
+    def _dof_row(self, rows: DofRows, dofs: list[int], index: Int, output: Int, rank: Real) -> tuple[Record, Int]:
         """Append a row for `dofs[index]`. Return it and the DOF's place."""
         tiling, places = self.system.tiling, [self.system.tiling.place[dof] for dof in dofs]
-        row = rows.append(Lookup((tiling.tiles_of([dof]) for dof in dofs), Kind.INT)[index], output)
+        row = rows.append(Lookup((tiling.tiles_of([dof]) for dof in dofs), Kind.INT)[index], output, rank)
         row["place"] = place = Lookup(places, Kind.INT)[index]
         row["diagonal"] = Lookup((self.system.index(i, i) for i in places), Kind.INT)[index]
         return row, place
@@ -209,7 +215,7 @@ class Constraints:
         for i in loop(len(dofs)):
             loss = losses[i]
             with when(loss > 0):
-                row, place = self._dof_row(rows, dofs, i, self.first_slot - 1)
+                row, place = self._dof_row(rows, dofs, i, self.first_slot - 1, self._rank("dof"))
                 soft = impedance(m, solrefs[i], solimps[i], 0.0)
                 bound = loss * maximum(MINVAL, soft.softness * invweights[i])
                 _fill(row, loss > 0, soft.weight(invweights[i]), self._rate(place, soft), -bound, bound)
@@ -223,10 +229,11 @@ class Constraints:
             FieldLookup(m.dof_invweight0, dofs),
         )
         lows, highs = Lookup(stop.low for stop in self.stops), Lookup(stop.high for stop in self.stops)
+        ranks = Lookup(self._rank("joint", joint) for joint in joints)
         for i in loop(len(joints)):
             residual, sign = _nearer_end(angles[i], lows[i], highs[i], margins[i])
             with when(residual < 0):
-                row, place = self._dof_row(rows, dofs, i, len(self.scalars) + i)
+                row, place = self._dof_row(rows, dofs, i, len(self.scalars) + i, ranks[i])
                 soft = impedance(m, solrefs[i], solimps[i], residual)
                 # The Jacobian is kept at 1, so the upper end flips x and its bounds.
                 x = self._rate(place, soft) + sign * soft.stiffness * residual
@@ -238,7 +245,7 @@ class Constraints:
         m, d, governed = self.m, self.d, any(drive.governed for drive in self.d.drives.values())
         rows = DofRows(self.system, Governed() if governed else Clamped(), len(d.drives))
         for actuator, (law, dof, _) in d.drives.items():
-            row, place = self._dof_row(rows, [dof], 0, self.first_slot - 1)
+            row, place = self._dof_row(rows, [dof], 0, self.first_slot - 1, self._rank("friction"))
             tuning = tune(law, m.dof_invweight0[dof], m.opt.timestep)
             ctrl, position = d.ctrl[m.actuator_ctrladr[actuator]], d.qpos[m.jnt_qposadr[m.dof_jntid[dof]]]
             aim = (ctrl - position * (law.stiffness / law.gain)) * (law.gain / tuning.inertia)
@@ -273,8 +280,10 @@ class Constraints:
         for slot, _ in self.contacts.each_slot():
             contact_forces.write(zeros(6), 6 * slot)
         for rows in self.blocks:
-            for row in rows.every():
-                force = [a * b for a, b in zip(rows.force(row, Vec(row["x"]), row["D"])[1], row["scale"])]
+            for index in loop(rows.count.get()):
+                row = rows[index]
+                multipliers = rows.multipliers(index) if m.is_dual else rows.multipliers_at(row, Vec(row["x"]))
+                force = [a * b for a, b in zip(rows.resultant(multipliers), row["scale"])]
                 slot = row["output"] - self.first_slot
                 with when(slot < 0):
                     forces[row["output"]] = force[0]

@@ -54,7 +54,7 @@ class ContactRows:
             with when(contact.active & (self.tiles[group] > 0)):
                 for dim in sorted({group.dim for group in self.contacts.pairs.groups}):
                     with when(equal(contact.dim, dim)):
-                        row = by_dim[dim].append(self.tiles[group], first_output + slot)
+                        row = by_dim[dim].append(self.tiles[group], first_output + slot, contact.rank)
                         self._fill(by_dim[dim], row, contact, self.contacts.visitor(slot))
 
     def _fill(self, rows: Rows, row: Record, contact: Contact, visitor: Index) -> None:

@@ -75,15 +75,20 @@ class Pyramid:
     def __init__(self, dim: int) -> None:
         self.dim = dim
 
-    def _edges(self, x: Vec) -> Vec:
+    def edges(self, x: Vec) -> Vec:
+        """Return x along each edge."""
         return Vec(edge for tangent in x[1:] for edge in (x[0] + tangent, x[0] - tangent))
 
+    def resultant(self, edges: Vec) -> Vec:
+        """Return the sum of forces along the edges."""
+        return vec(total(edges), *(edges[::2] - edges[1::2]))
+
     def gradient(self, row: Record, x: Vec) -> tuple[Real, Vec]:
-        held = Vec(minimum(edge, 0.0) for edge in self._edges(x))
-        return 0.5 * (held @ held), vec(total(held), *(held[::2] - held[1::2]))
+        held = Vec(minimum(edge, 0.0) for edge in self.edges(x))
+        return 0.5 * (held @ held), self.resultant(held)
 
     def hessian(self, row: Record, x: Vec, weight: Real) -> tuple[Mask, Mat]:
-        weights = Vec(where(edge < 0, weight, 0.0) for edge in self._edges(x))
+        weights = Vec(where(edge < 0, weight, 0.0) for edge in self.edges(x))
         sums, differences = weights[::2] + weights[1::2], weights[::2] - weights[1::2]
         others = [vec(differences[j], *zeros(j), sums[j], *zeros(self.dim - 2 - j)) for j in range(self.dim - 1)]
         return total(sums) > 0, Mat((vec(total(sums), *differences), *others))
@@ -93,9 +98,9 @@ class Pyramid:
 
     def along(self, row: Record, alpha: Real) -> Vec:
         x, direction = _on_line(row, alpha)
-        edges = self._edges(x)
+        edges = self.edges(x)
         held = Vec(minimum(edge, 0.0) for edge in edges)
-        rates = Vec(where(edge < 0, rate, 0.0) for edge, rate in zip(edges, self._edges(direction)))
+        rates = Vec(where(edge < 0, rate, 0.0) for edge, rate in zip(edges, self.edges(direction)))
         return vec(held @ held, held @ rates, rates @ rates)
 
 

@@ -23,19 +23,18 @@ from kinestage.jit import (
     Buffer,
     Int,
     Kind,
-    Lookup,
     Mask,
     Real,
     Var,
     each_bit,
     highest_bit,
     logical_not,
+    loop,
     maximum,
     repeat_while,
     routine,
     sqrt,
     stage,
-    total,
     when,
     where,
 )
@@ -51,22 +50,21 @@ class Newton:
         iterations: How many steps each lane took, over all its islands.
     """
 
-    def __init__(self, m: TracedModel, d: Data, system: System, blocks: list[Rows], qacc: Buffer) -> None:
-        self.m, self.d, self.system, self.blocks, self.qacc = m, d, system, blocks, qacc
+    def __init__(
+        self, m: TracedModel, d: Data, system: System, blocks: list[Rows], islands: Islands, qacc: Buffer
+    ) -> None:
+        self.m, self.d, self.system, self.blocks, self._islands, self.qacc = m, d, system, blocks, islands, qacc
         length = system.tiling.length
         self.qfrc, self.failed = Buffer.of(zeros(length)), Var(False)
         self.iterations = Var(0.0)
         self._inertial = Buffer.of(zeros(length))  # M (qacc - qacc_smooth)
         self._new_qfrc, self._precision = Buffer(length), precision(d, system, qacc)
-        self._trace = Lookup(total(d.M[dof, dof] for dof in dofs) for dofs in system.tiling.dofs)
         self._project = routine("project_search", self._project_search)
         self._evaluate = routine("evaluate_line", self._constraints_along, Kind.REAL)
 
     def solve(self, start: Sequence[Real]) -> None:
         """Run the solver, with a warm start."""
         self._precision.soften(self.blocks)
-        with stage("islands"):
-            self._islands = Islands(self.m, self.system.tiling, self.blocks)
         if self.m.disabled(mjtDisableBit.mjDSBL_WARMSTART):
             self.system.multiply_and_restore(self.system.all_tiles)
         else:
@@ -75,6 +73,19 @@ class Newton:
         with stage("newton"):
             for island, lanes, tiles in self._islands:
                 self._solve_island(island, lanes, tiles)
+
+    def follow_forces(self) -> None:
+        """After `solve`, set the multipliers, and move `qacc` to where they alone would take it, as noslip expects.
+
+        That change is left in `system.solution`, and `system` holds the factors of M.
+        """
+        for rows in self.blocks:
+            for index in loop(rows.count.get()):
+                rows.set_multipliers(index, rows.multipliers_at(rows[index], Vec(rows[index]["x"])))
+        self.system.make_room(self.system.all_tiles)
+        self.system.solution.write(Vec(self.qfrc.read()) - self._inertial.read())
+        self.system.solve(self.system.all_tiles, False)
+        self.qacc.add(self.system.solution.read())
 
     def _warm_start(self, start: Sequence[Real]) -> None:
         """Move to `start` where it costs no more than `qacc_smooth`, judged over all islands together.
@@ -103,10 +114,8 @@ class Newton:
         return rise.get()
 
     def _solve_island(self, island: Int, lanes: Mask, tiles: Int) -> None:
-        options, rules, trace = self.m.opt, self._precision, Var(0.0)
-        for tile in each_bit(tiles):
-            trace.add(where(self._islands.contains(island, tile), self._trace[tile], 0.0))
-        tolerance = options.tolerance * maximum(MINVAL, trace.get())
+        options, rules = self.m.opt, self._precision
+        tolerance = options.tolerance * self._islands.inertia(island, tiles)
         live, iteration, alpha, stalled = Var(lanes), Var(0), Var(0.0), Var(False)
         for rows in self.blocks:
             rows.choose_all()

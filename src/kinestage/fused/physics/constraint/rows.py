@@ -5,8 +5,8 @@ The lanes share a constraint's kind and its tiles. In a lane where it is not act
 
 from collections.abc import Callable, Iterator
 
-from kinestage.fused.physics.algebra import Mat, Vars, Vec, dot, zeros
-from kinestage.fused.physics.constraint.costs import Clamped, Cost
+from kinestage.fused.physics.algebra import Mat, Vars, Vec, dot, vec, zeros
+from kinestage.fused.physics.constraint.costs import Clamped, Cost, Pyramid
 from kinestage.fused.physics.smooth.linalg import System
 from kinestage.jit import (
     Buffer,
@@ -21,6 +21,7 @@ from kinestage.jit import (
     each_bit,
     loop,
     maximum,
+    minimum,
     when,
     where,
 )
@@ -41,19 +42,25 @@ class Rows:
         jacobian: For each tile, ascending, `dim` rows of one tile's width.
         tiles: The set of tiles.
         output: Where its force is reported.
+
+    PGS and noslip also need each constraint's rank, and its multipliers: the forces of its `width` rows in MuJoCo,
+    which for a pyramid are its edges. Writing those costs nothing unless they are read.
     """
 
     def __init__(self, system: System, cost: Cost, capacity: int, most_tiles: int, ints: tuple[str, ...] = ()) -> None:
         self.system, self.cost, self.dim = system, cost, cost.dim
-        self.stride = self.dim * system.size
+        self.stride, self.capacity = self.dim * system.size, capacity
+        self.width = len(self.spread(zeros(self.dim)))
+        self._ranks, self._multipliers = Buffer(capacity), Buffer(capacity * self.width)
         reals: dict[str, int | None] = dict.fromkeys(("weight", *cost.parameters))
         reals |= {"x": self.dim, "dx": self.dim, "D": None, "jacobian": most_tiles * self.stride, "scale": self.dim}
         self._records, self.count = Records(capacity, reals, ["tiles", "output", *ints]), Var(0)
         self._chosen, self._chosen_count = Buffer(capacity + 1, Kind.INT), Var(None, Kind.INT)
 
-    def append(self, tiles: Int, output: Int) -> Record:
-        """Return a new record."""
+    def append(self, tiles: Int, output: Int, rank: Real) -> Record:
+        """Return a new record. MuJoCo lists constraints in order of `rank`, and as they are appended where it ties."""
         row = self._records[self.count.get()]
+        self._ranks[self.count.get()] = rank
         self.count.add(1)
         row["tiles"], row["output"] = tiles, output
         return row
@@ -152,6 +159,36 @@ class Rows:
         """Return a constraint's cost and force."""
         cost, gradient = self.cost.gradient(row, x)
         return cost * weight, gradient * -weight
+
+    def force_range(self, row: Record) -> Vec:
+        """Return the least and the most force of a constraint with one row, where it is active."""
+        return vec(-row["D"] * row["high"], -row["D"] * row["low"])
+
+    def rank(self, index: Int) -> Real:
+        """Return what a constraint was appended with."""
+        return self._ranks[index]
+
+    def spread(self, x: Vec) -> Vec:
+        """Return x along each of MuJoCo's rows."""
+        return self.cost.edges(x) if isinstance(self.cost, Pyramid) else x
+
+    def resultant(self, multipliers: Vec) -> Vec:
+        """Return the force that some multipliers add up to."""
+        return self.cost.resultant(multipliers) if isinstance(self.cost, Pyramid) else multipliers
+
+    def multipliers_at(self, row: Record, x: Vec) -> Vec:
+        """Return the multipliers that a constraint's cost gives it at x."""
+        if isinstance(self.cost, Pyramid):
+            return Vec(-row["D"] * minimum(edge, 0.0) for edge in self.cost.edges(x))
+        return self.force(row, x, row["D"])[1]
+
+    def multipliers(self, index: Int) -> Vec:
+        """Return what `set_multipliers` last gave a constraint."""
+        return Vec(self._multipliers.read(self.width, index * self.width))
+
+    def set_multipliers(self, index: Int, multipliers: Vec) -> None:
+        """Keep a constraint's multipliers."""
+        self._multipliers.write(multipliers, index * self.width)
 
 
 class DofRows(Rows):

@@ -17,6 +17,7 @@ from kinestage.jit import (
     highest_bit,
     maximum,
     routine,
+    sqrt,
     when,
     where,
 )
@@ -133,11 +134,11 @@ class System:
         """
         for k in each_bit(tiles, descending=True):
             lower, inverse = self._factor_diagonal(k, stiffened)
-            reduced = _forward_substitute(lower, self.read(self.solution, k))
+            reduced = forward_substitute(lower, self.read(self.solution, k))
             self.write(self.solution, k, _scaled(reduced, inverse))
             pattern = self._pattern[k]
             for i in each_bit(pattern):
-                columns = [_forward_substitute(lower, column) for column in self._load(self._matrix, k, i).T]
+                columns = [forward_substitute(lower, column) for column in self._load(self._matrix, k, i).T]
                 left, right = Mat(-column for column in columns), Mat(_scaled(column, inverse) for column in columns)
                 self._store(k, i, right.T)
                 self.write(self.solution, i, _subtract_product(self.read(self.solution, i), right, reduced))
@@ -146,22 +147,26 @@ class System:
                     self.add_product(i, j, left, self._load(self._matrix, k, j).T)
         self.back_substitute(tiles)
 
-    def reduce(self, tiles: Int) -> Real:
+    def reduce(self, tiles: Int, vector: Buffer | None = None) -> Real:
         """After `solve`, do the first half of it again for a new right-hand side b, and return b' H^-1 b.
 
-        `tiles` need only be those in which b is not zero, and their ancestors.
+        `tiles` need only be those in which b is not zero, and their ancestors. b is `vector`, or else `solution`.
         """
-        product = Var(0.0)
+        product, vector = Var(0.0), vector or self.solution
         for k in each_bit(tiles, descending=True):
             factor = self._load(self._matrix, k, k)
-            reduced = _forward_substitute(factor, self.read(self.solution, k))
+            reduced = forward_substitute(factor, self.read(vector, k))
             scaled = Vec(entry / factor[r][r] for r, entry in enumerate(reduced))
-            self.write(self.solution, k, scaled)
+            self.write(vector, k, scaled)
             product.add(reduced @ scaled)
             for i in each_bit(self._pattern[k]):
                 right = self._load(self._matrix, k, i).T
-                self.write(self.solution, i, _subtract_product(self.read(self.solution, i), right, reduced))
+                self.write(vector, i, _subtract_product(self.read(vector, i), right, reduced))
         return product.get()
+
+    def root_pivots(self) -> list[Real]:
+        """After `solve`, return for each DOF the factor that turns what `reduce` leaves of b into H^-1/2 b."""
+        return [sqrt(self._matrix[self.index(place, place)]) for place in self.tiling.place]
 
     def back_substitute(self, tiles: Int) -> None:
         """Do the second half of a solve, from the roots to the leaves."""
@@ -214,7 +219,8 @@ def _subtract_product(y: Sequence[Real], matrix: Mat, x: Vec) -> Vec:
     return Vec(dot((entry, *row), (1.0, *-x)) for entry, row in zip(y, matrix))
 
 
-def _forward_substitute(lower: Sequence[Sequence[Real]], b: Sequence[Real]) -> Vec:
+def forward_substitute(lower: Sequence[Sequence[Real]], b: Sequence[Real]) -> Vec:
+    """Solve with a lower triangle whose diagonal is 1, and is not read."""
     x = list(b)
     for r in range(len(x)):
         for c in range(r):
