@@ -11,7 +11,19 @@ import time
 from benchmarks import harness, models
 from kinestage.jit.targets import machine
 
-AREAS = ("building", "importing", "stepping", "tasks", "scenes", "drives", "solving", "bridge", "commands", "accuracy")
+AREAS = (
+    "building",
+    "importing",
+    "stepping",
+    "tasks",
+    "scenes",
+    "rays",
+    "drives",
+    "solving",
+    "bridge",
+    "commands",
+    "accuracy",
+)
 
 
 def main() -> int:

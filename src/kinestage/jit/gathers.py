@@ -28,6 +28,13 @@ class ForeignArray:
     def __init__(self, source: Int | tuple[Int, ...] | np.ndarray, cell: ArrayCell = "real") -> None:
         self._source, self._cell = source, cell
 
+    def at(self, start: Int) -> "ForeignArray":
+        """Return a view that begins at index `start`."""
+        if isinstance(self._source, np.ndarray):
+            return ForeignArray(self._source[start:], self._cell)
+        size = current().dtype.itemsize if self._cell == "real" else 4
+        return ForeignArray(self._source + size * start, self._cell)
+
     def __getitem__(self, index: Int | Index) -> Any:
         if isinstance(self._source, np.ndarray):
             return self._source[index].item()

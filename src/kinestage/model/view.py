@@ -40,7 +40,7 @@ class View:
             if table == "joint":
                 self._select_joints(wanted)
             else:
-                ranks = _rank(table, wanted, [self._labels(table)])[0]
+                ranks = rank_labels(table, wanted, [self._labels(table)])[0]
                 self._rows[table] = self._by_world(table, ranks)
 
     @classmethod
@@ -55,7 +55,7 @@ class View:
 
     def _select_joints(self, patterns: list[str]) -> None:
         read = self.model.tables.read
-        joints, axes = _rank("joint", patterns, [self._labels("joint"), self._labels("joint_dof")])
+        joints, axes = rank_labels("joint", patterns, [self._labels("joint"), self._labels("joint_dof")])
         owner = read("joint_dof_joint")
         dofs = np.minimum(joints[owner], axes)
         np.minimum.at(joints, owner, dofs)
@@ -174,7 +174,7 @@ class View:
             )
 
 
-def _rank(table: str, patterns: list[str], label_sets: list[Arr]) -> list[Arr]:
+def rank_labels(table: str, patterns: list[str], label_sets: list[Arr]) -> list[Arr]:
     """Return for each label the position of the first pattern that matches it, or infinity."""
     names = set().union(*(labels.tolist() for labels in label_sets)) - {""}
     ranks: dict[str, float] = {}

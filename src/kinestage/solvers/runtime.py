@@ -16,6 +16,7 @@ from kinestage.solvers.backends.base import Backend
 from kinestage.solvers.backends.choice import Choice, choose
 from kinestage.solvers.backends.native import native_backend
 from kinestage.solvers.inputs import InputChecks
+from kinestage.solvers.rays.optics import Optics
 from kinestage.solvers.starts import Starts
 from kinestage.solvers.states import arrays_of, fit_state, sized_fields
 from kinestage.spatial import Arr
@@ -42,7 +43,7 @@ class Runtime:
     """
 
     def __init__(self, compiled: CompiledModel, requested: str, threads: int) -> None:
-        self.compiled, self.model = compiled, compiled.model
+        self.compiled, self.model, self._threads = compiled, compiled.model, threads
         self.choice = choose(requested, compiled)
         try:
             self.backend = _backend(self.choice.name, compiled, threads)
@@ -74,6 +75,11 @@ class Runtime:
         return Starts(self.compiled)
 
     @cached_property
+    def optics(self) -> Optics:
+        """What rays and images need."""
+        return Optics(self.compiled, self._threads, self._shared_poses)
+
+    @cached_property
     def idle(self) -> Control:
         """The control of a call that is given none."""
         control = self.model.control()
@@ -103,6 +109,8 @@ class Runtime:
             self._shared_poses = self._find_shared_poses()
         if "starts" in vars(self):
             self.starts.update(edits.worlds, edits.keys, chosen, names)
+        if "optics" in vars(self):
+            self.optics.update(edits, chosen, names, self._shared_poses)
         for key in edits.keys.intersection(_TARGETS) if "idle" in vars(self) else ():
             rows = self.compiled.extents[PORTS[key].span].rows(edits.worlds)
             self.idle.get_field(key)[rows] = self.model.tables.read(key, rows)

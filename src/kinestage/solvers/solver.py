@@ -33,6 +33,9 @@ from kinestage.solvers.backends.choice import BACKENDS
 from kinestage.solvers.editing import report_unsimulated, update_states
 from kinestage.solvers.mujoco.columns import declare_mujoco
 from kinestage.solvers.outputs import OUTPUTS, Outputs, joined_outputs
+from kinestage.solvers.rays.casting import RayHits, cast_rays
+from kinestage.solvers.rays.images import IMAGES, check_size, render_images
+from kinestage.solvers.rays.scene import ShapeChoice
 from kinestage.solvers.records import RECORDS, blank_records, by_world
 from kinestage.solvers.runtime import Attached, Runtime
 from kinestage.solvers.sequences import Schedule, run_schedule
@@ -468,6 +471,74 @@ class SolverMuJoCo:
             fields = sorted({OUTPUTS[name] for name in wanted})
             results = runtime.backend.outputs(source, inputs, float(dt or self.timestep), fields)
         return joined_outputs(runtime.compiled, results, wanted)
+
+    def raycast(
+        self,
+        state: State,
+        origins: ArrayLike,
+        directions: ArrayLike,
+        *,
+        frame: str | int | None = None,
+        align: str = "full",
+        shapes: str | Iterable[str] | None = None,
+        exclude_bodies: str | Iterable[str] | None = None,
+        worlds: ArrayLike | None = None,
+    ) -> RayHits:
+        """Find where rays first meet a shape, as `mj_ray` does. They pass through sites and shapes of opacity 0.
+
+        Args:
+            state: Where the bodies are, by its joints.
+            origins: [m], (chosen worlds, rays, 3); or (rays, 3) or (3,), which serve for all.
+            directions: Likewise. Distances are in multiples of their lengths, so in metres for unit vectors.
+            frame: The site in whose frame they are given, by label or row, or a body's label; None: the world's frame.
+            align: "full" turns them with that frame; "yaw" only with its heading about the up axis.
+            shapes: Label patterns of the shapes to cast at, as in `Model.view`; None: all.
+            exclude_bodies: Label patterns of bodies whose shapes are left out.
+            worlds: The indices of the worlds to cast in; None: all.
+        """
+        ids, choice = _chosen_worlds(None, worlds, self.model.world_count), ShapeChoice.of(shapes, exclude_bodies)
+        with self._lock:
+            runtime, source = self._for_reading(state)
+            return cast_rays(runtime.optics, source, ids, choice, origins, directions, frame, align)
+
+    def render(
+        self,
+        state: State,
+        camera: str | int,
+        width: int,
+        height: int,
+        names: Iterable[str] = ("depth",),
+        *,
+        shapes: str | Iterable[str] | None = None,
+        exclude_bodies: str | Iterable[str] | None = None,
+        worlds: ArrayLike | None = None,
+    ) -> Outputs:
+        """Return images by name, (chosen worlds, height, width, ...), with the top row first. It needs no display.
+
+        Args:
+            state: Where the bodies are, by its joints.
+            camera: Its label or its row.
+            width: Pixels, at most 4096.
+            height: Likewise. All images of a call may have 2**28 pixels together.
+            names: "depth" [m], along the camera's axis, or -1 for none; "shape", the model's row, or -1; and "rgb",
+                three bytes.
+            shapes: Label patterns of the shapes to show; None: the visible ones.
+            exclude_bodies: Label patterns of bodies whose shapes are left out.
+            worlds: The indices of the worlds to show; None: all.
+        """
+        ids, wanted = _chosen_worlds(None, worlds, self.model.world_count), _check_names("names", names, IMAGES)
+        check_size(width, height, len(ids))
+        with self._lock:
+            runtime, source = self._for_reading(state)
+            choice = ShapeChoice.of(shapes, exclude_bodies, seen=True)
+            return render_images(runtime.optics, source, ids, choice, camera, (width, height), wanted)
+
+    def _for_reading(self, state: State) -> tuple[Runtime, Attached]:
+        _check_state(state)
+        runtime = self._runtime or self._restart()
+        if state.sized and state.sized is not runtime.sized:  # fitting it to this solver could drop some of it
+            state = copy.deepcopy(state)
+        return runtime, runtime.ports(state)
 
     def to_mjcf(self, path: str | os.PathLike[str], world: int = 0) -> None:
         """Write one world as MJCF, with its meshes, so that plain MuJoCo steps it to the same result."""

@@ -1,6 +1,6 @@
 """Runs the transfer kernel: as machine code where that is worth loading and can be, and otherwise interpreted."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,7 @@ from kinestage.fused.cpu.launch import CohortPlan, Launcher, chart_key, load_ker
 from kinestage.fused.kernels.chart import CHART_FIELDS, Blueprint
 from kinestage.fused.kernels.ports import PORTS, Addresses, span_sizes
 from kinestage.fused.kernels.transfer import ROWS, trace_transfer
-from kinestage.jit import loading
+from kinestage.jit import Int, loading
 from kinestage.jit.pool import Pool, Runnable
 from kinestage.spatial import Arr
 
@@ -32,8 +32,7 @@ def blank_rows(plan: CohortPlan) -> dict[str, Arr]:
     }
 
 
-def _kernel(blueprint: Blueprint, key: str, dtype: np.dtype, lanes: int, *, compiled: bool) -> Runnable:
-    trace = partial(trace_transfer, blueprint)
+def _kernel(trace: loading.Trace, key: str, dtype: np.dtype, lanes: int, *, compiled: bool) -> Runnable:
     if compiled:
         return load_kernel(trace, ("transfer", key), dtype)
     kernel = _interpreted.pop((key, dtype, lanes), None) or loading.load_interpreted(trace, dtype, lanes)
@@ -51,10 +50,19 @@ class Transfer(Launcher):
         dtype: That of the states.
         compiled: Whether to use machine code, where it can run.
         lanes: How many worlds the interpreter takes at a time; None: as suits a call on all.
+        trace: The kernel, if it is another that reads only the chart.
+        pool: The threads; None: the caller's alone.
     """
 
     def __init__(
-        self, plans: Sequence[CohortPlan], dtype: np.dtype, *, compiled: bool, lanes: int | None = None
+        self,
+        plans: Sequence[CohortPlan],
+        dtype: np.dtype,
+        *,
+        compiled: bool,
+        lanes: int | None = None,
+        trace: Callable[[Blueprint, Int, Int], None] = trace_transfer,
+        pool: Pool | None = None,
     ) -> None:
         self._plans, self._dtype = plans, dtype
         compiled = compiled and not loading.why_no_machine_code()
@@ -63,10 +71,10 @@ class Transfer(Launcher):
         blueprints = [plan.blueprint(plan.values.keys() & CHART_FIELDS) for plan in plans]
         keys = list(map(chart_key, blueprints))
         kernels = {
-            key: _kernel(each, key, dtype, lanes, compiled=compiled)
+            key: _kernel(partial(trace, each), trace.__name__ + key, dtype, lanes, compiled=compiled)
             for key, each in dict(zip(keys, blueprints)).items()
         }
-        super().__init__(Pool(1), [kernels[key] for key in keys], plans, lanes)
+        super().__init__(pool or Pool(1), [kernels[key] for key in keys], plans, lanes)
         self._parameters = [
             {name: plan.values[name].astype(dtype) for name in each.varying} for plan, each in zip(plans, blueprints)
         ]

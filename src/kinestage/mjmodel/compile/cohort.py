@@ -92,6 +92,10 @@ class Cohort:
         """Return a column as it was when the model was finalized, without the rows that were appended."""
         return self._read(key, self.model.tables.read_unedited)
 
+    def read_with(self, key: str, read: Callable[[str, Arr], Arr], own: SharedValues | None) -> Arr:
+        """Return a column from another source than the model's tables, without the rows that were appended."""
+        return self._read(key, read, own)
+
     def __getitem__(self, key: str) -> Arr:
         self.reads.add(key)
         column = self.model.tables.schema.columns[key]

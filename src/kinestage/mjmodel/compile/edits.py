@@ -7,6 +7,7 @@ import numpy as np
 
 from kinestage.mjmodel.compile.structure import is_physical
 from kinestage.model.model import Model
+from kinestage.model.shared import SharedValues
 from kinestage.spatial import Arr
 
 
@@ -80,6 +81,16 @@ class Watch:
         model, now, seen = self._model, self._now(key), self._seen[key]
         owners = model.worlds_of(self._tables.schema.columns[key].table)[(now != seen).reshape(len(now), -1).any(1)]
         return np.arange(model.world_count) if (owners < 0).any() else np.flatnonzero(np.bincount(owners))
+
+    def read(self, key: str, rows: Arr) -> Arr:
+        """Return some rows of a column as they were last taken up."""
+        seen = self._seen.get(key)
+        return self._tables.read_as_added(key, rows) if seen is None else seen[rows]
+
+    def shared(self, key: str) -> SharedValues | None:
+        """Likewise, the values that worlds have of their own on shared rows."""
+        own, values = self._shared.get(key, (None, None))
+        return None if own is None or values is None else own._replace(values=values)
 
     def accept(self, edits: Edits) -> None:
         """Note that edits have been taken up."""

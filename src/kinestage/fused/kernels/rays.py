@@ -1,0 +1,208 @@
+"""The kernel that casts rays. It reads its scene at run time, so one serves all models.
+
+A task is a run of rays in one world, and the lanes hold neighbouring rays. Each world has two trees: one over the
+shapes that never move, which worlds share, and one over the rest, whose boxes each task fits to the bodies' poses.
+"""
+
+from collections.abc import Collection, Sequence
+from functools import reduce
+
+from kinestage.fused.physics.algebra import IDENTITY, ZERO3, Mat, Vec, norm, normalize, quat_to_mat, vec
+from kinestage.fused.physics.rays.primitives import FAR, Ray
+from kinestage.fused.physics.rays.surfaces import Packed
+from kinestage.fused.physics.rays.targets import TARGET_REALS, Nearest, Target
+from kinestage.fused.physics.rays.tree import CHILDREN, NODE_LINKS, NODE_REALS, SLACK, items_met
+from kinestage.jit import (
+    Buffer,
+    ForeignArray,
+    Index,
+    Int,
+    Real,
+    equal,
+    loop,
+    maximum,
+    minimum,
+    stage,
+    to_index,
+    when,
+    where,
+)
+from kinestage.jit.foreign import get_lane, peek, poke, set_lane, to_int
+from kinestage.jit.gathers import lane_of
+from kinestage.jit.pool import seat_of
+from kinestage.jit.trace import current
+
+RESULTS = ("distance", "shape", "normal", "rgb")
+"""What a kernel can write for each ray: a real, an int32, three reals, and three bytes."""
+
+RAY_ARGUMENTS = (
+    "tasks",
+    "first_task",  # a call may take several launches
+    "tasks_per_world",
+    "packets_per_task",  # a packet is the rays that share a vector
+    "packets",  # in a world
+    "rays",  # in a world
+    "worlds",  # this and all the rest but the strides are addresses. int64s: the worlds of the call
+    "order",  # int32s: the rays of each packet
+    "origins",  # reals, (rays, 3)
+    "origins_stride",  # bytes from one world of the call to the next, or 0
+    "directions",
+    "directions_stride",
+    "frames",  # reals, (3, 4): the affine map from the rays' frame to the world's
+    "frames_stride",
+    "scenes",  # int64s: `SCENE` for each world of the model
+    "surface_reals",
+    "surface_ints",
+    "body_q",
+    "up",  # 3 reals
+    "room",  # for the moving shapes of one world
+    "room_stride",  # bytes from one thread's to the next
+    *RESULTS,
+)
+
+SCENE = (
+    "moving_count",
+    "moving_nodes",
+    "moving_reals",  # this and the rest are addresses. The rows of `Target`s, in their bodies' frames
+    "moving_ints",
+    "moving_links",
+    "fixed_reals",
+    "fixed_ints",
+    "fixed_links",
+    "fixed_boxes",
+    "shape_rows",  # int64s: the model's row for each shape's number
+    "body_rows",  # and for each of the world's bodies
+)
+"""What the kernel is given for each world."""
+
+_AMBIENT, _HEADLIGHT, _SKYLIGHT = 0.3, 0.4, 0.3
+
+
+def room_needed(shapes: int, nodes: int) -> int:
+    """Return how many reals a task needs for a world's moving shapes: their rows, their boxes and their tree's."""
+    return shapes * (TARGET_REALS + 6) + nodes * NODE_REALS
+
+
+def _fields(address: Int, names: Sequence[str]) -> dict[str, Int]:
+    return {name: peek(address + 8 * place) for place, name in enumerate(names)}
+
+
+def trace_rays(results: Collection[str], seat: Int, task: Int) -> None:
+    """Write some of `RESULTS`, as (worlds of the call, rays, ...) arrays."""
+    address, thread = seat_of(seat)
+    with when(task >= 0):
+        call = _fields(address, RAY_ARGUMENTS)
+        task = task + call["first_task"]
+        place = task // call["tasks_per_world"]
+        scene = _fields(call["scenes"] + 8 * len(SCENE) * peek(call["worlds"] + 8 * place), SCENE)
+        scene |= _place_moving(scene, call["body_q"], call["room"] + thread * call["room_stride"])
+        first = (task - place * call["tasks_per_world"]) * call["packets_per_task"]
+        with stage("rays"):
+            lanes = _lane_numbers()
+            for packet in loop(minimum(call["packets"], first + call["packets_per_task"]), first):
+                rays = ForeignArray(call["order"], "int32").at(packet * current().lanes)[lanes]
+                nearest = _cast(call, scene, _load_ray(call, place, rays))
+                _store_results(results, call, scene, nearest, place * call["rays"], rays)
+
+
+def _lane_numbers() -> Index:
+    numbers = Buffer(1)
+    for lane in range(current().lanes):
+        set_lane(numbers, 0, lane, float(lane))
+    return to_index(numbers[0], float(current().lanes))
+
+
+def _store(address: Int, values: Sequence[Real]) -> None:
+    """Write reals that are the same in all lanes."""
+    buffer = Buffer.of(values)
+    for i in range(len(values)):
+        poke(address + current().dtype.itemsize * i, get_lane(buffer, i, 0), "real")
+
+
+def _place_moving(scene: dict[str, Int], body_q: Int, room: Int) -> dict[str, Int]:
+    """Put a world's moving shapes in the world's frame, and return where their rows and their tree's boxes are."""
+    size, count = current().dtype.itemsize, scene["moving_count"]
+    corners, boxes = (room + count * (size * reals) for reals in (TARGET_REALS, TARGET_REALS + 6))
+    with stage("place"):
+        table = Packed.at(scene["moving_reals"], scene["moving_ints"])
+        for row in loop(count):
+            target = Target.read(table, row)
+            pose = Vec(ForeignArray(body_q).row(peek(scene["body_rows"] + 8 * maximum(target.body, 0)), 7))
+            pose = where(target.body < 0, vec(*ZERO3, *IDENTITY), vec(*pose[:3], pose[6], *pose[3:6]))
+            turn = quat_to_mat(normalize(pose[3:])[0])
+            target = target._replace(pos=pose[:3] + turn @ target.pos, mat=turn @ target.mat)
+            _store(room + row * (size * TARGET_REALS), target.reals())
+            middle = target.pos + target.mat @ target.centre
+            reach = Mat(Vec(map(abs, axis)) for axis in target.mat) @ target.half
+            reach += [SLACK * reduce(maximum, reach + Vec(map(abs, middle)))] * 3
+            _store(corners + row * (size * 6), (*(middle - reach), *(middle + reach)))
+    with stage("fit"):
+        _fit_tree(ForeignArray(scene["moving_links"], "int32"), scene["moving_nodes"], corners, boxes)
+    return {"moving_reals": room, "moving_boxes": boxes}
+
+
+def _fit_tree(links: ForeignArray, nodes: Int, item_corners: Int, boxes: Int) -> None:
+    """Give each child its item's box, or the box about its own children, which come later."""
+    size = current().dtype.itemsize
+    for backward in loop(nodes):
+        node = nodes - 1 - backward
+        for child in loop(CHILDREN):
+            link, slot = links[node * NODE_LINKS + child], boxes + size * (node * NODE_REALS + child * 6)
+            with when(equal(link, 0)):
+                _store(slot, [FAR] * 3 + [-FAR] * 3)
+            with when(link < 0):
+                _store(slot, ForeignArray(item_corners).row(-1 - link, 6))
+            with when(link > 0):
+                below = ForeignArray(boxes).row(link, NODE_REALS)
+                _store(slot, [reduce(minimum if i < 3 else maximum, below[i::6]) for i in range(6)])
+
+
+def _load_ray(call: dict[str, Int], place: Int, rays: Index) -> Ray:
+    origin, direction = (
+        Vec(ForeignArray(call[name] + place * call[f"{name}_stride"]).row(rays, 3))
+        for name in ("origins", "directions")
+    )
+    frame = ForeignArray(call["frames"] + place * call["frames_stride"])
+    rows = [Vec(frame.row(axis, 4)) for axis in range(3)]
+    return Ray(Vec(row @ (*origin, 1.0) for row in rows), Vec(row[:3] @ direction for row in rows))
+
+
+def _cast(call: dict[str, Int], scene: dict[str, Int], ray: Ray) -> Nearest:
+    nearest = Nearest(ray, Packed.at(call["surface_reals"], call["surface_ints"]))
+    for turn in loop(2):
+        reals, ints, boxes, links = (
+            where(turn > 0, scene[f"fixed_{name}"], scene[f"moving_{name}"])
+            for name in ("reals", "ints", "boxes", "links")
+        )
+        for row in items_met(ForeignArray(boxes), ForeignArray(links, "int32"), ray, nearest.distance):
+            nearest.meet(Target.read(Packed.at(reals, ints), row))
+    return nearest
+
+
+def _lit(nearest: Nearest, up: Vec) -> Vec:
+    """Return the colour under a light at the eye and one overhead."""
+    normal, direction = nearest.normal(), nearest.ray.direction
+    facing = (normal @ direction) / norm(direction)
+    overhead = maximum(0.0, where(facing < 0, normal, -normal) @ up)
+    return Vec(nearest.colour.get() * (_AMBIENT + _HEADLIGHT * abs(facing) + _SKYLIGHT * overhead))
+
+
+def _store_results(
+    results: Collection[str], call: dict[str, Int], scene: dict[str, Int], nearest: Nearest, first: Int, rays: Index
+) -> None:
+    size, up = current().dtype.itemsize, Vec(ForeignArray(call["up"]).row(0, 3))
+    reals = {
+        "distance": Buffer.of([where(nearest.found(), nearest.distance.get(), -1.0)]),
+        "normal": Buffer.of(nearest.normal()),
+    }
+    rgb = Buffer.of([minimum(maximum(x, 0.0), 1.0) * 255 + 0.5 for x in _lit(nearest, up)])
+    for lane in range(current().lanes):
+        ray, number = first + lane_of(rays, lane), lane_of(nearest.number.get(), lane)
+        for name in (name for name in reals if name in results):
+            for i in range(width := reals[name].storage.size):
+                poke(call[name] + size * (ray * width + i), get_lane(reals[name], i, lane), "real")
+        if "shape" in results:
+            row = peek(scene["shape_rows"] + 8 * maximum(number, 0))
+            poke(call["shape"] + 4 * ray, where(number < 0, -1, row), "int32")
+        for i in range(3 if "rgb" in results else 0):
+            poke(call["rgb"] + 3 * ray + i, to_int(get_lane(rgb, i, lane)), "int8")

@@ -1,0 +1,1 @@
+"""Rays and images of a model's worlds, on any backend."""

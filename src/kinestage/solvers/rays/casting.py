@@ -1,0 +1,127 @@
+"""`SolverMuJoCo.raycast`."""
+
+from typing import NamedTuple
+
+import numpy as np
+from mujoco import mjMINVAL
+from numpy.typing import ArrayLike
+
+from kinestage.fused.cpu.rays import RayBundle
+from kinestage.fused.kernels.ports import Addresses
+from kinestage.model.enums import MAXVAL, ShapeFlags
+from kinestage.solvers.rays.optics import Optics
+from kinestage.solvers.rays.reading import Mount, TakenColumns, check_name
+from kinestage.solvers.rays.scene import ShapeChoice
+from kinestage.spatial import Arr, normalize, quat_to_matrix
+
+_ALIGNMENTS = ("full", "yaw")
+_WORLD_FRAME = np.eye(3, 4)[None]
+
+
+class RayHits(NamedTuple):
+    """Where rays first meet a shape.
+
+    Attributes:
+        distance: In multiples of each direction's length, or -1 for none; (worlds, rays).
+        shape: The model's row, or -1; (worlds, rays).
+        normal: The outward unit normal in world axes, or zeros; (worlds, rays, 3).
+    """
+
+    distance: Arr
+    shape: Arr
+    normal: Arr
+
+
+def cast_rays(
+    optics: Optics,
+    source: Addresses,
+    worlds: Arr,
+    choice: ShapeChoice,
+    origins: ArrayLike,
+    directions: ArrayLike,
+    frame: str | int | None,
+    align: str,
+) -> RayHits:
+    """Check the arguments of `SolverMuJoCo.raycast`, and cast."""
+    if align not in _ALIGNMENTS:
+        raise ValueError(f"align must be one of {', '.join(_ALIGNMENTS)}; got {align!r}")
+    if frame is not None:
+        check_name(frame, "frame")
+    elif align != "full":
+        raise ValueError(f"align={align!r} needs a frame to turn with")
+    rays = _checked_rays(origins, directions, len(worlds))
+    optics.place_bodies(source, worlds)
+    frames = _WORLD_FRAME
+    if frame is not None:
+        mount = optics.keep(("frame", frame), lambda: _frame_mount(optics.columns, frame))
+        values = mount.read(worlds)
+        if mount.table == "body":
+            frames = affine(optics.body_q[values["row"]])
+        else:
+            frames = carried(optics.body_q[values["shape_body"]], values["shape_transform"])
+        if align == "yaw":
+            frames[..., :3] = _heading(frames[..., :3], int(optics.model.up_axis))
+    return RayHits(**optics.cast(RayBundle(rays[0], rays[1], frames), worlds, choice, RayHits._fields))
+
+
+def affine(poses: Arr) -> Arr:
+    """Return poses, (n, 7), as their axes and then their positions, (n, 3, 4)."""
+    poses = np.asarray(poses, float)
+    return np.concatenate([quat_to_matrix(normalize(poses[:, 3:])), poses[:, :3, None]], -1)
+
+
+def carried(body_q: Arr, in_body: Arr) -> Arr:
+    """Return the frames that have the poses `in_body` on bodies, (n, 3, 4)."""
+    body, own = np.split(affine(np.vstack([body_q, in_body])), 2)
+    frames = (body[:, :, :3, None] * own[:, None]).sum(2)
+    frames[..., 3] += body[..., 3]
+    return np.asarray(frames)
+
+
+def _heading(axes: Arr, up: int) -> Arr:
+    """Return the turns about the up axis that keep the first level axis, X unless that is up, in its vertical plane."""
+    ahead = int(up == 0)
+    left = 3 - up - ahead
+    angle = np.arctan2(axes[:, left, ahead], axes[:, ahead, ahead])
+    turns = np.zeros_like(axes)
+    turns[:, ahead, ahead] = turns[:, left, left] = np.cos(angle)
+    turns[:, left, ahead], turns[:, ahead, left], turns[:, up, up] = np.sin(angle), -np.sin(angle), 1.0
+    return turns
+
+
+def _frame_mount(columns: TakenColumns, frame: str | int) -> Mount:
+    sites = [columns.of_group(group, "shape_flags") & ShapeFlags.SITE != 0 for group in columns.groups]
+    try:
+        rows = columns.row_in_each_world("shape", frame, "site", sites)
+    except KeyError as no_site:
+        try:
+            return Mount(columns, "body", columns.row_in_each_world("body", frame, "body"), (), f"body {frame!r}")
+        except KeyError as no_body:
+            raise KeyError(f"frame: {no_site.args[0]}, and {no_body.args[0]}") from None
+    return Mount(columns, "shape", rows, ("shape_body", "shape_transform"), f"site {frame!r}")
+
+
+def _checked_rays(origins: ArrayLike, directions: ArrayLike, worlds: int) -> list[Arr]:
+    """Return both as (1 or worlds, rays, 3)."""
+    origins, directions = _vectors(origins, "origins", worlds), _vectors(directions, "directions", worlds)
+    counts = origins.shape[1], directions.shape[1]
+    if counts[0] != counts[1] and 1 not in counts:
+        raise ValueError(f"origins has {counts[0]} rays but directions has {counts[1]}")
+    count = counts[counts[0] == 1]
+    return [np.broadcast_to(each, (len(each), count, 3)) for each in (origins, directions)]
+
+
+def _vectors(given: ArrayLike, name: str, worlds: int) -> Arr:
+    forms = f"{name} must be numbers of shape ({worlds}, rays, 3), (rays, 3) or (3,)"
+    try:
+        array = np.asarray(given, float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{forms}: {error}") from None
+    if array.shape[-1:] != (3,) or array.shape[:-2] not in ((), (1,), (worlds,)):
+        raise ValueError(f"{forms}, got {array.shape}")
+    squares, least = np.einsum("...i,...i", array, array), mjMINVAL**2 * (name == "directions")
+    if array.size and not (squares.min() >= least and squares.max() <= MAXVAL**2):
+        at = tuple(np.argwhere(~((squares >= least) & (squares <= MAXVAL**2)))[0].tolist())
+        problem = "is zero" if squares[at] < least else f"is not finite, or is longer than {MAXVAL:g}"
+        raise ValueError(f"{name}{list(at) or ''} = {array[at].tolist()} {problem}")
+    return array[(None,) * (3 - array.ndim)]

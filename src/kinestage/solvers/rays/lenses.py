@@ -1,0 +1,99 @@
+"""The ray of each pixel, in the frame of a camera that looks along -Z with Y up."""
+
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+
+from kinestage.fused.cpu.rays import RayBundle
+from kinestage.mjmodel.enums import Projection
+from kinestage.spatial import Arr
+
+LENS_KEYS = tuple(f"mujoco:cam_{name}" for name in ("projection", "fovy", "sensorsize", "intrinsic", "distortion"))
+
+_NEWTON_STEPS, _NUDGE, _TOLERANCE = 30, 1e-7, 1e-10
+
+
+def pixel_rays(values: Mapping[str, Arr], frames: Arr, width: int, height: int) -> tuple[RayBundle, Arr | None]:
+    """Return the rays of some worlds' cameras, whose distances are depths, and any pixels that a lens leaves dark.
+
+    Args:
+        values: `LENS_KEYS`, each (worlds, ...).
+        frames: The cameras' frames, (worlds, 3, 4).
+        width: Pixels.
+        height: Pixels.
+    """
+    projection, fovy, sensor, intrinsic, distortion = (values[key] for key in LENS_KEYS)
+    flat = projection == Projection.ORTHOGRAPHIC
+    sized = (sensor.all(1) & ~flat)[:, None]
+    focal = np.where(sized, intrinsic[:, :2], 1.0)
+    rise = np.where(flat, fovy / 2, np.tan(np.radians(fovy) / 2))
+    half = np.where(sized, sensor / (2 * focal), np.outer(rise, (width / height, 1.0)))
+    centre = np.where(sized, intrinsic[:, 2:] / focal * (1, -1), 0.0)
+    if flat.all() or not (projection.any() or distortion.any()):  # one grid serves all, with the lens in the frame
+        lensed = frames.copy()
+        lensed[..., :2] *= half[:, None]
+        lensed[..., 2] -= (frames[..., :2] * centre[:, None]).sum(2)
+        return RayBundle(*_grid_rays(width, height, bool(flat.all())), lensed, width), None
+    lenses, which = np.unique(np.column_stack([projection, half, centre, distortion]), axis=0, return_inverse=True)
+    origins, directions, dark = _curved_rays(lenses.tobytes(), len(lenses), width, height)
+    chosen = which.ravel() if len(lenses) > 1 else slice(None)
+    return RayBundle(origins[chosen], directions[chosen], frames, width), dark[chosen]
+
+
+def _pixels(width: int, height: int) -> Arr:
+    """Return the pixels' centres between -1 and 1, top row first, (pixels, 2)."""
+    x, y = ((2 * np.arange(count) + 1) / count - 1 for count in (width, height))
+    return np.stack(np.meshgrid(x, -y), -1).reshape(-1, 2)
+
+
+def _in_space(points: Arr, z: float | Arr) -> Arr:
+    return np.concatenate([points, np.broadcast_to(z, (*points.shape[:-1], 1))], -1)
+
+
+@functools.lru_cache(maxsize=4)
+def _grid_rays(width: int, height: int, flat: bool) -> tuple[Arr, Arr]:
+    pixels = _pixels(width, height)[None]
+    return _in_space(pixels * flat, 0.0), _in_space(pixels * (not flat), -1.0)
+
+
+@functools.lru_cache(maxsize=4)
+def _curved_rays(packed: bytes, count: int, width: int, height: int) -> tuple[Arr, Arr, Arr]:
+    lenses = np.frombuffer(packed).reshape(count, 1, -1)
+    flat, fisheye = (lenses[..., :1] == kind for kind in (Projection.ORTHOGRAPHIC, Projection.FISHEYE))
+    seen = _pixels(width, height) * lenses[..., 1:3] + lenses[..., 3:5]
+    ideal, dark = _undistorted(seen * (1, -1), np.moveaxis(lenses[..., 5:], -1, 0), fisheye[..., 0])
+    ideal *= (1, -1)
+    angle = np.linalg.norm(ideal, axis=-1, keepdims=True)  # from the axis, if it is a fisheye
+    directions = np.where(
+        fisheye, _in_space(ideal * np.sinc(angle / np.pi), -np.cos(angle)), _in_space(ideal * ~flat, -1.0)
+    )
+    return _in_space(seen * flat, 0.0), directions, dark | (fisheye & (angle > np.pi))[..., 0]
+
+
+def _distorted(points: Arr, k: Arr, fisheye: Arr) -> Arr:
+    """OpenCV's two models, in which Y points down."""
+    x, y = np.moveaxis(points, -1, 0)
+    r2 = x * x + y * y
+    radial = (1 + r2 * (k[0] + r2 * (k[1] + r2 * k[4]))) / (1 + r2 * (k[5] + r2 * (k[6] + r2 * k[7])))
+    tangential = np.stack([2 * k[2] * x * y + k[3] * (r2 + 2 * x * x), k[2] * (r2 + 2 * y * y) + 2 * k[3] * x * y], -1)
+    angular = 1 + r2 * (k[0] + r2 * (k[1] + r2 * (k[2] + r2 * k[3])))
+    return np.asarray(points * np.where(fisheye, angular, radial)[..., None] + tangential * ~fisheye[..., None])
+
+
+@np.errstate(all="ignore")
+def _undistorted(seen: Arr, k: Arr, fisheye: Arr) -> tuple[Arr, Arr]:
+    """Invert `_distorted` by Newton's method. Also returns where that fails, as it does where the lens folds back."""
+    points = seen.copy()
+    for _ in range(_NEWTON_STEPS):
+        image = _distorted(points, k, fisheye)
+        (a, c), (b, d) = (
+            np.moveaxis(_distorted(points + nudge, k, fisheye) - image, -1, 0) / _NUDGE for nudge in _NUDGE * np.eye(2)
+        )
+        ex, ey = np.moveaxis(seen - image, -1, 0)
+        determinant, unsettled = a * d - b * c, ~(np.hypot(ex, ey) < _TOLERANCE)
+        if not unsettled.any():
+            break
+        points[unsettled] += (np.stack([d * ex - b * ey, a * ey - c * ex], -1) / determinant[..., None])[unsettled]
+    dark = unsettled | ~((determinant > 0) & (a > 0))
+    return np.where(dark[..., None], 0.0, points), dark
