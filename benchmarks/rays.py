@@ -45,14 +45,14 @@ def depth_images(name):
     across, view = ((2 * np.arange(SIDE) + 1) / SIDE - 1) * np.tan(np.radians(FOVY / 2)), data.camera("view")
     pixels = np.stack(np.meshgrid(across, -across, -1.0), -1).reshape(-1, 3)
     directions = (pixels @ view.xmat.reshape(3, 3).T).ravel()
-    depths = np.zeros((len(datas), SIDE**2))
+    depths, geoms = np.zeros((len(datas), SIDE**2)), np.zeros(SIDE**2, np.int32)
 
     def ours():
         return running.solver.render(running.state, "view", SIDE, SIDE, shapes="*").depth
 
     def peer():
         for data, depth in zip(datas, depths):
-            mujoco.mj_multiRay(model, data, view.xpos, directions, None, True, -1, None, depth, None, SIDE**2, 1e9)
+            mujoco.mj_multiRay(model, data, view.xpos, directions, None, True, -1, geoms, depth, None, SIDE**2, 1e9)
 
     return race(ours, peer)._replace(note=_agreement(ours().reshape(depths.shape), depths))
 

@@ -7,7 +7,7 @@ import kinestage as ks
 from kinestage.solvers import SolverMuJoCo
 
 ALL = ("depth", "shape", "rgb")
-INTRINSICS = 'resolution="21 15" sensorsize=".04 .03" focal=".02 .025" principalpixel="2 -1.5"'
+INTRINSICS = 'resolution="21 15" sensorsize="42 15" focal="21 12.5" principalpixel="2 -1.5"'  # exact in float32
 
 
 def centred(width, height):
@@ -34,7 +34,7 @@ def assert_images_match(xml, solver, state, origins, directions):
 
 @pytest.mark.parametrize("mode", ["fixed", "track", "trackcom", "targetbody", "targetbodycom"])
 def test_modes_are_mujocos(mode):
-    xml = clutter(1, camera=f'fovy="90" mode="{mode}" target="base"')
+    xml = clutter(2, camera=f'fovy="90" mode="{mode}" target="base"')
     x, y = centred(21, 15)
     assert_images_match(xml, *build(xml), np.zeros(3), ahead(x / 7.5, y / 7.5))
 

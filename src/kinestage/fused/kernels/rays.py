@@ -10,7 +10,7 @@ from functools import reduce
 from kinestage.fused.physics.algebra import IDENTITY, ZERO3, Mat, Vec, norm, normalize, quat_to_mat, vec
 from kinestage.fused.physics.rays.primitives import FAR, Ray
 from kinestage.fused.physics.rays.surfaces import Packed
-from kinestage.fused.physics.rays.targets import TARGET_REALS, Nearest, Target
+from kinestage.fused.physics.rays.targets import TARGET_REALS, Nearest, RayTarget
 from kinestage.fused.physics.rays.tree import CHILDREN, NODE_LINKS, NODE_REALS, SLACK, items_met
 from kinestage.jit import (
     Buffer,
@@ -63,7 +63,7 @@ RAY_ARGUMENTS = (
 SCENE = (
     "moving_count",
     "moving_nodes",
-    "moving_reals",  # this and the rest are addresses. The rows of `Target`s, in their bodies' frames
+    "moving_reals",  # this and the rest are addresses. The rows of `RayTarget`s, in their bodies' frames
     "moving_ints",
     "moving_links",
     "fixed_reals",
@@ -126,7 +126,7 @@ def _place_moving(scene: dict[str, Int], body_q: Int, room: Int) -> dict[str, In
     with stage("place"):
         table = Packed.at(scene["moving_reals"], scene["moving_ints"])
         for row in loop(count):
-            target = Target.read(table, row)
+            target = RayTarget.read(table, row)
             pose = Vec(ForeignArray(body_q).row(peek(scene["body_rows"] + 8 * maximum(target.body, 0)), 7))
             pose = where(target.body < 0, vec(*ZERO3, *IDENTITY), vec(*pose[:3], pose[6], *pose[3:6]))
             turn = quat_to_mat(normalize(pose[3:])[0])
@@ -175,7 +175,7 @@ def _cast(call: dict[str, Int], scene: dict[str, Int], ray: Ray) -> Nearest:
             for name in ("reals", "ints", "boxes", "links")
         )
         for row in items_met(ForeignArray(boxes), ForeignArray(links, "int32"), ray, nearest.distance):
-            nearest.meet(Target.read(Packed.at(reals, ints), row))
+            nearest.meet(RayTarget.read(Packed.at(reals, ints), row))
     return nearest
 
 

@@ -6,12 +6,12 @@ import weakref
 import mujoco
 import numpy as np
 
-from kinestage.fused.physics.rays.surfaces import Packer, Surface, field_surface, mesh_surface
+from kinestage.fused.physics.rays.surfaces import RaySurface, SurfacePacker, field_surface, mesh_surface
 from kinestage.model.enums import GeoType
 from kinestage.model.geometry import Asset, Heightfield, Mesh, cone_mesh
 from kinestage.spatial import Arr
 
-_built: "weakref.WeakKeyDictionary[Asset, Surface]" = weakref.WeakKeyDictionary()
+_built: "weakref.WeakKeyDictionary[Asset, RaySurface]" = weakref.WeakKeyDictionary()
 _unit_cone = functools.cache(lambda: cone_mesh(1.0, 1.0))
 _SOURCED = (GeoType.MESH, GeoType.CONVEX_MESH, GeoType.SDF, GeoType.HFIELD)
 
@@ -26,7 +26,7 @@ def _hull_faces(mesh: Mesh) -> Arr:
     return np.array(spec.compile().mesh_face)
 
 
-def _surface(asset: Mesh | Heightfield) -> Surface:
+def _surface(asset: Mesh | Heightfield) -> RaySurface:
     if asset not in _built:
         if isinstance(asset, Heightfield):  # MuJoCo keeps the heights as float32
             _built[asset] = field_surface(asset.data.astype(np.float32), asset.base)
@@ -39,7 +39,7 @@ class SurfaceStore:
     """Packs each distinct mesh and height field of a scene once."""
 
     def __init__(self) -> None:
-        self.packer, self._known = Packer(), dict[Asset, Arr]()
+        self.packer, self._known = SurfacePacker(), dict[Asset, Arr]()
 
     def facts(self, types: Arr, sources: Arr) -> Arr:
         """Return `FACTS` for shapes of any `GeoType`, (..., FACTS)."""

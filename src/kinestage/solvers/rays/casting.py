@@ -10,7 +10,7 @@ from kinestage.fused.cpu.rays import RayBundle
 from kinestage.fused.kernels.ports import Addresses
 from kinestage.model.enums import MAXVAL, ShapeFlags
 from kinestage.solvers.rays.optics import Optics
-from kinestage.solvers.rays.reading import Mount, TakenColumns, check_name
+from kinestage.solvers.rays.reading import Fixture, TakenColumns, check_name
 from kinestage.solvers.rays.scene import ShapeChoice
 from kinestage.spatial import Arr, normalize, quat_to_matrix
 
@@ -53,9 +53,9 @@ def cast_rays(
     optics.place_bodies(source, worlds)
     frames = _WORLD_FRAME
     if frame is not None:
-        mount = optics.keep(("frame", frame), lambda: _frame_mount(optics.columns, frame))
-        values = mount.read(worlds)
-        if mount.table == "body":
+        fixture = optics.keep(("frame", frame), lambda: _frame_fixture(optics.columns, frame))
+        values = fixture.read(worlds)
+        if fixture.table == "body":
             frames = affine(optics.body_q[values["row"]])
         else:
             frames = carried(optics.body_q[values["shape_body"]], values["shape_transform"])
@@ -89,16 +89,16 @@ def _heading(axes: Arr, up: int) -> Arr:
     return turns
 
 
-def _frame_mount(columns: TakenColumns, frame: str | int) -> Mount:
+def _frame_fixture(columns: TakenColumns, frame: str | int) -> Fixture:
     sites = [columns.of_group(group, "shape_flags") & ShapeFlags.SITE != 0 for group in columns.groups]
     try:
         rows = columns.row_in_each_world("shape", frame, "site", sites)
     except KeyError as no_site:
         try:
-            return Mount(columns, "body", columns.row_in_each_world("body", frame, "body"), (), f"body {frame!r}")
+            return Fixture(columns, "body", columns.row_in_each_world("body", frame, "body"), (), f"body {frame!r}")
         except KeyError as no_body:
             raise KeyError(f"frame: {no_site.args[0]}, and {no_body.args[0]}") from None
-    return Mount(columns, "shape", rows, ("shape_body", "shape_transform"), f"site {frame!r}")
+    return Fixture(columns, "shape", rows, ("shape_body", "shape_transform"), f"site {frame!r}")
 
 
 def _checked_rays(origins: ArrayLike, directions: ArrayLike, worlds: int) -> list[Arr]:

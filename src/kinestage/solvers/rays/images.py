@@ -10,7 +10,7 @@ from kinestage.solvers.outputs import Outputs
 from kinestage.solvers.rays.casting import carried
 from kinestage.solvers.rays.lenses import LENS_KEYS, pixel_rays
 from kinestage.solvers.rays.optics import Optics
-from kinestage.solvers.rays.reading import Mount, TakenColumns, check_name
+from kinestage.solvers.rays.reading import Fixture, TakenColumns, check_name
 from kinestage.solvers.rays.scene import ShapeChoice
 from kinestage.solvers.rays.tracking import Tracker
 from kinestage.spatial import Arr
@@ -49,7 +49,7 @@ def render_images(
     """Return some of `IMAGES`, of a width and a height that have been checked."""
     check_name(camera, "camera")
     width, height = map(int, size)
-    values = optics.keep(("camera", camera), lambda: _camera_mount(optics.columns, camera)).read(worlds)
+    values = optics.keep(("camera", camera), lambda: _camera_fixture(optics.columns, camera)).read(worlds)
     optics.place_bodies(source, worlds)
     frames = carried(optics.body_q[values["mujoco:cam_body"]], values["mujoco:cam_transform"])
     if values["mujoco:cam_mode"].any():
@@ -63,8 +63,8 @@ def render_images(
     return Outputs({name: each.reshape(len(worlds), height, width, *each.shape[2:]) for name, each in images.items()})
 
 
-def _camera_mount(columns: TakenColumns, camera: str | int) -> Mount:
+def _camera_fixture(columns: TakenColumns, camera: str | int) -> Fixture:
     if not columns.model.tables.count("mujoco:camera"):
         raise KeyError(f"there is no camera {camera!r}, as the model has none; add one with builder.add_camera")
     rows = columns.row_in_each_world("mujoco:camera", camera, "camera")
-    return Mount(columns, "mujoco:camera", rows, _CAMERA_KEYS, f"camera {camera!r}")
+    return Fixture(columns, "mujoco:camera", rows, _CAMERA_KEYS, f"camera {camera!r}")

@@ -33,7 +33,7 @@ Kept = TypeVar("Kept", bound=FollowsEdits)
 
 
 class Optics:
-    """Kernels, scenes and mounts, each made when it is first needed.
+    """Kernels, scenes and fixtures, each made when it is first needed.
 
     Args:
         compiled: The model.

@@ -76,7 +76,7 @@ class TakenColumns:
         return int(np.flatnonzero(self.model.rows_seen(table, np.array([world])) == row)[0])
 
 
-class Mount:
+class Fixture:
     """Some columns of a site, a body or a camera, with a value for each world.
 
     Attributes:

@@ -67,7 +67,7 @@ def _centre(cohort: CompiledCohort, places: Arr, body: int, by_mass: bool, body_
     local = np.minimum(cohort.translation.layout.rows["body"][bodies], rows.shape[1])
     poses = body_q[np.pad(rows, ((0, 0), (0, 1)), constant_values=-1)[:, local]].astype(float)
     if not by_mass:
-        return poses[:, 0, :3]
+        return np.asarray(poses[:, 0, :3])
     masses, centres = (cohort.field(name, places)[:, bodies] for name in ("body_mass", "body_ipos"))
     centres, total = transform_point(poses, centres), masses.sum(1, keepdims=True)
     moment = (centres * masses[..., None]).sum(1)

@@ -32,15 +32,15 @@ class Hit(NamedTuple):
     normal: Vec
 
 
-class Span(NamedTuple):
+class Chord(NamedTuple):
     """The stretch of a line that lies in a convex solid. If there is none, `enter` is greater than `leave`."""
 
     enter: Real
     leave: Real
 
-    def within(self, other: "Span") -> "Span":
-        """Return the span in the intersection of two solids."""
-        return Span(maximum(self.enter, other.enter), minimum(self.leave, other.leave))
+    def within(self, other: "Chord") -> "Chord":
+        """Return the chord in the intersection of two solids."""
+        return Chord(maximum(self.enter, other.enter), minimum(self.leave, other.leave))
 
     def first(self) -> Real:
         """Return the first end that lies ahead."""
@@ -51,22 +51,22 @@ class Span(NamedTuple):
         return equal(distance, self.enter) | equal(distance, self.leave)
 
 
-def slab(origin: Real, direction: Real, half: Real) -> Span:
-    """Return the span in which one coordinate is within `half` of zero."""
+def slab(origin: Real, direction: Real, half: Real) -> Chord:
+    """Return the chord in which one coordinate is within `half` of zero."""
     inverse, along = divide(1.0, direction), abs(direction) < TINY
     ends = (-half - origin) * inverse, (half - origin) * inverse
     endless = where(abs(origin) <= half, FAR, -FAR)
-    return Span(where(along, -endless, minimum(*ends)), where(along, endless, maximum(*ends)))
+    return Chord(where(along, -endless, minimum(*ends)), where(along, endless, maximum(*ends)))
 
 
-def _ball(origin: Vec, direction: Vec, radius: Real) -> Span:
+def _ball(origin: Vec, direction: Vec, radius: Real) -> Chord:
     """In two or three coordinates. Going by the closest point keeps the digits that a distant origin would cancel."""
     inverse = divide(1.0, maximum(TINY, direction @ direction))
     middle = -(origin @ direction) * inverse
     closest = origin + direction * middle
     room = radius * radius - closest @ closest
     half = where(room >= 0, sqrt(maximum(0.0, room) * inverse), -FAR)
-    return Span(middle - half, middle + half)
+    return Chord(middle - half, middle + half)
 
 
 def _plane(ray: Ray, size: Vec) -> Hit:
@@ -98,12 +98,12 @@ def _ellipsoid(ray: Ray, size: Vec) -> Hit:
     return stretched(ray, size, lambda unit: _sphere(unit, vec(1.0)))
 
 
-def _cylinder_spans(ray: Ray, size: Vec) -> tuple[Span, Span]:
+def _cylinder_chords(ray: Ray, size: Vec) -> tuple[Chord, Chord]:
     return _ball(ray.origin[:2], ray.direction[:2], size[0]), slab(ray.origin[2], ray.direction[2], size[1])
 
 
 def _cylinder(ray: Ray, size: Vec) -> Hit:
-    tube, caps = _cylinder_spans(ray, size)
+    tube, caps = _cylinder_chords(ray, size)
     distance = tube.within(caps).first()
     x, y, z = ray.at(distance)
     return Hit(distance, where(caps.ends_at(distance), vec(0.0, 0.0, z), vec(x, y, 0.0)))
@@ -111,13 +111,13 @@ def _cylinder(ray: Ray, size: Vec) -> Hit:
 
 def _capsule(ray: Ray, size: Vec) -> Hit:
     radius, half = size[:2]
-    enter, leave = Span.within(*_cylinder_spans(ray, size))
+    enter, leave = Chord.within(*_cylinder_chords(ray, size))
     crosses = enter <= leave
     enter, leave = where(crosses, enter, FAR), where(crosses, leave, -FAR)
     for end in (half, -half):
         ball = _ball(ray.origin - vec(0.0, 0.0, end), ray.direction, radius)
         enter, leave = minimum(enter, ball.enter), maximum(leave, ball.leave)
-    distance = Span(enter, leave).first()
+    distance = Chord(enter, leave).first()
     x, y, z = ray.at(distance)
     return Hit(distance, vec(x, y, z - clip(z, -half, half)))
 
@@ -125,7 +125,7 @@ def _capsule(ray: Ray, size: Vec) -> Hit:
 def box(ray: Ray, size: Vec) -> Hit:
     """Return the hit on a box with half-sizes `size`."""
     slabs = list(map(slab, *ray, size))
-    distance = reduce(Span.within, slabs).first()
+    distance = reduce(Chord.within, slabs).first()
     on_x, on_y = (each.ends_at(distance) for each in slabs[:2])
     faces = on_x, on_y & logical_not(on_x), logical_not(on_x | on_y)
     return Hit(distance, Vec(where(on_face, x, 0.0) for on_face, x in zip(faces, ray.at(distance))))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kinestage.fused.physics.algebra import ZERO3, Vars, Vec, cross, vec
-from kinestage.fused.physics.rays.primitives import FAR, TINY, Hit, Ray, Span, box, slab
+from kinestage.fused.physics.rays.primitives import FAR, TINY, Chord, Hit, Ray, box, slab
 from kinestage.fused.physics.rays.tree import NODE_REALS, build_tree, items_met
 from kinestage.jit import (
     ForeignArray,
@@ -35,7 +35,7 @@ _TRIANGLE_REALS = 12
 _HEADROOM = 1e-4  # of a height field's height: a ray starts its walk clear of the highest point
 
 
-class Surface(NamedTuple):
+class RaySurface(NamedTuple):
     """The flat arrays of one surface, the corners of the box about it, (2, 3), and a depth [m] below that box."""
 
     reals: Arr
@@ -60,11 +60,11 @@ class Packed(NamedTuple):
         return cls(ForeignArray(reals), ForeignArray(ints, "int32"))
 
     def part(self, place: Int) -> "Packed":
-        """Return the arrays that `Packer.add` put at a place."""
+        """Return the arrays that `SurfacePacker.add` put at a place."""
         return Packed(self.reals.at(self.ints[place]), self.ints.at(place + 1))
 
 
-class Packer:
+class SurfacePacker:
     """Joins pairs of arrays, of reals and of integers, into one pair."""
 
     def __init__(self) -> None:
@@ -83,13 +83,13 @@ class Packer:
         return np.concatenate(self._reals, dtype=dtype), np.concatenate(self._ints, dtype=np.int32)
 
 
-def mesh_surface(vertices: Arr, faces: Arr) -> Surface:
+def mesh_surface(vertices: Arr, faces: Arr) -> RaySurface:
     """Return a tree, and for each triangle a corner, the two edges from it and their cross product."""
     points = np.asarray(vertices, float)[faces]
     tree, edges = build_tree(points.min(1), points.max(1)), points[:, 1:] - points[:, :1]
     triangles = np.hstack([points[:, 0], edges[:, 0], edges[:, 1], np.cross(edges[:, 0], edges[:, 1])])
     corners = np.array([vertices.min(0), vertices.max(0)], float)
-    return Surface(np.append(tree.boxes, triangles), np.append(len(tree.links), tree.links), corners)
+    return RaySurface(np.append(tree.boxes, triangles), np.append(len(tree.links), tree.links), corners)
 
 
 def meet_mesh(mesh: Packed, ray: Ray, within: Real) -> Hit:
@@ -109,24 +109,24 @@ def meet_mesh(mesh: Packed, ray: Ray, within: Real) -> Hit:
     return Hit(found.get(), normal.get())
 
 
-def field_surface(heights: Arr, base: float) -> Surface:
+def field_surface(heights: Arr, base: float) -> RaySurface:
     """Return a height field, from heights between 0 and 1, (rows along Y, columns), and the base's thickness [m]."""
     grid = np.broadcast_to(heights, np.maximum(heights.shape, 2))
-    return Surface(np.append(base, grid), np.array(grid.shape[::-1]), np.array([[-1, -1, 0], [1, 1, 1.0]]), base)
+    return RaySurface(np.append(base, grid), np.array(grid.shape[::-1]), np.array([[-1, -1, 0], [1, 1, 1.0]]), base)
 
 
 def meet_field(field: Packed, ray: Ray, size: Vec, within: Real) -> Hit:
     """Return the hit on the top, the walls or the base of a height field. `size` has its half-widths and its height."""
     (x, y, z), (dx, dy, dz) = ray
     walls = slab(x, dx, size[0]), slab(y, dy, size[1])
-    over, half = Span.within(*walls), size[2] * 0.5
-    span = over.within(slab(z - half, dz, half + _HEADROOM * (1 + size[2]))).within(Span(0.0, within))
-    top, starts_below = _walk_cells(field, ray, size, span)
+    over, half = Chord.within(*walls), size[2] * 0.5
+    chord = over.within(slab(z - half, dz, half + _HEADROOM * (1 + size[2]))).within(Chord(0.0, within))
+    top, starts_below = _walk_cells(field, ray, size, chord)
     distance, normal = Var(top.distance, Kind.REAL), Vars(top.normal)
 
     # Below the top, a ray meets a wall on its way in, or from inside on its way out.
     wall = over.first()
-    on_wall = starts_below & (wall <= span.leave) & (wall < top.distance) & (z + dz * wall >= 0)
+    on_wall = starts_below & (wall <= chord.leave) & (wall < top.distance) & (z + dz * wall >= 0)
     for _ in only_if(on_wall):
         point = ray.at(wall)
         outward = where(walls[0].ends_at(wall), vec(point[0], 0.0, 0.0), vec(0.0, point[1], 0.0))
@@ -142,18 +142,18 @@ def meet_field(field: Packed, ray: Ray, size: Vec, within: Real) -> Hit:
     return Hit(distance.get(), normal.get())
 
 
-def _walk_cells(field: Packed, ray: Ray, size: Vec, span: Span) -> tuple[Hit, Mask]:
+def _walk_cells(field: Packed, ray: Ray, size: Vec, chord: Chord) -> tuple[Hit, Mask]:
     """Follow each lane's ray from cell to cell, until its height over the top changes sign. That leaves no cracks.
 
-    Also returns where the span starts below the top.
+    Also returns where the chord starts below the top.
     """
     columns, heights = field.ints[0], field.reals.at(1)
     last = [to_real(field.ints[axis] - 2) for axis in range(2)]
     density = [(last[axis] + 1) * divide(0.5, size[axis]) for axis in range(2)]  # cells per metre
-    start = ray.at(span.enter)
+    start = ray.at(chord.enter)
     origin = [(start[axis] + size[axis]) * density[axis] for axis in range(2)]
     speed = [ray.direction[axis] * density[axis] for axis in range(2)]
-    length = span.leave - span.enter
+    length = chord.leave - chord.enter
 
     cell = Vars([clip(floor(origin[axis]), 0.0, last[axis]) for axis in range(2)])
     walking, now, side = Var(length >= 0, Kind.MASK), Var(0.0), Var(0.0)
@@ -189,7 +189,7 @@ def _walk_cells(field: Packed, ray: Ray, size: Vec, span: Span) -> tuple[Hit, Ma
         crossed = walking.get() & (early | (sense * above[2] <= 0))
         a, b, over_a, over_b = where(early, (enter, fold, *above[:2]), (fold, leave, *above[1:]))
         share = minimum(maximum(divide(over_a, over_a - over_b), 0.0), 1.0)
-        found.set(where(crossed, span.enter + a + (b - a) * share, found.get()))
+        found.set(where(crossed, chord.enter + a + (b - a) * share, found.get()))
         slope.set(where(crossed, where(early, *slopes), slope.get()))
 
         along_x = exits[0] <= exits[1]

@@ -20,7 +20,7 @@ TARGET_REALS, TARGET_INTS = 24, 4
 _ENDLESS = 1e12  # [m] the half-width of the box about a plane that has no edge
 
 
-class Target(NamedTuple):
+class RayTarget(NamedTuple):
     """A shape, placed in the frame of the world or of its body.
 
     Attributes:
@@ -48,7 +48,7 @@ class Target(NamedTuple):
     number: Int
 
     @classmethod
-    def read(cls, table: Packed, row: Int) -> "Target":
+    def read(cls, table: Packed, row: Int) -> "RayTarget":
         """Return a row of the arrays that `target_rows` makes."""
         reals = Vec(table.reals.at(row * TARGET_REALS).row(0, TARGET_REALS))
         pos, *axes, size, colour, centre, half = (reals[at : at + 3] for at in range(0, TARGET_REALS, 3))
@@ -60,9 +60,9 @@ class Target(NamedTuple):
 
 
 def target_rows(pos: Arr, mat: Arr, size: Arr, colour: Arr, bounds: Arr, *ints: Arr) -> tuple[Arr, Arr]:
-    """Return shapes as (..., TARGET_REALS) and (..., TARGET_INTS), given the fields of `Target` as arrays.
+    """Return shapes as (..., TARGET_REALS) and (..., TARGET_INTS), given the fields of `RayTarget` as arrays.
 
-    In place of the box, `bounds`, (..., 7), are the `Surface.bounds` of the meshes and height fields.
+    In place of the box, `bounds`, (..., 7), are the `RaySurface.bounds` of the meshes and height fields.
     """
     kind, (radius, length, _) = ints[0][..., None], np.split(size, 3, -1)
     half = np.select(
@@ -105,7 +105,7 @@ class Nearest:
         self.distance, self.number = Var(FAR), Var(-1, Kind.INDEX)
         self.colour, self._normal = Vars(ZERO3), Vars(ZERO3)
 
-    def meet(self, target: Target, counts: Mask = True) -> None:
+    def meet(self, target: RayTarget, counts: Mask = True) -> None:
         """Cast the ray at one more shape, in the lanes where it `counts`."""
         to_local = target.mat.T
         ray = Ray(to_local @ (self.ray.origin - target.pos), to_local @ self.ray.direction)
@@ -122,7 +122,7 @@ class Nearest:
         self.colour.set(where(closer, target.colour, self.colour.get()))
         self._normal.set(where(closer, target.mat @ normal.get(), self._normal.get()))
 
-    def _hit(self, kind: int, target: Target, ray: Ray) -> Hit:
+    def _hit(self, kind: int, target: RayTarget, ray: Ray) -> Hit:
         if kind in PRIMITIVES:
             return PRIMITIVES[kind](ray, target.size)
         surface, within = self._surfaces.part(target.surface), self.distance.get()
