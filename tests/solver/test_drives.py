@@ -285,6 +285,28 @@ def test_a_ball_drive_follows_a_rate_within_its_effort(backend):
     np.testing.assert_allclose(qd[-1], rate, rtol=1e-3)
 
 
+@pytest.mark.parametrize(("backend", "dtype"), [("native", np.float64), ("fused", np.float32)])
+def test_a_stiff_ball_drive_keeps_to_its_speed_limit_and_a_soft_one_says_that_it_does_not(backend, dtype, caplog):
+    builder = link(0.01, "ball", **STIFF)
+    builder.joint_target_q[:], builder.joint_velocity_limit[:] = (
+        spatial.quat_from_rotvec(np.array([0.2, -0.4, 0.4])).tolist(),
+        [0.5] * 3,
+    )
+    model = copies(builder, 3).finalize(dtype=dtype)
+    model.joint_effort_limit[:] = np.repeat([1e10, 50, 0.8], 3)
+    solver, state = SolverMuJoCo(model, backend=backend), model.state()
+    solver.step(state, state, substeps=300)
+    np.testing.assert_allclose(np.linalg.norm(state.joint_qd.reshape(3, 3), axis=1), 0.5, rtol=1e-3)
+    np.testing.assert_allclose(np.linalg.norm(spatial.quat_to_rotvec(state.joint_q.reshape(3, 4)), axis=1), 0.3, 0.02)
+    solver.step(state, state, substeps=400)
+    np.testing.assert_allclose(state.joint_q, model.joint_target_q, atol=1e-5)
+    assert not caplog.records
+
+    model.joint_target_ke[:3], model.joint_target_kd[:3] = 10.0, 0.5
+    solver.notify_model_changed()
+    assert "joint_velocity_limit is not simulated" in caplog.text
+
+
 def test_a_soft_ball_drive_follows_the_law():
     rng, model = (
         np.random.default_rng(0),

@@ -108,6 +108,48 @@ def test_a_driven_parallelogram_stays_closed_under_load(backend, dtype, closing)
     assert speed < 1e-2
 
 
+STOP = "float physics:lowerLimit = -10\nfloat physics:upperLimit = 10"
+STRENGTHS = [{"maxForce": 1}, {"maxForce": 1000}, {}]
+
+
+@pytest.mark.parametrize("strength", STRENGTHS, ids=str)
+@pytest.mark.parametrize("gearing", [1, -30, 0.5])
+def test_a_followers_limit_stops_a_strong_drive(strength, gearing):
+    leader = hinge("j", None, "a", (0, 0, 0), drive(**STIFF, **strength, targetPosition=40), schemas=DRIVEN)
+    lines = "rel physxMimicJoint:rotX:referenceJoint = </j>", f"float physxMimicJoint:rotX:gearing = {gearing}"
+    follower = hinge("k", None, "b", (0, 0, 0), *lines, STOP, schemas="PhysxMimicJointAPI:rotX")
+    q, speed = settled(load(link("a"), link("b"), leader, follower), timestep=1 / 60, seconds=0.3)
+    np.testing.assert_allclose(np.degrees(q) / (1, -gearing), 10 / abs(gearing), atol=0.5)
+    assert speed < 1e-3
+
+
+def linkage(corners, drive_lines, seed=0):
+    """A closed chain of light links in a tilted plane, far from the origin. The last hinge has a stop."""
+    turn = spatial.normalize(np.random.default_rng(seed).normal(size=4))
+    points = spatial.quat_rotate(turn, np.insert(np.array(corners, float), 1, 0, axis=1)) + np.array([3, -2, 1])
+    names = [None, *(f"l{index}" for index in range(len(points) - 1)), None]
+    prims = [link(name, (a + b) / 2) for name, a, b in zip(names[1:], points, points[1:])]
+    for index, point in enumerate(points):
+        lines = [f"quatf physics:localRot{side} = {quat(turn)}" for side in "01"]
+        ends = names[index : index + 2] if names[index + 1] else (None, names[index])
+        lines += [drive_lines] * (index == 0) + [STOP] * (index == len(points) - 1)
+        prims.append(hinge(f"j{index}", *ends, point, *lines, schemas=DRIVEN * (index == 0)))
+    return load(*prims)
+
+
+@pytest.mark.parametrize(("seed", "strength"), list(enumerate(STRENGTHS)), ids=str)
+def test_a_limit_stops_a_strong_drive_through_a_loop(seed, strength):
+    corners = (0, 0), (0.01, 0.04), (0.05, 0.05), (0.04, 0)
+    model = linkage(corners, drive(**STIFF, **strength, targetPosition=40), seed)
+    q, speed = settled(model, timestep=1 / 60, seconds=0.3)
+    assert np.degrees(abs(q[list(model.joint_label).index("/j3")])) == pytest.approx(10, abs=0.3) and speed < 1e-3
+
+
+def test_what_a_loop_leaves_free_gets_no_armature():
+    corners = (0, 0), (-0.01, 0.04), (0.02, 0.07), (0.05, 0.04), (0.04, 0)
+    assert np.count_nonzero(compiled(linkage(corners, drive(**STIFF))).dof_armature) == 1
+
+
 @pytest.mark.parametrize(("backend", "dtype"), BACKENDS)
 def test_a_tendon_beside_a_stiff_drive_is_steady_and_as_stiff_as_it_says(backend, dtype):
     def finger(name, **limit):

@@ -6,9 +6,9 @@ import mujoco
 import numpy as np
 
 from kinestage.errors import diagnose
+from kinestage.fused.physics.constraint.drives import DriveLaw
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
-from kinestage.mjmodel.compile.layout import Layout
 from kinestage.mjmodel.frames import EQ
 from kinestage.model.enums import MAXVAL
 from kinestage.model.state import states_of
@@ -19,31 +19,33 @@ _NOT_SIMULATED = {
     "shape_material_ka": "use mujoco:geom_adhesion for adhesion",
     "shape_material_mu_static": "one coefficient, mu, serves for sticking and sliding",
     "joint_limit_kd": "without joint_limit_ke, the limit is MuJoCo's own",
-    "joint_velocity_limit": "only a drive that is a constraint keeps to it",
+    "joint_velocity_limit": "only a drive that is a constraint, or a stiff ball drive, keeps to it",
     "mujoco:cam_fovy": "a camera with a sensor size has its field of view from mujoco:cam_intrinsic",
 }
+_GAINS = frozenset({"joint_target_ke", "joint_target_kd", "mujoco:jnt_actfrcrange"})
 
 
 def report_unsimulated(compiled: CompiledModel, worlds: Arr, keys: Collection[str] | None, reported: set[str]) -> None:
     """Diagnose each parameter that is set in some worlds and has no effect, once. `keys`: those to look at, or all."""
+    if keys and not _GAINS.isdisjoint(keys) and any(each.translation.chart.drives["ball"] for each in compiled.cohorts):
+        keys = {*keys, "joint_velocity_limit"}  # a softer ball drive may lose it
     wanted = [key for key in _NOT_SIMULATED if key not in reported and (keys is None or key in keys)]
     for index, places in compiled.choose(worlds).items() if wanted else ():
         translation = compiled.cohorts[index].translation
         cohort = translation.cohort.subset(places)
         for key in wanted:
-            given = _asks_for(cohort, translation.layout, key)
+            given = _asks_for(cohort, key, compiled.cohorts[index].field("chart.drive", places))
             if given.any() and key not in reported:
                 reported.add(key)
                 where = cohort.describe(cohort.model.tables.schema.columns[key].table, int(given.any(0).argmax()))
                 diagnose("parameter-not-simulated", f"{where}: {key} is not simulated; {_NOT_SIMULATED[key]}")
 
 
-def _asks_for(cohort: Cohort, layout: Layout, key: str) -> Arr:
+def _asks_for(cohort: Cohort, key: str, laws: Arr) -> Arr:
     """Return the rows in which a parameter that is not simulated would have made a difference, (worlds, rows)."""
     values, default = cohort[key], cohort.model.tables.schema.columns[key].default
     if key == "joint_velocity_limit":
-        given = values < default
-        given[:, layout.lowered.drives.governed] = False
+        given = (values < default) & (laws[..., DriveLaw._fields.index("speed")] >= default)
     elif key == "shape_material_mu_static":
         given = (values >= 0) & (values != cohort["shape_material_mu"])
     elif key == "mujoco:cam_fovy":

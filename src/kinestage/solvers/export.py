@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from kinestage.errors import diagnose
+from kinestage.fused.physics.constraint.drives import DriveLaw
 from kinestage.mjmodel.compile.clutches import Clutches
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
 from kinestage.mjmodel.compile.constants import TENDON_SPRING_FIELDS
@@ -21,7 +22,7 @@ from kinestage.mjmodel.compile.spec import WIDEST_VIEW, SpecWriter, unique_names
 from kinestage.mjmodel.compile.template import Template, simple_bodies
 from kinestage.mjmodel.compile.translation import Translation
 from kinestage.mjmodel.xml_text import unnest
-from kinestage.model.enums import StateFlags
+from kinestage.model.enums import NO_SPEED_LIMIT, StateFlags
 from kinestage.model.model import Model
 from kinestage.solvers.editing import report_unsimulated
 from kinestage.solvers.reader import MujocoReader
@@ -109,6 +110,9 @@ def _add_keyframes(spec: Any, compiled: CompiledModel, world: int, translation: 
     ball_rates = cohort["joint_target_qd"][0, translation.layout.lowered.drives.balls[:, None] + np.arange(3)]
     if ball_rates.any() or any(cohort[key].any() for key in ("joint_f", "joint_act", "body_f")):
         diagnose("export-differs", "MJCF cannot hold applied forces or a ball drive's target rate; they are left out")
+    laws = DriveLaw(*translation.fields["chart.drive"][0, translation.layout.lowered.drives.balls].T)
+    if np.less(laws.speed, NO_SPEED_LIMIT).any():
+        diagnose("export-differs", "MJCF cannot hold a ball drive's speed limit; it is left out")
     if translation.chart.held["qvel"]:
         diagnose("export-differs", "MJCF has no kinematic joints; they get a huge armature, and keep their velocity")
 

@@ -3,7 +3,7 @@
 from kinestage.fused.kernels.chart import JointPlace
 from kinestage.fused.kernels.coordinates import Coordinates, to_wxyz
 from kinestage.fused.kernels.lanes import fill
-from kinestage.fused.physics.algebra import MINVAL, Vec, norm, normalize, quat_sub
+from kinestage.fused.physics.algebra import MINVAL, Vec, norm, normalize, quat_integrate, quat_sub
 from kinestage.fused.physics.constraint.drives import DriveLaw
 from kinestage.jit import (
     Buffer,
@@ -22,6 +22,7 @@ from kinestage.jit import (
     where,
 )
 from kinestage.model.conversion import CONVERSIONS
+from kinestage.model.enums import NO_SPEED_LIMIT
 from kinestage.model.walk import unit
 
 _NO_SPIN = (0.0, 0.0, 0.0)
@@ -64,6 +65,7 @@ class StepInputs:
 
     def _load_drives(self) -> None:
         lanes = self.lanes
+        self._goals = Buffer(lanes.m.nu if lanes.chart.drives["ball"] else 0)  # as `ctrl`, before any speed limit
         targets, self._rates = (lanes.load(self._control, name) for name in ("joint_target_q", "joint_target_qd"))
         for place in lanes.each(lanes.chart.drives["scalar"]):
             law = self.drive_law(place.dof)
@@ -75,6 +77,7 @@ class StepInputs:
             frames = self.coordinates.frames(place.joint, place.body)
             quat = CONVERSIONS["ball"].to_mujoco(unit(targets.read(4, place.coord)), _NO_SPIN, frames)[0]
             self.ctrl.write(to_wxyz(quat), place.ctrl)
+            self._goals.write(to_wxyz(quat), place.ctrl)
 
     def _load_forces(self, source: Int) -> Int:
         lanes, chart, pushed, were_forced = self.lanes, self.lanes.chart, Var(False), Buffer(1, Kind.INT)
@@ -83,6 +86,7 @@ class StepInputs:
         for drive in lanes.each(chart.drives["ball"]):
             for rate in self._rates.read(3, drive.dof):
                 pushed.set(pushed.get() | logical_not(equal(rate, 0.0)))
+            pushed.set(pushed.get() | (self.drive_law(drive.dof).speed < NO_SPEED_LIMIT))
         forced = any_lane(pushed.get()) | lanes.may_hold_any(source, "body_f")
         with when(forced | (were_forced[0] > 0)):  # the workspace keeps its zeros
             body_f = lanes.load(source, "body_f")
@@ -104,22 +108,27 @@ class StepInputs:
                 self.qfrc_applied.write(self._turned(place, self._joint_f), place.qvel)
             places = {place.dof: place for place in chart.joints["ball"]}
             for *ball, ctrl in self.lanes.each([(*places[drive.dof], drive.ctrl) for drive in chart.drives["ball"]]):
-                self._follow_rate(JointPlace(*ball), ctrl)
+                self._steer_ball(JointPlace(*ball), ctrl)
 
     def _turned(self, place: JointPlace, values: Buffer) -> Vec:
         """Return a ball's entries of a spin or a torque in its body's frame."""
         quat, frames = self.coordinates.joint_of("ball", place)[0], self.coordinates.frames(place.joint, place.body)
         return Vec(CONVERSIONS["ball"].to_mujoco(unit(quat), values.read(3, place.dof), frames)[1])
 
-    def _follow_rate(self, place: JointPlace, ctrl: Int) -> None:
-        """MuJoCo's ball servo has no input for a rate. So apply what that would add to its torque, within the limit."""
+    def _steer_ball(self, place: JointPlace, ctrl: Int) -> None:
+        """MuJoCo's ball servo has no speed limit, and no input for a rate.
+
+        So aim no further ahead than gives that speed, and apply what the rate would add, within the effort limit.
+        """
         law, coordinates = self.drive_law(place.dof), self.coordinates
 
         def bounded(torque: Vec) -> Vec:
             return Vec(torque * minimum(1.0, law.effort / maximum(MINVAL, norm(torque))))
 
-        error = quat_sub(Vec(self.ctrl.read(4, ctrl)), normalize(Vec(coordinates.qpos.read(4, place.qpos)))[0])
-        servo = error * law.stiffness - Vec(coordinates.qvel.read(3, place.qvel)) * law.drag
-        self.qfrc_applied.add(
-            bounded(servo + self._turned(place, self._rates) * law.damping) - bounded(servo), place.qvel
-        )
+        goal, quat = Vec(self._goals.read(4, ctrl)), normalize(Vec(coordinates.qpos.read(4, place.qpos)))[0]
+        error, push = quat_sub(goal, quat), self._turned(place, self._rates) * law.damping
+        share = law.drag * law.speed / maximum(MINVAL, norm(error * law.stiffness + push))
+        share = where(law.speed < NO_SPEED_LIMIT, minimum(1.0, share), 1.0)
+        self.ctrl.write(where(share < 1, quat_integrate(quat, error, share), goal), ctrl)
+        servo = error * (share * law.stiffness) - Vec(coordinates.qvel.read(3, place.qvel)) * law.drag
+        self.qfrc_applied.add(bounded(servo + push * share) - bounded(servo), place.qvel)

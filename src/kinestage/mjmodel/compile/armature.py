@@ -17,7 +17,7 @@ from kinestage.spatial import (
 LEAST_SHARE = 0.1
 """A drive resists a change of speed as an inertia h (kd + h ke) does. Its link gets at least this share of that."""
 
-_REACH = {"hinge": 0.1, "slide": 0.01}  # rad and m: but no more than F h² over this
+REACH = {"hinge": 0.1, "slide": 0.01}  # rad and m: but no more than F h² over this
 _DAMPED = 2.0  # below 1.8 times h and its damping, a link bounces on a hard limit
 
 
@@ -61,12 +61,20 @@ def axes_of(
 
 
 def inertia_for_effort(get: Getter, axes: DofAxes, step: float) -> Arr:
-    """Return the inertia that each DOF's full effort moves by `_REACH` in one step."""
+    """Return the inertia that each DOF's full effort moves by `REACH` in one step."""
     effort = np.abs(get("mujoco:jnt_actfrcrange")).max(-1)
-    return np.asarray(effort * np.where(axes.slides, step**2 / _REACH["slide"], step**2 / _REACH["hinge"]))
+    return np.asarray(effort * np.where(axes.slides, step**2 / REACH["slide"], step**2 / REACH["hinge"]))
 
 
-def added_armature(get: Getter, axes: DofAxes, drag: Arr, step: float) -> Arr:
+def inertia_to_follow(get: Getter, axes: DofAxes, ke: Arr, kd: Arr, step: float) -> Arr:
+    """Return the inertia with which links that are tied to each DOF can stop its drive, by a limit or a contact.
+
+    It is less than the driven link's own, since the drive's law does not allow for it.
+    """
+    return np.asarray(LEAST_SHARE * np.minimum(step * (step * ke + kd / 100), inertia_for_effort(get, axes, step)))
+
+
+def added_armature(get: Getter, axes: DofAxes, drag: Arr, step: float, tied: Arr | float) -> Arr:
     """Return the armature to add to each DOF for its hard constraints, (worlds, DOFs).
 
     MuJoCo's constraints are at most 10⁴ times as heavy as what they move, so a strong drive on a light link would sag
@@ -78,10 +86,11 @@ def added_armature(get: Getter, axes: DofAxes, drag: Arr, step: float) -> Arr:
         axes: The DOFs.
         drag: Each one's kd + h ke, or 0 if it has no such drive.
         step: The timestep h [s].
+        tied: The least inertia for the drives of other DOFs.
     """
     links, damped = axes.links[0], (drag > 0) | get("mujoco:dof_rigid")
     least = np.minimum(LEAST_SHARE * step * drag, inertia_for_effort(get, axes, step))
-    least = np.maximum(least, _DAMPED * step * get("joint_damping") * damped)
+    least = np.maximum(np.maximum(least, tied), _DAMPED * step * get("joint_damping") * damped)
     mass, arm = get("body_mass").take(links, 1), get("body_com").take(links, 1)[..., None] - axes.anchor
     moment = (axes.axis.mT @ get("body_inertia").take(links, 1) @ axes.axis)[..., 0, 0]
     own = np.where(axes.slides, mass, moment + mass * (arm.mT @ arm - (arm.mT @ axes.axis) ** 2)[..., 0, 0])

@@ -18,18 +18,18 @@ from kinestage.spatial import (
 )
 
 _MASS_KEYS = ("joint_armature", "body_mass", "body_com", "body_inertia")
-_FRAME_KEYS = ("joint_X_p", *AXIS_KEYS)
+FRAME_KEYS = ("joint_X_p", *AXIS_KEYS)
 _LEAST_PIVOT = 1e-15
 _SWEEPS = (np.cross(np.eye(3)[:, None], np.eye(3)) @ np.eye(3, 6)).reshape(3, 18)  # a point to its velocity per spin
 
 
 def mobilities(cohort: Cohort) -> Arr:
     """Return the diagonal of the inverse mass matrix with all joints at zero, (worlds, DOFs); 0 for one in a loop."""
-    return cohort.unless_edited(_mobilities, (*_MASS_KEYS, *_FRAME_KEYS))[0].copy()
+    return cohort.unless_edited(_mobilities, (*_MASS_KEYS, *FRAME_KEYS))[0].copy()
 
 
 def _mobilities(cohort: Cohort, armature: Arr, mass: Arr, com: Arr, inertia: Arr, *_: Arr) -> tuple[Arr]:
-    motions, rotations, origins, carrier, depth = cohort.unless_edited(_placed, _FRAME_KEYS)
+    motions, rotations, origins, carrier, depth = cohort.unless_edited(placed, FRAME_KEYS)
     bodies = np.argsort(depth[0])[np.count_nonzero(carrier < 0) :]
     # Spatial inertias about the origin, with rotation first
     centres = (rotations @ com[..., None])[..., 0] + origins
@@ -66,14 +66,14 @@ def _inverse_diagonal(tree: list[tuple[int, int, range]], motions: Arr, inertias
     return found
 
 
-def _placed(cohort: Cohort, in_parent: Arr, *columns: Arr) -> tuple[Arr, ...]:
+def placed(cohort: Cohort, in_parent: Arr, *columns: Arr, apart: bool = False) -> tuple[Arr, ...]:
     """Return each DOF's spatial motion, (worlds, DOFs, 6, 1), and each body's rotation, origin, joint and depth.
 
-    Each tree has its first joint at the origin, where rounding does the least harm.
+    Unless they are to stay `apart`, each tree has its first joint at the origin, where rounding does the least harm.
     """
     carrier = tree_joints(cohort["joint_child"][0], cohort["joint_articulation"][0], cohort.counts["body"])
     above, axes = np.where(carrier < 0, -1, cohort["joint_parent"][0, carrier]), axes_of(cohort, *columns)
-    in_parent = np.where(above[:, None] < 0, IDENTITY, unit_poses(in_parent[:, carrier]))
+    in_parent = np.where((above[:, None] < 0) & (not apart), IDENTITY, unit_poses(in_parent[:, carrier]))
     poses = transform_multiply(in_parent, transform_inverse(unit_poses(cohort["joint_X_c"][:, carrier])))
     depth = (carrier >= 0).astype(int)
     while (inner := above >= 0).any():  # each pass doubles the reach of the poses

@@ -89,13 +89,14 @@ class Transferred:
                 for plan in plans
             ]
         )
+        self._steers_balls = any(plan.chart.drives["ball"] for plan in plans)
         self._failed_before = False
 
     def takes_substeps_singly(self, control: Addresses) -> bool:
-        """Kinematic joints are put back, a float32 state is rounded, and torques on balls turn, after each substep."""
-        if self._holding or self._narrow:
+        """Kinematic joints are put back, a float32 state is rounded, and balls get new torques, in each substep."""
+        if self._holding or self._narrow or self._steers_balls:
             return True
-        names = ("joint_f", "joint_act", "joint_target_qd") if len(self._ball_dofs) else ()
+        names = ("joint_f", "joint_act") if len(self._ball_dofs) else ()
         return any(control.arrays[name].take(self._ball_dofs).any() for name in names)
 
     def step(
