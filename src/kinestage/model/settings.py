@@ -54,6 +54,10 @@ def up_axis_turn(source: Axis, target: Axis) -> Transform:
     return spatial.transform(q=spatial.quat_between(source.to_vector(), target.to_vector()))
 
 
+def _agree(a: Any, b: Any) -> bool:
+    return a is b or np.allclose(a, b, rtol=1e-6, atol=0)  # a scene is often added thousands of times
+
+
 def meet(
     own: Settings, scene: Settings, schema: Schema, *, empty: bool, new_world: bool, first_world: bool
 ) -> tuple[Settings, Transform, dict[str, Any]]:
@@ -82,7 +86,7 @@ def meet(
     differing = {
         key: f"{key.rpartition(':')[2].removeprefix('world_')} {offered[key]} (in force: {own.get(key, schema)})"
         for key in sorted((offered.keys() & scene.values.keys()) - per_world.keys())
-        if not np.allclose(offered[key], own.get(key, schema), rtol=1e-6, atol=0)
+        if not _agree(offered[key], own.get(key, schema))
     }
     for key in _MUST_AGREE:
         if key in differing and key in own.authored and key in scene.authored:

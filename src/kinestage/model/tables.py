@@ -234,6 +234,8 @@ class Tables:
         if key in table.given and len(table.chunks) == 1 and table.chunks[0].copies == 1:
             array = table.chunks[0].values[key]
             return np.asarray(array if rows is None else array[rows], dtype)
+        if rows is not None and key in table.given and len(table.chunks) > 2 and len(rows) > table.count // 2:
+            return np.asarray(self.read_as_added(key)[rows])  # quicker than finding each row's chunk
         out = np.empty((table.count if rows is None else len(rows), *column.shape), dtype)
         out[...] = column.default
         if key in table.given:
@@ -241,10 +243,12 @@ class Tables:
         return out
 
     def mark_finalized(self) -> None:
-        """Take the present values of the real columns as those that later edits are told from."""
-        opened = {key: values for table in self.by_name.values() for key, values in table.opened.items()}
+        """Take the present values of the columns of reals and of assets as those that later edits are told from."""
+        opened = (self.schema.columns[key] for table in self.by_name.values() for key in table.opened)
         self._as_finalized = {
-            key: np.array(values) for key, values in opened.items() if self.schema.columns[key].storage.kind == "f"
+            each.key: np.array(self.read(each.key))
+            for each in opened
+            if each.storage.kind == "f" or each.default is None
         }
 
     def read_unedited(self, key: str, rows: Arr | None = None) -> Arr:
@@ -297,6 +301,10 @@ def _start(chunk: Chunk) -> int:
 
 
 def _fill_all(out: Arr, table: Table, key: str) -> None:
+    blocks = [values[key] for _, _, copies, values, _ in table.chunks if copies == 1 and key in values]
+    if len(blocks) == len(table.chunks):
+        np.concatenate(blocks, out=out, casting="unsafe")
+        return
     for start, size, copies, values, steps in table.chunks:
         if key not in values:
             continue
