@@ -17,6 +17,7 @@ AREAS = (
     "stepping",
     "tasks",
     "scenes",
+    "objects",
     "rays",
     "drives",
     "solving",

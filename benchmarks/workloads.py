@@ -114,10 +114,8 @@ class Running:
     def __init__(self, maker, worlds=256, dtype=np.float64):
         rng, self.worlds = np.random.default_rng(7), harness.sized(worlds)
         work = maker(rng, self.worlds)
-        self.mj_model = mujoco.MjModel.from_xml_string(work.xml)
-        robot, scene = kinestage.ModelBuilder(), kinestage.ModelBuilder()
-        robot.add_mjcf(work.xml)
-        scene.replicate(robot, self.worlds)
+        scene, mj_models = self.sides(work.xml)
+        self.mj_model = mj_models[0]
         self.model = scene.finalize(dtype=dtype)
         self.solver = SolverMuJoCo(self.model, threads=1)
         self.state, self.control = self.model.state(), self.model.control()
@@ -130,7 +128,16 @@ class Running:
         self.controls, self._settled = controls[settling:], self.model.state()
         self._settled.assign(self.state)
         self.batch = Batch(self.mj_model, self.worlds, 1)
+        if len(mj_models) > 1:
+            self.batch.set_models(mj_models)
         self.rewind()
+
+    def sides(self, xml):
+        """Return our builder of all worlds, and MuJoCo's model of each, or one for all."""
+        robot, scene = kinestage.ModelBuilder(), kinestage.ModelBuilder()
+        robot.add_mjcf(xml)
+        scene.replicate(robot, self.worlds)
+        return scene, [mujoco.MjModel.from_xml_string(xml)]
 
     def _joint_q(self, qpos):
         joint_q = qpos.copy()
