@@ -72,7 +72,7 @@ def test_each_world_moves_and_touches_as_it_does_alone(backend, compiles):
     solver = SolverMuJoCo(together(builders), backend=backend, threads=2)
     assert compiles == [1 + WORLDS]
     state = stepped(solver)
-    np.testing.assert_allclose(state.joint_q, alone(builders), atol=1e-7)
+    np.testing.assert_allclose(state.joint_q, alone(builders), rtol=0, atol=1e-10)
     contacts = solver.outputs(solver.model.state()).contacts
     for index, builder in enumerate(builders):
         model = builder.finalize()
@@ -127,7 +127,30 @@ def test_a_world_takes_another_worlds_assets_without_a_compile(backend, compiles
         solver.notify_model_changed(worlds=[target])
     assert len(compiles) == 1
     assert solver._runtime is runtime
-    np.testing.assert_allclose(stepped(solver).joint_q, alone(builders), atol=1e-7)
+    np.testing.assert_allclose(stepped(solver).joint_q, alone(builders), rtol=0, atol=1e-10)
+
+
+def test_the_kernel_folds_what_the_meshes_leave_alone_until_that_is_edited():
+    """These frames are within 1e-6 of the inertial ones or of the body's, and so MuJoCo moves them there."""
+
+    def beside_a_ball(seed):
+        builder = dropped(lambda builder, body: builder.add_shape_sphere(body, radius=0.3))
+        builder.add_mjcf(scene_xml(seed).replace('<geom size=".02" pos="0 .05 .05"/>', ""))
+        builder.joint_q[0], builder.joint_qd[9:] = 5.0, [1, 2, 3]
+        if seed % 2:
+            builder.body_com[1] = np.add(builder.body_com[1], 4e-7)
+        else:
+            builder.body_com[1], builder.shape_transform[-1] = (3e-7, 0, 0), (0, 5e-7, 0, 0, 0, 2e-7, 1)
+            builder.body_inertia[1] = np.diag([3e-3, 2e-3, 2e-3])
+        return builder
+
+    builders = [beside_a_ball(seed) for seed in range(3)]
+    solver = SolverMuJoCo(together(builders), backend="fused")
+    assert "geom_size" in solver._runtime.backend.blueprints[0].variants.confined
+    np.testing.assert_allclose(stepped(solver).joint_q, alone(builders), rtol=0, atol=1e-10)
+    solver.model.shape_scale[1, 0] = builders[0].shape_scale[1][0] = 1.2
+    solver.notify_model_changed(worlds=[0])
+    np.testing.assert_allclose(stepped(solver).joint_q, alone(builders), rtol=0, atol=1e-10)
 
 
 def test_new_scales_compile_only_the_new_meshes(compiles):

@@ -7,6 +7,7 @@ import numpy as np
 
 from kinestage.errors import UnsupportedPhysicsError
 from kinestage.fused.kernels.ports import PORTS, Addresses
+from kinestage.fused.support import GATED
 from kinestage.mjmodel.compile.compiled_model import CompiledModel, Patch
 from kinestage.mjmodel.compile.edits import Edits
 from kinestage.model.array import write_at_once
@@ -97,8 +98,21 @@ class Runtime:
             ports = fields.ports = Attached(fields, self.sized)
         return ports
 
+    def takes(self, patches: Mapping[int, Patch]) -> bool:
+        """Return whether the backend can take up edits as it is: it loads all that they change, and still applies."""
+        blueprints = self.backend.blueprints if self.choice.name == "fused" else ()  # type: ignore[attr-defined]
+        for index, patch in patches.items():
+            if not (
+                patch.fields.keys() <= self.compiled.cohorts[index].values.keys() and GATED.isdisjoint(patch.fields)
+            ):
+                return False
+            for name in patch.fields.keys() & blueprints[index].variants.confined if blueprints else ():
+                if not blueprints[index].variants.allow(blueprints[index].mj_model, name, patch.fields[name]):
+                    return False
+        return True
+
     def take_patches(self, edits: Edits, patches: Mapping[int, Patch]) -> None:
-        """Take up edits whose fields are per-world already."""
+        """Take up edits that it `takes`."""
         for index, patch in patches.items():
             self.compiled.cohorts[index].write(*patch)
         chosen = {index: patch.places for index, patch in patches.items()}

@@ -16,7 +16,6 @@ from numpy.typing import ArrayLike
 
 from kinestage.errors import SimulationError, UnsupportedPhysicsError, diagnose, undiagnosed
 from kinestage.fused.kernels.ports import PORTS
-from kinestage.fused.support import GATED
 from kinestage.mjmodel import enums
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
 from kinestage.mjmodel.compile.edits import Edits
@@ -140,9 +139,9 @@ class SolverMuJoCo:
             edits = compiled.watch.edits(None)
             self._install(self._compile(compiled, None if compiled.step == compiled.timestep else compiled.step), edits)
             return
-        names = [(name, compiled.cohorts[index].values) for index, patch in patches.items() for name in patch.fields]
-        if all(name in per_world and name not in GATED for name, per_world in names):
-            runtime, self._runtime = self._runtime or self._restart(), None  # after Ctrl-C here, it is made anew
+        runtime = self._runtime or self._restart()
+        if runtime.takes(patches):
+            self._runtime = None  # after Ctrl-C here, it is made anew
             runtime.take_patches(edits, patches)
             self._runtime = runtime
         else:  # the kernel has to load more, or may no longer apply

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import mujoco
 
+from kinestage.fused.physics.variants import Variants
 from kinestage.spatial import Arr
 
 CHART_FIELDS = (
@@ -109,9 +110,11 @@ class Blueprint(NamedTuple):
         chart: Its place in the model.
         chart_values: The constants of each of `CHART_FIELDS`.
         varying: The fields, of either, that are loaded for each world and not folded into the code.
+        variants: The bodies to which some of those are confined.
     """
 
     mj_model: mujoco.MjModel
     chart: Chart
     chart_values: Mapping[str, Arr]
     varying: tuple[str, ...]
+    variants: Variants = Variants()

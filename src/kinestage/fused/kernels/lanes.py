@@ -123,12 +123,17 @@ class Lanes:
                 for place, name in enumerate(blueprint.varying)
                 if name in MODEL_ARRAYS
             }
+            self._spans = {name: self._span(name) for name in blueprint.varying}
             self._parameters = {
                 name: self.load_rows(
-                    arguments["parameters"], place, Buffer(size), "double" if name in TIMING else "real"
+                    arguments["parameters"],
+                    place,
+                    Buffer(len(span)),
+                    "double" if name in TIMING else "real",
+                    span.start,
                 )
-                for place, name in enumerate(blueprint.varying)
-                if (size := int(np.size(self._constant(name)))) <= _LONGEST_LOAD or name not in MODEL_ARRAYS
+                for place, (name, span) in enumerate(self._spans.items())
+                if len(span) <= _LONGEST_LOAD or name not in MODEL_ARRAYS
             }
         self.dt, self._lookups = arguments.call("dt"), dict[str, list[Lookup]]()
         self.m = TracedModel(
@@ -140,10 +145,21 @@ class Lanes:
             ls_iterations=arguments["ls_iterations"],
             noslip_iterations=arguments["noslip_iterations"],
             locate=self._locate,
+            variants=blueprint.variants,
         )
 
+    def _span(self, name: str) -> range:
+        """Return the flat entries of a varying field that are loaded."""
+        variants, values = self.blueprint.variants, self._constant(name)
+        if name not in variants.confined:
+            return range(np.size(values))
+        own = np.flatnonzero(variants.elements(self.blueprint.mj_model, name)).tolist()
+        return range(own[0] * values[0].size, (own[-1] + 1) * values[0].size)
+
     def _parameter(self, name: str, index: int) -> Real:
-        return self._parameters[name].settled(index) if name in self._parameters else self.m.array(name)[index]
+        if name not in self._parameters:
+            return self.m.array(name)[index]
+        return self._parameters[name].settled(index - self._spans[name].start)
 
     def _locate(self, name: str) -> Int | tuple[Int, ...]:
         return self._rows.get(name) or peek(self.arguments["arrays"] + 16 * list(MODEL_ARRAYS).index(name))
@@ -224,10 +240,12 @@ class Lanes:
 
     # Arrays that have a row for each world of the cohort
 
-    def load_rows(self, table: Int, place: int, into: Buffer, cell: RowCell = "real") -> Buffer:
-        """Fill a buffer from the array at a place in a table."""
+    def load_rows(self, table: Int, place: int, into: Buffer, cell: RowCell = "real", start: int = 0) -> Buffer:
+        """Fill a buffer from the array at a place in a table, from the entry `start` of each row on."""
         if into.storage.size:
             self._aim_at_rows(table + 16 * place, 1)
+            for lane in self._each_lane() if start else ():
+                self._mover.addresses[lane] += start * _CELL_BYTES.get(cell, self._itemsize)
             self._mover.load(into, into.storage.size, cell)
         return into
 

@@ -1,5 +1,6 @@
 """The view of an `MjModel` that the physics reads: constants are folded, and fields that vary are loaded per world."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -11,16 +12,19 @@ from mujoco import mjtBias, mjtEq, mjtGain, mjtSolver
 
 from kinestage.fused.physics.algebra import Vec
 from kinestage.fused.physics.arrays import MODEL_ARRAYS, SNAPPED, model_array, snapped
+from kinestage.fused.physics.variants import Frame, Variants, snapped_geom, snapped_to_body
 from kinestage.jit import ForeignArray, Index, Int, Lookup, Real, to_index
 
 # Generated code may not depend on these, so they stay out of the cache key. Assets are read at run time, and
 # MuJoCo's narrow phase reads its own options; the timestep and the iteration limits are arguments.
 _UNREAD = re.compile(
     r"_.*|n?(mesh|bvh|oct|hfield|tex|mat|skin|flex|light|cam|key|name|path|user).*|.*_(rgba|user|matid)|flg_.*"
-    r"|signature|nbuffer|narena|ngravcomp|body_margin|dof_length|dof_M0|actuator_length0|eq_active0"
+    r"|signature|nbuffer|narena|npolygonmax|ngravcomp|body_margin|dof_length|dof_M0|actuator_length0|eq_active0"
     r"|opt\.(timestep|(ls_|noslip_)?iterations|jacobian|(ccd|sdf|sleep|o)_.*)"
 )
 _CAMERA_FRAME = ("cam_bodyid", "cam_pos", "cam_quat")  # for frame sensors
+_FRAMES = {"geom": ("geom_pos", "geom_quat"), "body": ("body_ipos", "body_iquat")}
+_NO_VARIANTS = Variants()
 _LAST_ASSET = float(1 << 24)  # ids are loaded as reals, which float32 holds exactly up to here
 
 
@@ -58,11 +62,13 @@ def _fields(mj_model: mujoco.MjModel) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-def fingerprint(mj_model: mujoco.MjModel, varying: Collection[str]) -> str:
+def fingerprint(mj_model: mujoco.MjModel, varying: Collection[str], variants: Variants = _NO_VARIANTS) -> str:
     """Return a digest of all that a `TracedModel` can fold into code."""
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(repr(variants).encode())
     for name, value in _fields(mj_model):
         digest.update(f"{name}{np.shape(value)}".encode())
+        if name in variants.confined:
+            digest.update(value[~variants.elements(mj_model, name)].tobytes())
         digest.update(b"varies" if name in varying else np.asarray(value).tobytes())
     return digest.hexdigest()
 
@@ -71,7 +77,7 @@ class _Elements:
     """A float field, indexed by element."""
 
     def __init__(self, shape: tuple[int, ...], entry: Callable[[int], Real]) -> None:
-        self._shape, self._entry = shape, entry
+        self._shape, self.entry = shape, entry
 
     def __len__(self) -> int:
         return self._shape[0]
@@ -81,8 +87,8 @@ class _Elements:
         if isinstance(chosen, range):
             return Vec(self[i] for i in chosen)
         if len(self._shape) == 1:
-            return self._entry(chosen)
-        return Vec(self._entry(chosen * self._shape[1] + i) for i in range(self._shape[1]))
+            return self.entry(chosen)
+        return Vec(self.entry(chosen * self._shape[1] + i) for i in range(self._shape[1]))
 
 
 class _Options:
@@ -99,7 +105,7 @@ class TracedModel:
     """An `MjModel` under its own field names.
 
     Sizes are ints and integer fields are lists. An element of a float field is a number or a `Vec`, traced if the
-    field varies between worlds. If `geom_dataid` varies, that of a mesh or a height field is an `Index`.
+    field varies between worlds.
 
     Args:
         mj_model: The source of every constant.
@@ -111,6 +117,7 @@ class TracedModel:
         noslip_iterations: Likewise, of the noslip pass. Whether there is one is `mj_model`'s to say.
         locate: Returns the address of one of `MODEL_ARRAYS` or, for a varying field, that of each lane's row.
             Without it they are read in Python.
+        variants: The elements outside which some of `varying` are folded after all.
     """
 
     def __init__(
@@ -123,7 +130,9 @@ class TracedModel:
         ls_iterations: Int = None,
         noslip_iterations: Int = None,
         locate: Callable[[str], Int | tuple[Int, ...]] | None = None,
+        variants: Variants = _NO_VARIANTS,
     ) -> None:
+        self._variants = variants
         self.mj_model, self.varying, self._load, self._locate = mj_model, varying, load, locate
         given = {"timestep": timestep, "iterations": iterations, "ls_iterations": ls_iterations}
         given["noslip_iterations"] = noslip_iterations
@@ -144,15 +153,46 @@ class TracedModel:
         if not readable(name):
             raise AttributeError(f"{name} is not part of the cache key, so generated code may not depend on it")
         value = field_of(self.mj_model, name)
-        if name in self.varying and (load := self._load):
-            return _Elements(value.shape, lambda index: load(name, index)) if np.ndim(value) else load(name, 0)
+        if name in self.varying and (load := self._load) and not np.ndim(value):
+            return load(name, 0)
         if not isinstance(value, np.ndarray):
             return value
-        if value.dtype.kind != "f":
+        if value.dtype.kind != "f" and name not in self.varying:
             return value.tolist()
+        stored = self._stored(name)
+        if not self._variants.bodies or name not in (*_FRAMES["geom"], *_FRAMES["body"]):
+            return stored
+        own, width = self._variants.elements(self.mj_model, name), value.shape[1]
+        owner = name.partition("_")[0]
+        frame, part = functools.partial(self._snapped_frame, owner), _FRAMES[owner].index(name)
+        return _Elements(
+            value.shape, lambda i: frame(i // width)[part][i % width] if own[i // width] else stored.entry(i)
+        )
+
+    def _stored(self, name: str) -> _Elements:
+        """Return a float field: loaded where it varies, and elsewhere as MuJoCo uses it."""
+        value, load, confined = field_of(self.mj_model, name), self._load, self._variants.confined
+        if load and name in self.varying and name not in confined:
+            return _Elements(value.shape, functools.partial(load, name))
         if name in SNAPPED:
-            value = snapped(self.mj_model, name, self.varying)
-        return _Elements(value.shape, value.ravel().tolist().__getitem__)
+            value = snapped(self.mj_model, name, set(self.varying).difference(confined))
+        folded = value.ravel().tolist()
+        if not (load and name in confined):
+            return _Elements(value.shape, folded.__getitem__)
+        own = self._variants.elements(self.mj_model, name).repeat(value[0].size)
+        return _Elements(value.shape, lambda index: load(name, index) if own[index] else folded[index])
+
+    @functools.cached_property
+    def _frames(self) -> dict[str, list[_Elements]]:
+        return {owner: list(map(self._stored, names)) for owner, names in _FRAMES.items()}
+
+    def _snapped_frame(self, owner: str, element: int) -> Frame:
+        """Return the frame of a geom, or the inertial one of a body, among the variants."""
+        (pos, quat), (ipos, iquat) = self._frames["geom"], self._frames["body"]
+        if owner == "body":
+            return snapped_to_body((ipos[element], iquat[element]))
+        body = self.geom_bodyid[element]
+        return snapped_geom((pos[element], quat[element]), (ipos[body], iquat[body]))
 
     def array(self, name: str) -> ForeignArray:
         """Return one of `MODEL_ARRAYS`, flat."""
