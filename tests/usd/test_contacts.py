@@ -111,13 +111,22 @@ def test_restitution_at_any_mass_speed_and_timestep(mode, restitution, engine, e
         np.testing.assert_allclose(qd.reshape(3, 6)[:, :3] @ UP / speeds, restitution, atol=0.011)
 
 
+@pytest.mark.parametrize(("restitution", "rate"), [(0.7, 500), (0.7, 60), (0.3, 60)])
+def test_a_bouncy_box_slides_without_leaping(restitution, rate):
+    box = cube("box", made_of("m"), moving(2.4, 1.8, 0), at=0.1 * UP, turn=TILT)
+    model = load(material("m", restitution=restitution), slope(made_of("m"), rate=rate), box)
+    solver = ks.solvers.SolverMuJoCo(model, backend="native")
+    path = solver.rollout(model.state(), np.zeros((rate, 1, 0))).joint_q[:, 0, :3]
+    assert (path @ UP).max() < 0.1 + 0.04 and path[-1] @ ALONG == pytest.approx(3**2 / 9.81, rel=0.07)
+
+
 def test_a_lively_ball_leaves_an_oblique_bounce_rolling():
     thrown = ball("b", made_of("m"), moving(*ALONG - 2 * UP), at=0.06 * UP)
     state = run(load(material("m", restitution=0.8), slope(made_of("m"), gravity=0), thrown), 0.02)
     close(state.joint_qd[:3], 5 / 7 * ALONG + 1.6 * UP, 0.02)
 
 
-@pytest.mark.parametrize("restitution", [0.3, 0.6, 0.85])
+@pytest.mark.parametrize("restitution", [0.3, 0.7, 0.8, 0.85])
 def test_what_bounces_comes_to_rest(restitution):
     turns = spatial.normalize(np.random.default_rng(1).normal(size=(4, 4)))
     bodies = [

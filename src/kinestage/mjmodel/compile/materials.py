@@ -37,7 +37,8 @@ _GRIP_SOLREF = (HARD_SOLREF[0], 2.0)  # stops a link within one step; overdamped
 _RECOVERY = 0.02  # the share of a bouncing contact's depth that one step removes
 _NEVER, _LATE = 1e3, (0.9, 6.0)  # a depth [m], and the midpoint and power of an impedance that changes only near it
 _POINTS = 8  # of contact, that a body on springs may stand on
-_LIVELY = 0.6  # beyond this restitution, friction that is slower than the bounce keeps a tumbling box going
+# Friction that stops a slip quickly also lifts a sliding body, but slow friction keeps a lively, tumbling one going.
+_LIVELY_BALL, _LIVELY, _LIVELIEST = 0.6, 0.72, 0.82  # restitutions
 
 
 class Blends(NamedTuple):
@@ -184,9 +185,11 @@ def _bounce(cohort: Cohort, a: Arr, b: Arr) -> tuple[Arr, tuple[Arr, ...]]:
     depth = 0.3 if cohort["mujoco:enableflags"].item() & mjtEnableBit.mjENBL_SPECULATIVE else _NEVER
     solref, solimp = join((1e-6, 1 / (2 * far * _RECOVERY**0.5))), join((MOST_IMPEDANCE, far, depth, *_LATE))
     balls = cohort["shape_type"][0] == GeoType.SPHERE
-    sticking, lively = 2 * cohort["mujoco:timestep"].item() / far, restitution > _LIVELY  # stops a slip in one step
-    solreffriction = join((np.where(lively, sticking, np.maximum(sticking, SOLREF[0])), 1.0))
-    solreffriction[lively & ~(balls[a] | balls[b])] = 0.0
+    round_, sticking = balls[a] | balls[b], 2 * cohort["mujoco:timestep"].item() / far  # stops a slip in one step
+    lively = restitution > np.where(round_, _LIVELY_BALL, _LIVELY)
+    gentle = np.maximum(np.where(round_, 1, 2) * sticking, SOLREF[0])
+    solreffriction = join((np.where(lively, sticking, gentle), 1.0))
+    solreffriction[(restitution > _LIVELIEST) & ~round_] = 0.0
     fast = swept(cohort)
     return (restitution > 0) | fast[a] | fast[b], (solref, solimp, solreffriction)
 
