@@ -43,7 +43,7 @@ def friction_step(block: Mat, residual: Vec, old: Vec, radius: Real, lanes: Mask
         outside = square > radius * radius * (1 + max(1e-10, 16 * epsilon()))
         outside &= searching.get() & logical_not(singular)
         fall = Vec(x * x for x in forward_substitute(lower, trial)) @ inverses
-        shift.add(where(outside, (sqrt(square) / radius - 1) * square / fall, 0.0))
+        shift.add(where(outside, (sqrt(square) - radius) * (square / (radius * fall)), 0.0))
         steps.add(1)
         searching.set(outside & (steps.get() < _MOST_STEPS))
     return _to_length(force.get(), radius, shift.get() > 0)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from kinestage.fused.physics.algebra import Mat, Vars, Vec, zeros
+from kinestage.fused.physics.algebra import Mat, Vars, Vec, vec, zeros
 from kinestage.fused.physics.constraint.islands import Islands
 from kinestage.fused.physics.constraint.rows import Rows
 from kinestage.fused.physics.smooth.linalg import System
@@ -27,6 +27,7 @@ from kinestage.jit import (
     each_bit,
     equal,
     highest_bit,
+    lane_bits,
     logical_not,
     loop,
     repeat_while,
@@ -36,14 +37,15 @@ from kinestage.jit import (
     when,
     where,
 )
-from kinestage.jit.lanewise import LaneMatrix
+from kinestage.jit.foreign import get_lane, to_int
+from kinestage.jit.lanewise import LaneMatrix, LaneOfRecord, OneLane
 
 MOST_RISE = 1e-10  # MuJoCo takes back a step that raises the cost by more
 
 BlockStep = Callable[[Mat, Vec, Vec, Real, Mask], Vec]
 """Returns a block's new force, given its Hessian, residual, force and "high", and the lanes that are at it."""
 
-_ROW = ("force", "bias", "softness", "diagonal", "inverse", "low", "high", "size", "previous", "start", "scale")
+_ROW = ("force", "bias", "softness", "diagonal", "inverse", "low", "high", "size", "previous", "push", "scale")
 
 
 class DualProblem:
@@ -56,7 +58,7 @@ class DualProblem:
         diagonal, inverse: Its entry of the Hessian, and for a single row the inverse of that.
         coupling: Its entries of the Hessian with the earlier rows of its block.
         size: The number of rows in its block.
-        previous, start, scale: Room for PGS's momentum.
+        previous, push, scale: For PGS's momentum.
 
     Args:
         steps: The step for each size of block above 1.
@@ -197,50 +199,64 @@ class DualProblem:
                 with when(equal(member["size"], size)):
                     yield first, size, own
 
-    def sweep(self, lanes: Mask) -> Real:
-        """Visit the blocks of `order` once, and return by how much the cost fell."""
-        position, fall = Var(0), Var(0.0)
+    def sweep(self, lanes: Mask) -> Vec:
+        """Visit the blocks of `order` once. Return the change in cost, and the sum of each step times its "push"."""
+        return self._sweep_together(lanes) if self._steps else self._sweep_in_turn(lanes)
+
+    def _sweep_in_turn(self, lanes: Mask) -> Vec:
+        """A single row is too little work to pay for gathering it, and for waiting on the lane that has the most."""
+        lengths, results = Buffer.of([self.length.get()]), Records(1, {"rise": None, "agreement": None})[0]
+        results["rise"] = results["agreement"] = 0.0
+        for lane in each_bit(lane_bits(lanes)):
+            sums, own = Vars(zeros(2)), LaneOfRecord(results, lane)
+            with self.matrix.one_lane(lane) as matrix:
+                for position in loop(to_int(get_lane(lengths, 0, lane))):
+                    index = to_int(get_lane(self.order, position, lane))
+                    sums.add(_step_row(LaneOfRecord(self.rows[index], lane), matrix, index))
+            own["rise"], own["agreement"] = sums.get()
+        return vec(results["rise"], results["agreement"])
+
+    def _sweep_together(self, lanes: Mask) -> Vec:
+        position, sums = Var(0), Vars(zeros(2))
         length, row = where(lanes, self.length.get(), 0.0), partial(to_index, last=float(self._capacity))
         for _ in repeat_while(lambda: to_real(position.get()) < length):
             first = where(to_real(position.get()) < length, self.order[position.get()], 0.0)
             position.add(1)
-            if not self._steps:
-                fall.add(-self._step_row(row(first)))
-                continue
             sizes = self.rows[row(first)]["size"]
-            for size in (1, *self._steps):
-                own = equal(sizes, float(size))
-                with when(own):
-                    index = row(where(own, first, 0.0))
-                    fall.add(-(self._step_row(index) if size == 1 else self._step_block(index, size, own)))
-        return fall.get()
+            with when(own := equal(sizes, 1.0)):
+                index = row(where(own, first, 0.0))
+                sums.add(_step_row(self.rows[index], self.matrix, index))
+            for size in self._steps:
+                with when(own := equal(sizes, float(size))):
+                    sums.add(self._step_block(row(where(own, first, 0.0)), size, own))
+        return sums.get()
 
-    def _residual(self, index: Index) -> Real:
-        row = self.rows[index]
-        return row["bias"] + row["softness"] * row["force"] + self.matrix.dot(index)
-
-    def _step_row(self, index: Index) -> Real:
-        row, residual = self.rows[index], self._residual(index)
-        old = row["force"]
-        row["force"] = new = clip(old - residual * row["inverse"], row["low"], row["high"])
-        self.matrix.add_row(index, new - old)
-        return (new - old) * (residual + 0.5 * (new - old) * row["diagonal"])
-
-    def _step_block(self, index: Index, size: int, lanes: Mask) -> Real:
-        rows, residual = (
-            [self.rows[index + i] for i in range(size)],
-            Vec(self._residual(index + i) for i in range(size)),
-        )
+    def _step_block(self, index: Index, size: int, lanes: Mask) -> Vec:
+        rows = [self.rows[index + i] for i in range(size)]
+        residual = Vec(map(_own_residual, rows)) + self.matrix.dots(index, size)
         lower = [[*row.array("coupling").read(i), row["diagonal"]] for i, row in enumerate(rows)]
         block = Mat(Vec(lower[max(i, j)][min(i, j)] for j in range(size)) for i in range(size))
         old = Vec(row["force"] for row in rows)
         new = self._steps[size](block, residual, old, rows[0]["high"], lanes)
         rise = (new - old) @ (residual + block @ (new - old) * 0.5)
         taken = lanes & logical_not(rise > MOST_RISE)
-        for i, (row, before, after) in enumerate(zip(rows, old, where(taken, new, old))):
-            row["force"] = after
-            self.matrix.add_row(index + i, after - before)
-        return where(taken, rise, 0.0)
+        new = where(taken, new, old)
+        self.matrix.add_rows(index, new - old)
+        for row, force in zip(rows, new):
+            row["force"] = force
+        return vec(where(taken, rise, 0.0), (new - old) @ [row["push"] for row in rows])
+
+
+def _own_residual(row: Record | LaneOfRecord) -> Real:
+    return row["bias"] + row["softness"] * row["force"]
+
+
+def _step_row(row: Record | LaneOfRecord, matrix: LaneMatrix | OneLane, index: Int | Index) -> Vec:
+    residual, old = matrix.dot(index) + _own_residual(row), row["force"]
+    new = clip(old - residual * row["inverse"], row["low"], row["high"])
+    matrix.add_row(index, change := new - old)
+    row["force"] = new
+    return vec(change * (residual + 0.5 * change * row["diagonal"]), change * row["push"])
 
 
 def accelerate(system: System, qacc: Buffer, qfrc: Buffer) -> None:

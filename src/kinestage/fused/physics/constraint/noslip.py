@@ -48,7 +48,7 @@ def noslip(m: TracedModel, system: System, blocks: list[Rows], islands: Islands,
             # The first sweep is credited with the cost that leaving the softness out saves.
             live, sweeps, credit = Var(lanes), Var(0), Var(_soft_cost(blocks, islands, island))
             for _ in repeat_while(lambda: live.get() & (sweeps.get() < m.opt.noslip_iterations)):  # noqa: B023
-                fall = credit.get() + problem.sweep(live.get())
+                fall = credit.get() - problem.sweep(live.get())[0]
                 live.set(live.get() & logical_not(fall < tolerance))
                 credit.set(0.0)
                 sweeps.add(1)

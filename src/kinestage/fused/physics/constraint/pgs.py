@@ -114,11 +114,10 @@ class GaussSeidel:
             with stage("pgs_shuffle"):
                 shuffler.shuffle(problem.order, problem.length.get(), live.get())
             with stage("pgs_sweep"):
-                fall = problem.sweep(live.get())
-            with stage("pgs_momentum"):
-                streak.set(where(self._turned_back(), 0.0, streak.get() + 1))
+                rise, agreement = problem.sweep(live.get())
+            streak.set(where(agreement < 0, 0.0, streak.get() + 1))  # the momentum ends when a sweep goes against it
             self.sweeps.add(where(live.get(), 1.0, 0.0))
-            live.set(live.get() & logical_not(fall < tolerance))
+            live.set(live.get() & logical_not(-rise < tolerance))
             sweep.add(1)
 
     def _extrapolate(self, momentum: Real) -> None:
@@ -131,15 +130,7 @@ class GaussSeidel:
             ahead, low, high = where(moving, now + (now - before) * momentum, now), rows[0]["low"], rows[0]["high"]
             held = where(moving, vec(clip(ahead[0], low, high)) if size == 1 else into_cone(ahead, high), now)
             for i, (row, cut) in enumerate(zip(rows, held - ahead)):
-                row["previous"], row["force"], row["start"] = now[i], held[i], held[i]
+                row["previous"], row["force"] = now[i], held[i]
+                row["push"] = (held[i] - now[i]) * (row["scale"] ** 2 if size > 1 else 1.0)  # in MuJoCo's units
                 with when(abs(cut) > 0):
                     problem.matrix.add_row(first + i, cut)
-
-    def _turned_back(self) -> Mask:
-        """Return where the sweep went against the momentum, in MuJoCo's units of force."""
-        agreement = Var(0.0)
-        for first, size, _ in self._problem.each_block():
-            for row in (self._problem.rows[first + i] for i in range(size)):
-                product = (row["force"] - row["start"]) * (row["start"] - row["previous"])
-                agreement.add(product * row["scale"] ** 2 if size > 1 else product)
-        return agreement.get() < 0
