@@ -5,7 +5,7 @@ integers and flags are shared by the lanes, and drive branches and loops. Every 
 which it folds, so the same code runs untraced on floats. Only `targets.machine` imports llvmlite.
 """
 
-from kinestage.jit.control import each_bit, if_any, loop, only_if, repeat_while, routine, stage, when
+from kinestage.jit.control import each_bit, each_place, if_any, loop, only_if, repeat_while, routine, stage, when
 from kinestage.jit.functions import (
     any_lane,
     asin,
@@ -62,6 +62,7 @@ __all__ = [
     "cos",
     "divide",
     "each_bit",
+    "each_place",
     "epsilon",
     "equal",
     "exact",

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from kinestage.jit.functions import any_lane, highest_bit, is_constant, is_zero, where
+from kinestage.jit.functions import any_lane, highest_bit, is_constant, is_zero, per_lane, where
 from kinestage.jit.memory import Var
-from kinestage.jit.trace import Function, Int, Kind, Mask, Real, Value, current, pure, record, tracing
+from kinestage.jit.trace import Function, Index, Int, Kind, Mask, Real, Value, current, pure, record, tracing
 
 _LONGEST_STAGE = 3000  # operations; LLVM's time grows faster than the length of a function
 
@@ -69,6 +69,14 @@ def loop(stop: Int, start: Int = 0) -> Iterator[Int]:
         index = counter.get()
         yield index
         counter.set(index + 1)
+
+
+def each_place(lengths: Index) -> Iterator[tuple[Int, Mask]]:
+    """In a `for` statement, visit the places of lists that have a length for each lane, and the lanes that have it."""
+    place = Var(0)
+    for _ in repeat_while(lambda: per_lane(place.get()) < lengths):
+        yield place.get(), per_lane(place.get()) < lengths
+        place.add(1)
 
 
 def each_bit(bits: Int, *, descending: bool = False) -> Iterator[Int]:

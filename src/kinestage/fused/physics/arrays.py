@@ -52,6 +52,9 @@ MODEL_ARRAYS = {
     "geom_bodyid": ModelArray("int32", attrgetter("geom_bodyid")),
     "scenery_class": ModelArray("int32", scenery_classes),
     "scenery_tree": ModelArray("real", _scenery_tree),
+    "hfield_adr": ModelArray("int32", attrgetter("hfield_adr")),
+    "hfield_size": ModelArray("real", attrgetter("hfield_size")),
+    "hfield_cells": ModelArray("real", lambda model: np.column_stack([model.hfield_ncol, model.hfield_nrow]) - 1),
     "hfield_data": ModelArray("real", attrgetter("hfield_data")),
 }
 

@@ -55,7 +55,7 @@ def hull_numbers(kind: Int, size: Vec, box: Vec) -> Vec:
 
 def bounding_box(geom: Geom, hull: Hull, margin: Real) -> Box:
     """Return a box in the world frame, outside which nothing is within `margin` of a geom."""
-    centre, padding = geom.pos + geom.mat @ hull.centre, hull.ball + _padded(margin)
+    centre, padding = geom.pos + geom.mat @ hull.centre, hull.ball + padded(margin)
     half = Vec(Vec(map(abs, row)) @ (hull.half + vec(hull.disc, hull.disc, 0.0)) + padding for row in geom.mat)
     return Box(centre - half, centre + half)
 
@@ -64,10 +64,11 @@ def reaches_plane(plane: Geom, geom: Geom, hull: Hull, margin: Real) -> Mask:
     """Return where a geom's hull comes within `margin` of a plane."""
     normal = plane.mat.column(2)
     local = geom.mat.T @ normal
-    return (geom.pos - plane.pos) @ normal + local @ hull.centre - hull.reach(local) - hull.ball <= _padded(margin)
+    return (geom.pos - plane.pos) @ normal + local @ hull.centre - hull.reach(local) - hull.ball <= padded(margin)
 
 
-def _padded(margin: Real) -> Real:
+def padded(margin: Real) -> Real:
+    """Return a distance [m] beyond which no collider finds a contact with this margin."""
     # Between boxes MuJoCo measures along an axis, which can be shorter than the distance by a factor of sqrt(3).
     return 2 * maximum(0.0, margin) + (_SLACK + 16 * epsilon())
 
@@ -76,7 +77,7 @@ class HullPair:
     """Two hulls, seen from the first."""
 
     def __init__(self, a: Geom, hull_a: Hull, b: Geom, hull_b: Hull, margin: Real) -> None:
-        self._a, self._b, self._margin = hull_a, hull_b, _padded(margin)
+        self._a, self._b, self._margin = hull_a, hull_b, padded(margin)
         self._rotation: Mat = a.mat.T @ b.mat
         self._offset: Vec = a.mat.T @ (b.pos - a.pos) + self._rotation @ hull_b.centre - hull_a.centre
 

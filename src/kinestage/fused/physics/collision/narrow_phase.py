@@ -1,5 +1,6 @@
 """Collision detection: cull the candidate pairs, find their contact points, and pack those into slots."""
 
+import itertools
 import math
 
 import mujoco
@@ -7,9 +8,10 @@ import mujoco
 from kinestage.fused.physics.algebra import Vec, vec
 from kinestage.fused.physics.collision.bounds import HullPair, reaches_plane
 from kinestage.fused.physics.collision.broad_phase import SIZES, Geoms
+from kinestage.fused.physics.collision.height_field import height_field_colliders, reaches_field
 from kinestage.fused.physics.collision.nearby import scenery_pairs
 from kinestage.fused.physics.collision.pairs import MOST_POINTS, MOST_SCENERY_CONTACTS, Pairs
-from kinestage.fused.physics.collision.primitives import COLLIDERS, PLANE, Collider
+from kinestage.fused.physics.collision.primitives import COLLIDERS, HFIELD, PLANE, SPHERE, Collider
 from kinestage.fused.physics.collision.primitives_box import BOX_COLLIDERS
 from kinestage.fused.physics.collision.primitives_solid import SOLID_COLLIDERS
 from kinestage.fused.physics.collision.slots import POINT, Contacts, Packer
@@ -78,11 +80,13 @@ class _Detector:
         types = [(m.geom_type[pair.geom1], m.geom_type[pair.geom2]) for pair in pairs]
         self.types = [Lookup(side, Kind.INT) for side in zip(*types)]
         self.explicit = Lookup(0.0 if pair.explicit is None else pair.explicit + 1.0 for pair in pairs)
-        # A method is a pair of types with a SIMD collider, or else whether the first geom is a plane.
-        methods = [kinds if kinds in _COLLIDERS else kinds[0] == PLANE for kinds in types]
+        self.colliders = _COLLIDERS | height_field_colliders(m)
+        # A method is a pair of types with a SIMD collider, or else the first type if that has a bound of its own.
+        methods = [kinds if kinds in self.colliders else min(kinds[0], SPHERE) for kinds in types]
         self.methods = list(dict.fromkeys(methods))
         self.method = Lookup(map(self.methods.index, methods), Kind.INT)
-        boxed = {geom for pair, method in zip(pairs, methods) if isinstance(method, bool) for geom in pair[1:3]}
+        general = [isinstance(method, int) or HFIELD in method for method in methods]  # MuJoCo needs all their axes
+        boxed = {geom for pair in itertools.compress(pairs, general) for geom in pair[1:3]}
         self.geoms = Geoms(m, d, contacts.pairs, boxed)
         self.points, self.point_count = Records(mujoco.mjMAXCONPAIR + MOST_POINTS, POINT), Var(None, Kind.INT)
         self.found = Var(0.0)
@@ -93,7 +97,7 @@ class _Detector:
         native, defers = Var(False), False
         for number, method in enumerate(self.methods):
             with when(equal(self.method[pair], number)):
-                left = self.hulls_touch(pair, method) if isinstance(method, bool) else self.simd(pair, method, lanes)
+                left = self.hulls_touch(pair, method) if isinstance(method, int) else self.simd(pair, method, lanes)
                 native.set(lanes & left)
                 defers |= not is_zero(left)
         for _ in only_if(defers and native.get()):
@@ -117,7 +121,7 @@ class _Detector:
         """Append the pair's points, and return the lanes that are left to MuJoCo."""
         a, b = (self.geoms[index] for index in self._sides(pair))
         left, defers = Var(False), False
-        for point in _COLLIDERS[types](a, b, self._reach(pair)):
+        for point in self.colliders[types](a, b, self._reach(pair)):
             left.set(left.get() | point.deferred)
             defers |= not is_zero(point.deferred)
             with when(found := lanes & point.found):
@@ -127,13 +131,16 @@ class _Detector:
                 self.point_count.add(1)
         return defers and left.get()
 
-    def hulls_touch(self, pair: Int, on_plane: bool) -> Mask:
+    def hulls_touch(self, pair: Int, first_type: int) -> Mask:
+        """Return the lanes in which a pair that has no SIMD collider may touch."""
         sides, reach = self._sides(pair), self._reach(pair)
         a, b = (self.geoms[index] for index in sides)
         hull_a, hull_b = (self.geoms.hull(index, types[pair]) for index, types in zip(sides, self.types))
+        if first_type == HFIELD:
+            return reaches_field(self.m, a, b, hull_b, reach)
         # The spheres are tested again so that a lane's contacts never depend on its neighbours.
-        near = self.geoms.spheres_touch(pair, on_plane=on_plane)
-        if on_plane:
+        near = self.geoms.spheres_touch(pair, on_plane=first_type == PLANE)
+        if first_type == PLANE:
             return near & reaches_plane(a, b, hull_b, reach)
         hulls = HullPair(a, hull_a, b, hull_b, reach)
         touch = Var((near | (self.pairs.has_scenery and pair >= self.pairs.listed)) & hulls.boxes_overlap())

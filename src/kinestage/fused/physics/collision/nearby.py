@@ -20,6 +20,7 @@ from kinestage.jit import (
     Record,
     Records,
     Var,
+    each_place,
     equal,
     loop,
     maximum,
@@ -86,13 +87,13 @@ class _Nearby:
     def within(self, wanted: Box, kind: Int) -> Iterator[tuple[Mask, Index]]:
         """In a `for` statement, visit the listed geoms of one class whose boxes overlap `wanted`."""
         hits = Var(0, Kind.INDEX)
-        for place, listed in _places(self._count.get()):
+        for place, listed in each_place(self._count.get()):
             entry = self._list[place]
             hit = listed & equal(entry["class"], to_real(kind)) & _box(entry).overlaps(wanted)
             with when(hit):
                 self._insert(to_index(entry["geom"], self._m.ngeom - 1), hits.get() + 1, hit)
                 hits.set(where(hit, hits.get() + 1, hits.get()))
-        for place, listed in _places(hits.get()):
+        for place, listed in each_place(hits.get()):
             yield listed, where(listed, self._hits[place + 1], per_lane(kind))
 
     def _insert(self, geom: Index, free: Index, lanes: Mask) -> None:
@@ -103,11 +104,3 @@ class _Nearby:
             self._hits[place.get()] = where(precedes, ahead, geom)
             place.set(where(precedes, place.get() - 1, place.get()))
             moving.set(precedes)
-
-
-def _places(lengths: Index) -> Iterator[tuple[Int, Mask]]:
-    """In a `for` statement, visit the places of lists that have a length for each lane, and the lanes that have it."""
-    place = Var(0)
-    for _ in repeat_while(lambda: per_lane(place.get()) < lengths):
-        yield place.get(), per_lane(place.get()) < lengths
-        place.add(1)
