@@ -54,7 +54,7 @@ def implied_options(tables: Tables, given: Mapping[str, Any]) -> dict[str, Any]:
 
     def some(key: str) -> bool:
         column = tables.schema.columns[key]
-        return key in tables.keys(column.table) and bool((tables.read(key) > column.default).any())
+        return any((block > column.default).any() for block in tables.blocks(key))
 
     implied: dict[str, Any] = {}
     springs = some("shape_material_stiffness")

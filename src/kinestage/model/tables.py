@@ -15,6 +15,8 @@ from kinestage.model.array import Array
 from kinestage.model.schema import Column, Schema
 from kinestage.spatial import Arr
 
+_LONG_CHUNK = 4096  # rows, from which it is quicker to look at each chunk than to read them all
+
 
 class Chunk(NamedTuple):
     """`copies` runs of `size` rows. Its arrays are shared between tables and never change."""
@@ -34,6 +36,15 @@ class Chunk(NamedTuple):
         step = self.steps.get(key)
         return np.asarray(values[row] if step is None else values[row] + (step[row].T * copy).T)
 
+    def changes(self, key: str) -> Arr:
+        """Return the offsets, ascending, at which a column of integers may differ from the row before."""
+        values = self.values.get(key, np.zeros(self.size))
+        differs = np.diff(values) != 0
+        if len(values) == self.size and key in self.steps:
+            differs |= np.diff(self.steps[key]) != 0
+        within = np.append(0, np.flatnonzero(differs) + 1)
+        return np.ravel(np.arange(0, self.size * self.copies, len(values))[:, None] + within)
+
 
 class Table:
     """The rows of one table."""
@@ -52,14 +63,6 @@ class Table:
     def chunk_of(self, row: int) -> Chunk:
         """Return the chunk that holds a row."""
         return self.chunks[bisect.bisect_right(self.chunks, row, key=_start) - 1]
-
-    def origins(self) -> Arr:
-        """Return, for each row, the row of the first copy that it repeats."""
-        origins = np.arange(self.count)
-        for start, size, copies, _, _ in self.chunks:
-            if copies > 1:
-                origins[start : start + size * copies].reshape(copies, size)[1:] = origins[start : start + size]
-        return origins
 
 
 class Tables:
@@ -241,6 +244,25 @@ class Tables:
         if key in table.given:
             _fill_all(out, table, key) if rows is None else _fill_rows(out, table, key, np.asarray(rows))
         return out
+
+    def blocks(self, key: str) -> list[Arr]:
+        """Return arrays that between them have every value given for a column without references. Copies count once."""
+        table = self.freeze(self.schema.columns[key].table)
+        if key in table.opened or (key in table.given and table.count < _LONG_CHUNK * len(table.chunks)):
+            return [self.read(key)]
+        return [chunk.values[key] for chunk in table.chunks if key in chunk.values]
+
+    def runs(self, key: str) -> tuple[Arr, Arr]:
+        """Return the first row and the value of each run of equal values in a column of integers."""
+        table = self.freeze(self.schema.columns[key].table)
+        if key in table.opened or table.count < _LONG_CHUNK * len(table.chunks):
+            values = self.read(key)
+            rows = np.flatnonzero(np.diff(values, prepend=values[:1] - 1))
+            return rows, values[rows]
+        rows = np.concatenate([np.zeros(0, int), *(chunk.start + chunk.changes(key) for chunk in table.chunks)])
+        values = self.read(key, rows)
+        kept = np.flatnonzero(np.diff(values, prepend=values[:1] - 1))
+        return rows[kept], values[kept]
 
     def mark_finalized(self) -> None:
         """Take the present values of the columns of reals and of assets as those that later edits are told from."""

@@ -77,7 +77,7 @@ def _contacts(translation: Translation, found: dict[str, Arr]) -> dict[str, Arr]
     frame, wrench = found["frame"].reshape(-1, 3, 3), found["force"]
     return {
         "world": cohort.ids[found["world"]],
-        "shape": cohort.rows["shape"].index[local, shapes],
+        "shape": cohort.rows["shape"].at(local, shapes),
         "body": bodies[local, cohort["shape_body"][0, shapes]],
         "distance": found["dist"],
         "position": found["pos"],

@@ -55,7 +55,7 @@ class _Colliders:
     """The shapes that collide, and MuJoCo's rules for which of them can meet."""
 
     def __init__(self, cohort: Cohort, lowered: Lowered, order: list[int], excludes: list[RowPair]) -> None:
-        self.count = count = cohort.rows["shape"].index.shape[1]
+        self.count = count = cohort.rows["shape"].count
         self._types, self._affinities = cohort["mujoco:contype"][0, :count], cohort["mujoco:conaffinity"][0, :count]
         self.rows, self._bodies = np.flatnonzero(self._types | self._affinities), cohort["shape_body"][0, :count]
         roots = weld_roots(cohort, lowered, order)

@@ -16,7 +16,7 @@ _TABLES = ("joint_coord", "joint_dof", "body", "mujoco:control", "mujoco:equalit
 
 def chart_of(cohort: Cohort, layout: Layout) -> Chart:
     """Return the integers of the chart."""
-    counts = {table: cohort.rows[table].index.shape[1] - cohort.rows[table].shared for table in _TABLES}
+    counts = {table: cohort.rows[table].count - cohort.rows[table].shared for table in _TABLES}
     shared, lowered, joints = cohort.rows["body"].shared, layout.lowered, joint_places(cohort, layout)
     own, ids = range(shared, shared + counts["body"]), layout.ids["body"].tolist()
     mocap = [body for body in layout.rows["body"][1:].tolist() if lowered.mocap[body]]

@@ -1,12 +1,12 @@
 """Sorting a model's worlds into cohorts: those that one compiled MuJoCo model can serve."""
 
 from collections.abc import Callable, Container, Mapping, Sequence, Set
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
+from kinestage.mjmodel.compile.rows import TableLayout, TableRows
 from kinestage.model.enums import MAXVAL, BodyFlags
 from kinestage.model.model import Model
 from kinestage.model.schema import Switch
@@ -17,18 +17,6 @@ _NEVER_GLOBAL = ("joint_dof", "mujoco:actuator", "mujoco:tendon", "mujoco:equali
 _MAY_BE_INFINITE = ("joint_limit_lower", "joint_limit_upper", "joint_velocity_limit", "mujoco:jnt_actfrcrange")
 
 
-@dataclass(frozen=True)
-class TableRows:
-    """The rows of one table in each world of a cohort."""
-
-    index: Arr  # (worlds, n): the global world's rows, then the world's own
-    shared: int  # how many are the global world's
-    repeated: bool  # whether all worlds are copies made by one `replicate`
-    whole: "tuple[TableRows, Arr] | None" = None  # the rows that these were taken from, and their places there
-    unopened: dict[str, Arr] = field(default_factory=dict, init=False)  # as read before; nobody can have edited them
-    results: dict[object, tuple[Arr, ...]] = field(default_factory=dict, init=False)  # of `Cohort.unless_edited`
-
-
 class _RowsOfSome(dict[str, TableRows]):
     """By table, the rows of some of a cohort's worlds. An edit looks at few tables, so each is taken when needed."""
 
@@ -36,8 +24,7 @@ class _RowsOfSome(dict[str, TableRows]):
         self._whole, self._places = whole, places
 
     def __missing__(self, table: str) -> TableRows:
-        rows = self._whole[table]
-        self[table] = TableRows(rows.index[self._places], rows.shared, rows.repeated, (rows, self._places))
+        self[table] = self._whole[table].subset(self._places)
         return self[table]
 
 
@@ -168,9 +155,8 @@ class Cohort:
         """Name a row for a message."""
         if table == "once":
             return "the model"
-        index = self.rows[table].index
-        if row < index.shape[1]:
-            return self.model.describe(table, int(index[world, row]))
+        if row < self.rows[table].count:
+            return self.model.describe(table, int(self.rows[table].at(world, row)))
         key = self.model.tables.schema.label_keys.get(table)
         return f"{table} {self[key][0, row] if key else row!r}"
 
@@ -222,11 +208,15 @@ class Cohort:
         table, rows = tables[column.table], self.rows[column.table]
         plain = key not in table.opened and (key not in table.given or (rows.repeated and key not in table.varied))
         if plain or column.label or len(self.ids) == 1:
-            values = read(key, rows.index[0])[None]
+            values = read(key, rows.first)[None]
         else:
-            values = read(key, rows.index.ravel()).reshape(*rows.index.shape, *column.shape)
+            index = rows.own()
+            values = read(key, index.ravel()).reshape(*index.shape, *column.shape)
+            if rows.shared:  # equal references are not yet equal places
+                values = values if column.references is not None else _collapsed(values)
+                values = np.concatenate([spread(read(key, rows.layout.shared)[None], len(values)), values], axis=1)
         if own is not None:
-            values = own.apply(tables.read(key), rows.index[0], self.ids, values)
+            values = own.apply(tables.read(key), rows.first, self.ids, values)
         if key in ("joint_q_start", "joint_qd_start"):  # a fixed joint's points past its world's rows
             values = np.where(self["joint_dof_dim"][:1].any(-1), values, -1)
         if column.references is not None:
@@ -247,8 +237,7 @@ class Cohort:
         for table, refers in column.targets(values, lambda selector: self[selector][:, : values.shape[1]]):
             refers = np.broadcast_to(refers[: len(values)], values.shape)
             if refers.any():
-                index = self.rows[table].index[: len(values)]
-                local[refers] = _places(index, np.nonzero(refers)[0], values[refers])
+                local[refers] = self.rows[table].places(np.nonzero(refers)[0], values[refers])
                 found[refers] = local[refers] >= 0
         self.require(found, column.table, f"{key} is not a row of its own world or the global one")
         return local
@@ -275,15 +264,6 @@ def _collapsed(values: Arr) -> Arr:
     return values[:1] if len(values) > 1 and (values[1:] == values[0]).all() else values
 
 
-def _places(index: Arr, worlds: Arr, rows: Arr) -> Arr:
-    """Return the place of each of `rows` in its world's row of `index`, (worlds, n), or -1 where it is not there."""
-    if not index.size:
-        return np.full(len(rows), -1)
-    order = np.argsort(index, axis=None, kind="stable")
-    places = order[np.searchsorted(index.ravel()[order], rows).clip(max=index.size - 1)] % index.shape[1]
-    return np.asarray(np.where(index[worlds, places] == rows, places, -1))
-
-
 def partition(
     model: Model, overrides: Mapping[str, Any], structure: Callable[[Cohort], Mapping[str, Arr]]
 ) -> list[Cohort]:
@@ -292,7 +272,7 @@ def partition(
         model.cache[TableRows] = _by_size(model)
     cohorts = []
     for ids, rows in model.cache[TableRows]:
-        cohort = Cohort(model, ids, rows, overrides, {table: each.index.shape[1] for table, each in rows.items()})
+        cohort = Cohort(model, ids, rows, overrides, {table: each.count for table, each in rows.items()})
         varying = [each for each in structure(cohort).values() if len(each) > 1] if len(ids) > 1 else []
         parts = _split([_numbered(each).reshape(len(ids), -1) for each in varying], len(ids))
         cohorts += [cohort] if len(parts) == 1 else [cohort.subset(part) for part in parts]
@@ -317,24 +297,14 @@ def _split(traits: list[Arr], count: int) -> list[Arr]:
 
 
 def _by_size(model: Model) -> list[tuple[Arr, dict[str, TableRows]]]:
-    count, tables = model.world_count, {}
-    settings = {"once": np.array([-1]), "world": np.arange(count)}
-    for table in model.tables.schema.world_keys:
-        worlds = settings[table] if table in settings else model.worlds_of(table)
-        sizes = np.bincount(worlds + 1, minlength=count + 1)
-        if sizes[0]:
-            _check_global(model, table, np.flatnonzero(worlds < 0))
-        tables[table] = np.argsort(worlds, kind="stable"), sizes, np.cumsum(sizes)[:-1]
-    groups = []
-    origins = {table: model.tables.freeze(table).origins() for table in tables}
-    for ids in _split([sizes[1:, None] for _, sizes, _ in tables.values()], count):
-        rows = {}
-        for table, (order, sizes, starts) in tables.items():
-            own = order[starts[ids, None] + np.arange(sizes[1 + ids[0]])]
-            index = np.hstack([np.broadcast_to(order[: sizes[0]], (len(ids), sizes[0])), own])
-            rows[table] = TableRows(index, int(sizes[0]), bool((origins[table][own] == origins[table][own[0]]).all()))
-        groups.append((ids, rows))
-    return groups
+    layouts = {table: TableLayout.of(model, table) for table in model.tables.schema.world_keys}
+    for table, layout in layouts.items():
+        if len(layout.shared):
+            _check_global(model, table, layout.shared)
+    return [
+        (ids, {table: TableRows.of(model, table, layout, ids) for table, layout in layouts.items()})
+        for ids in _split([layout.sizes[:, None] for layout in layouts.values()], model.world_count)
+    ]
 
 
 def _check_global(model: Model, table: str, rows: Arr) -> None:

@@ -76,7 +76,7 @@ def _mimics(cohort: Cohort) -> Iterator[_Tie]:
 
 def _loops(cohort: Cohort, frames: tuple[Arr, ...]) -> Iterator[_Tie]:
     """Around a loop, the joints' motions sum to zero. They are taken with all joints at zero."""
-    count, parents = cohort.rows["body"].index.shape[1], cohort["joint_parent"][0]
+    count, parents = cohort.rows["body"].count, cohort["joint_parent"][0]
     if len(parents) == count:
         return
     motions, _, _, carrier, _ = placed(cohort, *frames, apart=True)

@@ -45,7 +45,7 @@ class TakenColumns:
         labels = []
         for group, counts in zip(self.groups, among):
             rows = group.rows[table]
-            index = rows.index[:1] if rows.repeated and key not in (*stored.varied, *stored.opened) else rows.index
+            index = rows.first[None] if rows.repeated and key not in (*stored.varied, *stored.opened) else rows.index
             labels.append(np.where(counts, self._watch.read(key, index.ravel()).reshape(index.shape), ""))
         ranks = rank_labels(noun, list(patterns), [each.ravel() for each in labels])
         return [np.isfinite(rank).reshape(each.shape) for rank, each in zip(ranks, labels)]
