@@ -64,3 +64,11 @@ def test_outputs_and_shards_follow_the_dt():
     with ThreadPoolExecutor(2) as pool:
         ks.rollout(model, sharded, np.zeros((100, 2, 0)), dt=1 / 60, executor=pool, shards=2, backend="native")
     assert sharded.joint_q.tolist() == state.joint_q.tolist()
+
+
+def test_a_model_in_which_nothing_moves_steps_and_exports(tmp_path):
+    builder = ks.ModelBuilder()
+    builder.add_urdf('<robot name="r"><link name="a"/></robot>')
+    solver = SolverMuJoCo(builder.finalize(), backend="native")
+    assert stepped(solver, 1 / 60, 6).mujoco.time[0] == pytest.approx(0.1)
+    solver.to_mjcf(tmp_path / "still.xml")

@@ -1,6 +1,7 @@
 """What follows from an edit beyond the backend: diagnostics, and the states that are alive."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 
 import mujoco
 import numpy as np
@@ -31,21 +32,22 @@ def report_unsimulated(compiled: CompiledModel, worlds: Arr, keys: Collection[st
         keys = {*keys, "joint_velocity_limit"}  # a softer ball drive may lose it
     wanted = [key for key in _NOT_SIMULATED if key not in reported and (keys is None or key in keys)]
     for index, places in compiled.choose(worlds).items() if wanted else ():
-        translation = compiled.cohorts[index].translation
-        cohort = translation.cohort.subset(places)
+        cohort = compiled.cohorts[index].translation.cohort.subset(places)
         for key in wanted:
-            given = _asks_for(cohort, key, compiled.cohorts[index].field("chart.drive", places))
+            given = _asks_for(cohort, key, partial(compiled.cohorts[index].field, places=places))
             if given.any() and key not in reported:
                 reported.add(key)
                 where = cohort.describe(cohort.model.tables.schema.columns[key].table, int(given.any(0).argmax()))
                 diagnose("parameter-not-simulated", f"{where}: {key} is not simulated; {_NOT_SIMULATED[key]}")
 
 
-def _asks_for(cohort: Cohort, key: str, laws: Arr) -> Arr:
+def _asks_for(cohort: Cohort, key: str, field: Callable[[str], Arr]) -> Arr:
     """Return the rows in which a parameter that is not simulated would have made a difference, (worlds, rows)."""
     values, default = cohort[key], cohort.model.tables.schema.columns[key].default
     if key == "joint_velocity_limit":
-        given = (values < default) & (laws[..., DriveLaw._fields.index("speed")] >= default)
+        given = values < default
+        if given.any():
+            given = given & (field("chart.drive")[..., DriveLaw._fields.index("speed")] >= default)
     elif key == "shape_material_mu_static":
         given = (values >= 0) & (values != cohort["shape_material_mu"])
     elif key == "mujoco:cam_fovy":
