@@ -75,6 +75,13 @@ class Cohort:
         self.counts, self.written = whole.counts, whole.written
         self._columns |= {key: at_places(whole._columns[key], places) for key in whole.written}
 
+    def part(self, places: Arr) -> "Cohort":
+        """Return some of these worlds as they have been read and lowered."""
+        part = self.subset(places)
+        part.counts, part.written = self.counts, self.written
+        part._columns = {key: at_places(values, places) for key, values in self._columns.items()}
+        return part
+
     def unedited(self, key: str) -> Arr:
         """Return a column as it was when the model was finalized, without the rows that were appended."""
         return self._read(key, self.model.tables.read_unedited)

@@ -181,23 +181,18 @@ def _compiled_from(
     first: Translation, whole: Translation, known: Iterable[Template], per_world: Collection[str], *, may_split: bool
 ) -> list[CompiledCohort]:
     simple, count = simple_bodies(whole, first), len(whole.cohort.ids)
-    parts, rest = list[tuple[Arr, Template | None]](), np.arange(count)
+    parts, rest = list[CompiledCohort](), np.arange(count)
     for each in sorted((each for each in known if each.serves(first, simple)), key=lambda each: -len(each.pool)):
         held = spread(each.pool.holds(whole.picks), count)[rest]
         if held.all() and not parts:
             return [CompiledCohort(whole, each, per_world)]
         # Each part takes most of the worlds that are left, so there are few parts, and an asset is compiled few times.
         if may_split and len(each.pool) > _SMALL_POOL and 2 * held.sum() > len(rest):
-            parts.append((rest[held], each))
+            parts.append(CompiledCohort(whole.part(rest[held]), each, per_world))
             rest = rest[~held]
-    parts += [(rest, None)] if parts and len(rest) else []
-    translations = [Translation(whole.cohort.subset(places)) for places, _ in parts]
-    if not (parts and all(map(whole.same_structure, translations))):
-        return [CompiledCohort(whole, Template(first, simple, whole), per_world)]
-    return [
-        CompiledCohort(part, template or Template(first, simple, part), per_world)
-        for part, (_, template) in zip(translations, parts)
-    ]
+    translation = whole.part(rest) if parts else whole
+    fresh = [CompiledCohort(translation, Template(first, simple, translation), per_world)] if len(rest) else []
+    return [*parts, *fresh]
 
 
 def _companions(names: Collection[str]) -> set[str]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kinestage.mjmodel.compile.assets import Assets, AssetUse
-from kinestage.mjmodel.compile.cohort import Cohort, spread
+from kinestage.mjmodel.compile.cohort import Cohort, at_places, spread
 from kinestage.mjmodel.compile.fields import Fields
 from kinestage.mjmodel.compile.layout import Layout
 from kinestage.mjmodel.compile.structure import ASSET_TYPES
@@ -65,6 +65,12 @@ class Picks(NamedTuple):
             suitable, "shape", "shape_source must be a Mesh for a mesh, and a Heightfield for a height field"
         )
         return picks
+
+    def part(self, places: Arr) -> "Picks":
+        """Return those of some of the worlds."""
+        choice = at_places(self.choice, places)
+        kept, numbers = np.unique(choice, return_inverse=True)
+        return Picks(self.elements, [self.uses[each] for each in kept], numbers.reshape(choice.shape))
 
 
 def _suits(use: AssetUse) -> bool:

@@ -1,5 +1,6 @@
 """What a cohort asks of MuJoCo, and which of its columns each part of that was worked out from."""
 
+import copy
 from collections.abc import Set
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from kinestage.fused.kernels.chart import Chart
 from kinestage.mjmodel.compile import charting, fields
 from kinestage.mjmodel.compile.checks import RULES
-from kinestage.mjmodel.compile.cohort import Cohort
+from kinestage.mjmodel.compile.cohort import Cohort, at_places
 from kinestage.mjmodel.compile.fields import Fields
 from kinestage.mjmodel.compile.gains import drive_fields
 from kinestage.mjmodel.compile.layout import Layout
@@ -69,6 +70,13 @@ class Translation:
     def chart(self) -> Chart:
         """Where states and controls lie in MuJoCo's arrays."""
         return charting.chart_of(self.cohort, self.layout)
+
+    def part(self, places: Arr) -> "Translation":
+        """Return this translation for some of its worlds."""
+        part = copy.copy(self)
+        part.cohort, part.picks = self.cohort.part(places), self.picks.part(places)
+        part.fields = {name: at_places(values, places) for name, values in self.fields.items()}
+        return part
 
     def same_structure(self, other: "Translation") -> bool:
         """Return whether one compiled model can serve both."""
