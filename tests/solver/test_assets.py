@@ -171,6 +171,57 @@ def test_new_scales_compile_only_the_new_meshes(compiles):
     np.testing.assert_array_equal(state.joint_q, run(pickle.loads(pickle.dumps(model)), 500, backend="native").joint_q)
 
 
+def test_meshes_from_files_get_a_hull_once_they_collide(tmp_path):
+    def from_files(size):
+        for name, side in (("solid", size), ("shown", 0.1)):
+            cube = cube_mesh(side)
+            lines = [f"v {numbers(each)}" for each in cube.vertices] + [
+                f"f {numbers(each + 1)}" for each in cube.triangles
+            ]
+            (tmp_path / f"{name}.obj").write_text("\n".join(lines))
+        (tmp_path / "scene.xml").write_text(
+            """<mujoco><asset><mesh file="solid.obj"/><mesh file="shown.obj"/></asset>
+            <worldbody><geom type="plane" size="0 0 1"/><site name="eye" pos="0 0 2"/>
+              <body pos="0 0 .06"><freejoint/><geom type="mesh" mesh="solid"/>
+                <geom type="mesh" mesh="shown" contype="0" conaffinity="0"/></body></worldbody>
+            <sensor><rangefinder site="eye"/></sensor></mujoco>"""
+        )
+        builder = ks.ModelBuilder()
+        builder.add_mjcf(tmp_path / "scene.xml")
+        return builder
+
+    builders = [from_files(size) for size in (0.11, 0.12)]
+    solver = SolverMuJoCo(together(builders), backend="native")
+    assert (solver.mj_model.mesh_graphadr >= 0).tolist() == [True, False, True]
+    solver.model.shape_source[5] = builders[1].shape_source[1] = builders[1].shape_source[2]
+    solver.notify_model_changed(worlds=[1])
+    assert (solver.mj_model.mesh_graphadr >= 0).all()
+    np.testing.assert_allclose(stepped(solver).joint_q, alone(builders), rtol=0, atol=1e-10)
+
+
+def test_scenery_may_differ_in_its_meshes():
+    def stones(seed):
+        builder, rng = (
+            dropped(lambda builder, body: builder.add_shape_sphere(body, radius=0.3), 0.36),
+            np.random.default_rng(seed),
+        )
+        for index in range(9):
+            place = ks.transform((index // 3 - 1.0, index % 3 - 1.0, 0))
+            builder.add_shape_mesh(
+                -1, xform=place, mesh=cube_mesh(0.1), scale=rng.uniform(1, 1 + 4 * seed, 3) ** (1, 1, 0)
+            )
+        builder.joint_q[:2] = [0.1 * seed] * 2
+        return builder
+
+    builders = [stones(seed) for seed in range(4)]
+    solver = SolverMuJoCo(together(builders), backend="fused")
+    np.testing.assert_allclose(stepped(solver).joint_q, alone(builders), rtol=0, atol=1e-6)
+    solver.model.shape_scale[6] = builders[0].shape_scale[6] = builders[3].shape_scale[6]
+    solver.model.joint_q[:2] = builders[0].joint_q[:2] = builders[3].joint_q[:2]
+    solver.notify_model_changed(worlds=[0])
+    np.testing.assert_allclose(stepped(solver).joint_q, alone(builders), rtol=0, atol=1e-6)
+
+
 def test_cones_mirrored_meshes_and_explicit_pairs_are_pooled(compiles):
     def shapes(size):
         builder = dropped(lambda builder, body: builder.add_shape_cone(body, radius=size, half_height=0.3 + size))

@@ -127,11 +127,7 @@ class CompiledCohort:
 
     def field(self, name: str, places: Arr) -> Arr:
         """Return a field in some worlds, (1 or len(places), ...). Nothing that MuJoCo derives is up to date here."""
-        if name in self.values:
-            return self.values[name].take(places, 0)
-        return (
-            self.template.fields[name] if name in self.template.fields else self.translation.fields[name][:1]
-        )  # empty
+        return self.values[name].take(places, 0) if name in self.values else self.template.fields[name]
 
     def write(self, places: Arr, fields: Fields) -> None:
         """Change some worlds' entries of fields that are among `values` already."""

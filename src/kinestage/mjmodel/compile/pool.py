@@ -107,13 +107,23 @@ class AssetPool:
         moved = ~is_field & np.array([use.exact is None for use in uses], bool)
         self._offsets[moved] = np.hstack([model.mesh_pos, model.mesh_quat])[ids[moved]][:, POSE_FROM_MUJOCO]
         self._offsets[is_field, 2] = [use.source.min_z * use.scale[2] for use in uses if use.kind == GeoType.HFIELD]
+        self._hulled = np.ones(len(uses), bool)
+        self._hulled[~is_field] = model.mesh_graphadr[ids[~is_field]] >= 0
+        # A mesh that is only looked at has no hull, and cannot serve a geom that touches things.
+        self._touches = (model.geom_contype | model.geom_conaffinity) != 0
+        self._touches[model.pair_geom1] = self._touches[model.pair_geom2] = True
 
     def __len__(self) -> int:
         return len(self._numbers)
 
-    def _find(self, picks: Picks) -> Arr:
+    def _find(self, picks: Picks, element: str = "geom") -> Arr:
         """Return the number of each element's asset, or -1, (1 or worlds, n)."""
-        return np.asarray(np.array([self._numbers.get(use.key, -1) for use in picks.uses], int)[picks.choice])
+        numbers = np.array([self._numbers.get(use.key, -1) for use in picks.uses], int)[picks.choice]
+        return (
+            np.where(self._hulled[numbers] | ~self._touches[picks.elements], numbers, -1)
+            if element == "geom"
+            else numbers
+        )
 
     def holds(self, picks: Picks) -> Arr:
         """Return which worlds find all their assets here, (1 or worlds,)."""
@@ -132,7 +142,10 @@ class AssetPool:
         return out
 
     def _placed(self, element: str, fields: Fields, picks: Picks) -> Fields:
-        numbers, pos, quat, size = self._find(picks), *(f"{element}_{name}" for name in ("pos", "quat", "size"))
+        numbers, pos, quat, size = (
+            self._find(picks, element),
+            *(f"{element}_{name}" for name in ("pos", "quat", "size")),
+        )
         if (numbers < 0).any():
             raise NotInPoolError
         offsets = np.tile(np.array(IDENTITY), (len(numbers), fields[pos].shape[1], 1))

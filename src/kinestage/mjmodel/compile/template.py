@@ -11,6 +11,7 @@ from kinestage.errors import InvalidPhysicsError, undiagnosed
 from kinestage.fused.kernels.chart import CHART_FIELDS
 from kinestage.fused.physics.constraint.drives import DriveLaw, Tuning
 from kinestage.mjmodel.compile import constants
+from kinestage.mjmodel.compile.assets import Assets
 from kinestage.mjmodel.compile.clutches import TOLERANCE, Clutches
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.fields import Fields
@@ -46,18 +47,15 @@ class Template:
         self.translation, self.simple = translation, simple
         cohort, layout = translation.cohort, translation.layout
         first = {name: values[:1] for name, values in translation.fields.items()}
-        self._others = others
-        writer = SpecWriter(cohort, layout, first, simple.tolist())
-        self._spec, self._assets = writer.spec, writer.assets
-        paired = layout.ids["geom"][np.append(cohort["mujoco:pair_geom1"][0], cohort["mujoco:pair_geom2"][0])]
-        add_to_pool(self._assets, (others or translation).picks, paired)
+        self._first, self._others = first, others or translation
         self._memory = _first_arena(len(layout.rows["dof"]), int(first["opt.ccd_iterations"][0]))
-        self.mj_model = self._compile(self._spec, self._memory)
+        writer = self._writer()
+        self.mj_model = self._compile(writer, self._memory)
         if self.mj_model.nu != cohort.counts["mujoco:control"]:
             raise InvalidPhysicsError(
                 "the actuators' types do not match their numbers of inputs in mujoco:actuator_ctrlnum"
             )
-        self.pool = AssetPool(self._assets, self.mj_model)
+        self.pool = AssetPool(writer.assets, self.mj_model)
         self._unresolved = {name: each[:1] for name, each in self.fitted(first, cohort).items()}
         self._write_unresolved(self.mj_model)
         cohort.reads = set()
@@ -69,13 +67,21 @@ class Template:
         _assign(self.mj_model, self._resolved)
         self.fields = self._unresolved | self._resolved
 
+    def _writer(self) -> SpecWriter:
+        """Write the spec anew. One that has been compiled holds its meshes several times over, so none is kept."""
+        cohort, layout = self.translation.cohort, self.translation.layout
+        writer = SpecWriter(cohort, layout, self._first, self.simple.tolist())
+        paired = layout.ids["geom"][np.append(cohort["mujoco:pair_geom1"][0], cohort["mujoco:pair_geom2"][0])]
+        add_to_pool(writer.assets, self._others.picks, paired)
+        return writer
+
     def fitted(self, fields: Fields, cohort: Cohort) -> Fields:
         """Return the fields of some lowered worlds, all or some, in the form that the model stores them in."""
         return self.pool.fitted(constants.fitted(fields, cohort, self.mj_model), cohort, self.translation.layout)
 
     def with_memory(self, memory: int) -> Any:
         """Return the same model with another size [bytes] of the arena for contacts and constraints."""
-        model = self._compile(self._spec, memory)
+        model = self._compile(self._writer(), memory)
         self._write_unresolved(model)
         _assign(model, self._resolved)
         return model
@@ -95,10 +101,10 @@ class Template:
 
     def clutched_with_memory(self, memory: int) -> Any:
         """Return that with another size [bytes] of the arena."""
-        spec, (clutches, law, tuning) = self._spec.copy(), self._tuned_clutches()
-        clutches.add_to(spec, law, tuning)
+        writer, (clutches, law, tuning) = self._writer(), self._tuned_clutches()
+        clutches.add_to(writer.spec, law, tuning)
         with undiagnosed():  # the first compile has said it all
-            model = self._compile(spec, memory)
+            model = self._compile(writer, memory)
         self._write_unresolved(model)
         _assign(model, self._resolved)
         model.actuator_forcelimited[clutches.actuators], model.opt.tolerance = True, TOLERANCE
@@ -109,19 +115,20 @@ class Template:
         model, clutches = self.mj_model, Clutches.of(self.mj_model, self.translation.chart)
         return clutches, *clutches.tuned(self.fields["chart.drive"], model.dof_invweight0[None], model.opt.timestep)
 
-    def _compile(self, spec: Any, memory: int) -> Any:
-        spec.memory, world = memory, self.translation.cohort.ids[0]
+    def _compile(self, writer: SpecWriter, memory: int) -> Any:
+        writer.spec.memory, world = memory, self.translation.cohort.ids[0]
         try:
             with warnings_as_diagnostics(f"world {world}"):
-                return compile_spec(spec)
+                return compile_spec(writer.spec)
         except ValueError as error:
-            raise InvalidPhysicsError(f"MuJoCo refuses {self._culprit(str(error))}: {error}".strip()) from None
+            culprit = self._culprit(str(error), writer.assets)
+            raise InvalidPhysicsError(f"MuJoCo refuses {culprit}: {error}".strip()) from None
 
-    def _culprit(self, message: str) -> str:
+    def _culprit(self, message: str, assets: Assets) -> str:
         """Name the world that one of MuJoCo's errors is about, and the shape if it is about an asset."""
         names = set(re.findall(r"\w+", message))
-        named = {key for key, (_, element) in self._assets.added.items() if element.name in names}
-        for each in filter(None, (self._others, self.translation)):
+        named = {key for key, (_, element) in assets.added.items() if element.name in names}
+        for each in (self._others, self.translation):
             found = np.array([use.key in named for use in each.picks.uses], bool)[each.picks.choice]
             for world, column in np.argwhere(found)[:1]:
                 shape = each.cohort.describe("shape", each.layout.rows["geom"][each.picks.elements[column]], world)
