@@ -1,6 +1,6 @@
 """`SolverMuJoCo.raycast`."""
 
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 from mujoco import mjMINVAL
@@ -119,9 +119,15 @@ def _vectors(given: ArrayLike, name: str, worlds: int) -> Arr:
         raise ValueError(f"{forms}: {error}") from None
     if array.shape[-1:] != (3,) or array.shape[:-2] not in ((), (1,), (worlds,)):
         raise ValueError(f"{forms}, got {array.shape}")
-    squares, least = np.einsum("...i,...i", array, array), mjMINVAL**2 * (name == "directions")
-    if array.size and not (squares.min() >= least and squares.max() <= MAXVAL**2):
-        at = tuple(np.argwhere(~((squares >= least) & (squares <= MAXVAL**2)))[0].tolist())
-        problem = "is zero" if squares[at] < least else f"is not finite, or is longer than {MAXVAL:g}"
-        raise ValueError(f"{name}{list(at) or ''} = {array[at].tolist()} {problem}")
+    if not -MAXVAL <= array.min(initial=0.0) <= array.max(initial=0.0) <= MAXVAL:
+        _refuse(array, name, ~(np.abs(array) <= MAXVAL).all(-1), f"is not finite, or is beyond {MAXVAL:g}")
+    if name == "directions":
+        moves = np.abs(array) >= mjMINVAL
+        if not (usable := moves[..., 0] | moves[..., 1] | moves[..., 2]).all():
+            _refuse(array, name, ~usable, "is zero")
     return array[(None,) * (3 - array.ndim)]
+
+
+def _refuse(array: Arr, name: str, bad: Arr, problem: str) -> NoReturn:
+    at = np.argwhere(bad)[0].tolist()
+    raise ValueError(f"{name}{at or ''} = {array[tuple(at)].tolist()} {problem}")
