@@ -57,6 +57,26 @@ def depth_images(name):
     return race(ours, peer)._replace(note=_agreement(ours().reshape(depths.shape), depths))
 
 
+def rangefinders(name):
+    """A Go1 that carries the grid of the height scan as sites."""
+
+    def with_sensors(rng, worlds):
+        work = MAKERS[name](rng, worlds)
+        spec = mujoco.MjSpec.from_string(work.xml)
+        for index, (x, y, _) in enumerate(GRID):
+            site = spec.body("trunk").add_site(name=f"ray{index}", pos=(x, y, 0), quat=(0, 1, 0, 0))
+            spec.add_sensor(
+                type=mujoco.mjtSensor.mjSENS_RANGEFINDER,
+                objtype=mujoco.mjtObj.mjOBJ_SITE,
+                objname=site.name,
+                intprm=(1, 0, 0),
+            )
+        return work._replace(xml=spec.to_xml(), settling_steps=40)
+
+    return Running(with_sensors, 16).race()
+
+
+add("rays: step go1_hfield with 187 rangefinders, 16 worlds", rangefinders, "go1_hfield", peer="Batch", ratio=4)
 for name in ("go1_hfield", "g1_hfield", "go1_stairs", "panda_cube"):
     add(f"rays: height scan of {name}, 64 worlds", height_scan, name, peer="Batch.ray", ratio=5)
 for name in CAMERAS:

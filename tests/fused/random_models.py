@@ -623,6 +623,8 @@ class _Scene:
             _add(section, tag)
         for _ in range(4 if "contacts" in self.features else 0):
             self.add_contact_sensor(section)
+        for name in self.sites[:2]:
+            _add(section, "rangefinder", site=name, data="dist point depth")
 
     def add_history(self):
         step = 0.002

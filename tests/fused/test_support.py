@@ -52,7 +52,7 @@ def test_accepts_the_covered_features(seed):
         ({"top": '<option><flag sleep="enable"/></option>'}, "sleep"),
         ({"top": '<option><flag speculative="enable"/></option>'}, "speculative"),
         ({"top": '<option><flag diagexact="enable"/></option>'}, "diagexact"),
-        ({"top": '<sensor><rangefinder site="tip"/></sensor>'}, "rangefinder"),
+        ({"top": '<sensor><user dim="1"/></sensor>'}, "user"),
         ({"top": '<sensor><framepos objtype="camera" objname="eye"/></sensor>'}, "camera"),
         ({"top": '<actuator><general joint="hinge" gaintype="user"/></actuator>'}, "user"),
         ({"top": '<actuator><general joint="hinge" dyntype="user" actdim="2"/></actuator>'}, "user"),

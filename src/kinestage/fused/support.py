@@ -38,7 +38,7 @@ PER_WORLD = _fields(
     dof="solref solimp frictionloss armature damping dampingpoly invweight0 M0",
     geom="dataid solref solimp size aabb rbound pos quat friction margin gap fluid",
     site="size pos quat",
-    cam="pos quat",
+    cam="pos quat fovy sensorsize intrinsic",
     pair="solref solreffriction solimp margin gap friction",
     eq="solref solimp data",
     tendon="solref_lim solimp_lim solref_fri solimp_fri range actfrcrange margin stiffness stiffnesspoly damping"
@@ -60,7 +60,7 @@ _SHARED = _fields(
     dof="bodyid jntid parentid treeid simplenum",
     geom="type contype conaffinity condim bodyid priority",
     site="type bodyid",
-    cam="bodyid",
+    cam="bodyid projection resolution",
     pair="dim geom1 geom2 signature",
     exclude="signature",
     eq="type obj1id obj2id objtype",
@@ -132,7 +132,7 @@ _CHOICES = {
         " ACTUATORPOS ACTUATORVEL ACTUATORFRC JOINTACTFRC TENDONACTFRC BALLQUAT BALLANGVEL JOINTLIMITPOS JOINTLIMITVEL"
         " JOINTLIMITFRC TENDONLIMITPOS TENDONLIMITVEL TENDONLIMITFRC FRAMEPOS FRAMEQUAT FRAMEXAXIS FRAMEYAXIS"
         " FRAMEZAXIS FRAMELINVEL FRAMEANGVEL FRAMELINACC FRAMEANGACC SUBTREECOM SUBTREELINVEL SUBTREEANGMOM"
-        " E_POTENTIAL E_KINETIC CLOCK CONTACT",
+        " E_POTENTIAL E_KINETIC CLOCK CONTACT RANGEFINDER CAMPROJECTION",
     ),
     "sensor_objtype": ("sensor on", "mjtObj", "UNKNOWN BODY XBODY JOINT GEOM SITE CAMERA TENDON ACTUATOR"),
     "sensor_reftype": ("sensor relative to", "mjtObj", "UNKNOWN BODY XBODY GEOM SITE CAMERA"),

@@ -17,11 +17,13 @@ from kinestage.fused.kernels.constants import trace_constants
 from kinestage.fused.kernels.group import Host
 from kinestage.fused.kernels.ports import Addresses, Mode
 from kinestage.fused.kernels.step import trace_step
-from kinestage.fused.physics.arrays import MODEL_ARRAYS, model_array
+from kinestage.fused.physics.arrays import MODEL_ARRAYS, model_arrays
 from kinestage.fused.physics.collision.box_tree import widen_tree
 from kinestage.fused.physics.collision.scenery import PLACEMENT, moved_scenery, scenery_boxes
 from kinestage.fused.physics.constants import derived_fields
 from kinestage.fused.physics.history import TIMING
+from kinestage.fused.physics.rays.sights import follow_sights, static_sights
+from kinestage.fused.physics.rays.tree import BoxTree
 from kinestage.jit import Int, loading
 from kinestage.jit.pool import Pool
 from kinestage.spatial import Arr
@@ -88,10 +90,7 @@ class Kernels:
         self._pool = Pool(min(threads, sum(-(-plan.count // loading.vector_lanes(dtype)) for plan in plans)))
         self._parameters = [_Parameters(plan, each, dtype) for plan, each in zip(plans, self.blueprints)]
         self._contexts = [Contexts(plan.mj_model, self._pool.threads) for plan in plans]
-        self._arrays = [
-            Addresses(MODEL_ARRAYS, {name: model_array(plan.mj_model, name, dtype) for name in MODEL_ARRAYS})
-            for plan in plans
-        ]
+        self._arrays = [Addresses(MODEL_ARRAYS, model_arrays(plan.mj_model, MODEL_ARRAYS, dtype)) for plan in plans]
         self._likeness = [np.zeros(plan.count, np.int64) for plan in plans]
         announce = cache(partial(_announce, "step"))
         self.stepper = self._launcher(trace_step, dtype, announce)
@@ -103,6 +102,7 @@ class Kernels:
                 names = sorted(derived_fields(blueprint.mj_model, blueprint.varying))
                 self._deriver.set(index, rows=Addresses(names, parameters.derived, stacked=names))
         self._scenery = [np.flatnonzero(each.arrays["scenery_class"] >= 0) for each in self._arrays]
+        self._sights = [static_sights(plan.mj_model) for plan in plans]
         everything = set(PLACEMENT).union(*self._causes)
         self.update({index: np.arange(plan.count) for index, plan in enumerate(plans)}, everything)
 
@@ -133,17 +133,19 @@ class Kernels:
             for index, places in chosen.items():
                 self._parameters[index].narrow(places, {*names, *self._parameters[index].derived})
         for index, places in chosen.items() if not {*PLACEMENT, "geom_size"}.isdisjoint(names) else ():
-            if len(self._scenery[index]):
+            if len(self._scenery[index]) or len(self._sights[index]):
                 self._follow_scenery(index, places)
 
     def _follow_scenery(self, index: int, places: Arr) -> None:
-        """Widen a cohort's tree of the scenery to hold it where some worlds have it."""
+        """Widen a cohort's trees of static geoms to hold them where some worlds have them."""
+        arrays = self._arrays[index].arrays
         mj_model, live = self._plans[index].mj_model, self._parameters[index].live
         for first in range(0, len(places), _WORLDS_AT_ONCE):
             fields = {name: live[name][places[first : first + _WORLDS_AT_ONCE]] for name in PLACEMENT if name in live}
             moved = moved_scenery(mj_model, self._scenery[index], fields)
             if len(moved):
-                widen_tree(self._arrays[index].arrays["scenery_tree"], moved, *scenery_boxes(mj_model, moved, fields))
+                widen_tree(arrays["scenery_tree"], moved, *scenery_boxes(mj_model, moved, fields))
+            follow_sights(mj_model, self._sights[index], BoxTree(arrays["sight_boxes"], arrays["sight_links"]), fields)
 
     def take_error(self) -> str:
         """Return an error that MuJoCo has raised since this was last called, or an empty string."""

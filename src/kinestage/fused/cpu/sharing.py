@@ -8,7 +8,7 @@ import numpy as np
 from kinestage.fused.cpu.launch import CohortPlan, chart_key
 from kinestage.fused.kernels.chart import CHART_FIELDS, Blueprint
 from kinestage.fused.physics.constants import derived_fields
-from kinestage.fused.physics.model import field_of, fingerprint, readable
+from kinestage.fused.physics.model import field_of, fingerprint, idle_lenses, readable
 from kinestage.fused.physics.variants import Variants
 from kinestage.fused.support import PER_WORLD, structure
 from kinestage.spatial import Arr
@@ -66,6 +66,7 @@ def shared_blueprints(plans: Sequence[CohortPlan]) -> list[Blueprint]:
             for name in reals
             if any((constant_of(plan, name) != constant_of(first, name)).any() for plan in others)
         }
+        varying -= idle_lenses(first.mj_model)
         blueprint = first.blueprint(varying | derived_fields(first.mj_model, varying))
         blueprints |= dict.fromkeys(members, blueprint._replace(variants=_variants([first, *others], varying)))
     return [blueprints[index] for index in range(len(plans))]

@@ -1,9 +1,9 @@
 """The arrays of a model that kernels read at run time, because they are too large to fold into code."""
 
-from collections.abc import Callable, Collection
-from functools import partial
+from collections.abc import Callable, Collection, Iterable
+from functools import cache, partial
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
@@ -11,14 +11,16 @@ from mujoco import mjtSameFrame
 
 from kinestage.fused.physics.collision.box_tree import build_tree
 from kinestage.fused.physics.collision.scenery import scenery_boxes, scenery_classes
+from kinestage.fused.physics.rays.sights import sights
 from kinestage.jit.gathers import ArrayCell
 
 
 class ModelArray(NamedTuple):
-    """The type of an array's entries, and how to get it from a model."""
+    """The type of an array's entries, and how to get it from a model: as what `make` returns, or a `part` of that."""
 
     cell: ArrayCell
-    make: Callable[[mujoco.MjModel], np.ndarray]
+    make: Callable[[mujoco.MjModel], Any]
+    part: str = ""
 
 
 SNAPPED = ("body_ipos", "body_iquat", "geom_pos", "geom_quat", "site_pos", "site_quat")
@@ -56,10 +58,16 @@ MODEL_ARRAYS = {
     "hfield_size": ModelArray("real", attrgetter("hfield_size")),
     "hfield_cells": ModelArray("real", lambda model: np.column_stack([model.hfield_ncol, model.hfield_nrow]) - 1),
     "hfield_data": ModelArray("real", attrgetter("hfield_data")),
+    **{f"sight_{part}": ModelArray("real", sights, part) for part in ("boxes", "reals")},
+    **{f"sight_{part}": ModelArray("int32", sights, part) for part in ("links", "ints")},
 }
 
 
-def model_array(mj_model: mujoco.MjModel, name: str, dtype: np.dtype) -> np.ndarray:
-    """Return one of `MODEL_ARRAYS`, flat, for a kernel whose reals have `dtype`."""
-    cell, make = MODEL_ARRAYS[name]
-    return np.ascontiguousarray(make(mj_model), dtype if cell == "real" else np.int32).ravel()
+def model_arrays(mj_model: mujoco.MjModel, names: Iterable[str], dtype: np.dtype) -> dict[str, np.ndarray]:
+    """Return some of `MODEL_ARRAYS`, flat, for a kernel whose reals have `dtype`."""
+    made, arrays = cache(lambda make: make(mj_model)), {}
+    for name in names:
+        cell, make, part = MODEL_ARRAYS[name]
+        array = getattr(made(make), part) if part else made(make)
+        arrays[name] = np.ascontiguousarray(array, dtype if cell == "real" else np.int32).ravel()
+    return arrays

@@ -8,10 +8,11 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from mujoco import mjtBias, mjtEq, mjtGain, mjtSolver
+from mujoco import mjtBias, mjtEq, mjtGain, mjtObj, mjtSolver
 
 from kinestage.fused.physics.algebra import Vec
-from kinestage.fused.physics.arrays import MODEL_ARRAYS, SNAPPED, model_array, snapped
+from kinestage.fused.physics.arrays import MODEL_ARRAYS, SNAPPED, model_arrays, snapped
+from kinestage.fused.physics.rays.sights import seen_geoms
 from kinestage.fused.physics.variants import Frame, Variants, snapped_geom, snapped_to_body
 from kinestage.jit import ForeignArray, Index, Int, Lookup, Real, to_index
 
@@ -23,6 +24,7 @@ _UNREAD = re.compile(
     r"|opt\.(timestep|(ls_|noslip_)?iterations|jacobian|(ccd|sdf|sleep|o)_.*)"
 )
 _CAMERA_FRAME = ("cam_bodyid", "cam_pos", "cam_quat")  # for frame sensors
+_LENS = tuple(f"cam_{name}" for name in ("projection", "resolution", "fovy", "sensorsize", "intrinsic"))
 _FRAMES = {"geom": ("geom_pos", "geom_quat"), "body": ("body_ipos", "body_iquat")}
 _NO_VARIANTS = Variants()
 _LAST_ASSET = float(1 << 24)  # ids are loaded as reals, which float32 holds exactly up to here
@@ -30,7 +32,7 @@ _LAST_ASSET = float(1 << 24)  # ids are loaded as reals, which float32 holds exa
 
 def readable(name: str) -> bool:
     """Return whether generated code may depend on a field."""
-    return name in _CAMERA_FRAME or not _UNREAD.fullmatch(name)
+    return name in (*_CAMERA_FRAME, *_LENS) or not _UNREAD.fullmatch(name)
 
 
 def field_of(mj_model: mujoco.MjModel, name: str) -> Any:
@@ -46,12 +48,19 @@ def idle_constants(mj_model: mujoco.MjModel) -> set[str]:
     return {name for name, is_used in used.items() if not is_used}
 
 
+def idle_lenses(mj_model: mujoco.MjModel) -> set[str]:
+    """Return the fields of the cameras' lenses, unless a sensor may look through one."""
+    return set(() if int(mjtObj.mjOBJ_CAMERA) in (*mj_model.sensor_objtype, *mj_model.sensor_reftype) else _LENS)
+
+
 def _has_noslip(mj_model: mujoco.MjModel) -> bool:
     return bool(mj_model.opt.noslip_iterations > 0)
 
 
 def _fields(mj_model: mujoco.MjModel) -> Iterator[tuple[str, Any]]:
-    idle = idle_constants(mj_model) | (set() if _has_noslip(mj_model) else {"opt.noslip_tolerance"})
+    idle = idle_constants(mj_model) | idle_lenses(mj_model)
+    idle |= set() if _has_noslip(mj_model) else {"opt.noslip_tolerance"}
+    yield "seen", seen_geoms(mj_model)
     yield "noslip", _has_noslip(mj_model)
     for name in (*dir(mj_model), *(f"opt.{name}" for name in dir(mj_model.opt) if not name.startswith("_"))):
         if (
@@ -196,7 +205,7 @@ class TracedModel:
 
     def array(self, name: str) -> ForeignArray:
         """Return one of `MODEL_ARRAYS`, flat."""
-        source = self._locate(name) if self._locate else model_array(self.mj_model, name, np.dtype(np.float64))
+        source = self._locate(name) if self._locate else model_arrays(self.mj_model, [name], np.dtype(float))[name]
         return ForeignArray(source, MODEL_ARRAYS[name].cell)
 
     def gather(self, name: str, element: Int | Index) -> Any:

@@ -1,7 +1,7 @@
 """What MuJoCo's compiler bakes in, so that worlds must agree in it to share a compiled model."""
 
 import numpy as np
-from mujoco import mjtBias, mjtDyn, mjtGain
+from mujoco import mjtBias, mjtDyn, mjtGain, mjtSensor
 
 from kinestage.mjmodel.columns import FIELDS, TRISTATES
 from kinestage.mjmodel.compile.cohort import Cohort
@@ -77,6 +77,8 @@ def structure_of_numbers(cohort: Cohort) -> dict[str, Arr]:
         traits["fixed meshes"] = np.where(fixed, cohort[_POOLED], np.array(None))
         traits["their scales"] = cohort["shape_scale"] * fixed[..., None]
     traits["fluid models"] = cohort["mujoco:geom_fluid"][..., 0] != 0
+    if (cohort["mujoco:sensor_type"] == mjtSensor.mjSENS_RANGEFINDER.value).any():
+        traits["clear shapes"] = cohort["shape_opacity"] == 0
     traits["strong damping"] = cohort["body_angular_damping"] > WEAK
     traits["spools"] = cohort["mujoco:tendon_wrap_prm"] * (cohort["mujoco:tendon_wrap_type"] == WrapType.SPOOL)
     stateful = np.isin(cohort["mujoco:actuator_dyntype"], _STATEFUL_DYNAMICS)[..., None]

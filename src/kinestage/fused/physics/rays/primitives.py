@@ -69,6 +69,13 @@ def _ball(origin: Vec, direction: Vec, radius: Real) -> Chord:
     return Chord(middle - half, middle + half)
 
 
+def may_meet_ball(ray: Ray, centre: Vec, radius: Real) -> Mask:
+    """Return where a ray whose direction is a unit vector comes within about `radius` of a point."""
+    offset = centre - ray.origin
+    beside = offset - ray.direction * maximum(0.0, offset @ ray.direction)
+    return beside @ beside <= 1.001 * radius * radius
+
+
 def _plane(ray: Ray, size: Vec) -> Hit:
     """Only from the front, and only where it is drawn."""
     distance = divide(-ray.origin[2], ray.direction[2])

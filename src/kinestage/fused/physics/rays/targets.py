@@ -97,22 +97,21 @@ class Nearest:
     Args:
         ray: In the world's frame.
         surfaces: The meshes and height fields.
-        kinds: The types of shape that can occur.
     """
 
-    def __init__(self, ray: Ray, surfaces: Packed, kinds: Collection[int] = KINDS) -> None:
-        self.ray, self._surfaces, self._kinds = ray, surfaces, kinds
+    def __init__(self, ray: Ray, surfaces: Packed) -> None:
+        self.ray, self._surfaces = ray, surfaces
         self.distance, self.number = Var(FAR), Var(-1, Kind.INDEX)
         self.colour, self._normal = Vars(ZERO3), Vars(ZERO3)
 
-    def meet(self, target: RayTarget, counts: Mask = True) -> None:
-        """Cast the ray at one more shape, in the lanes where it `counts`."""
+    def meet(self, target: RayTarget, kinds: Collection[int] = KINDS, counts: Mask = True) -> None:
+        """Cast the ray at one more shape, which is of one of `kinds`, in the lanes where it `counts`."""
         to_local = target.mat.T
         ray = Ray(to_local @ (self.ray.origin - target.pos), to_local @ self.ray.direction)
         distance, normal = Var(FAR), Vars(ZERO3)
-        for kind in self._kinds:
+        for kind in kinds:
             for _ in only_if(equal(target.kind, kind)):
-                hit = self._hit(kind, target, ray)
+                hit = self._hit(kind, target, ray, where(counts, self.distance.get(), -1.0))
                 distance.set(hit.distance)
                 normal.set(hit.normal)
         now, before, number = distance.get(), self.distance.get(), per_lane(target.number)
@@ -122,10 +121,10 @@ class Nearest:
         self.colour.set(where(closer, target.colour, self.colour.get()))
         self._normal.set(where(closer, target.mat @ normal.get(), self._normal.get()))
 
-    def _hit(self, kind: int, target: RayTarget, ray: Ray) -> Hit:
+    def _hit(self, kind: int, target: RayTarget, ray: Ray, within: Real) -> Hit:
         if kind in PRIMITIVES:
             return PRIMITIVES[kind](ray, target.size)
-        surface, within = self._surfaces.part(target.surface), self.distance.get()
+        surface = self._surfaces.part(target.surface)
         if kind == HFIELD:
             return meet_field(surface, ray, target.size, within)
         return stretched(ray, target.size, lambda unscaled: meet_mesh(surface, unscaled, within))

@@ -114,6 +114,20 @@ def _in_order(boxes: Arr, links: Arr) -> BoxTree:
     return BoxTree(boxes[order], np.column_stack([links[order], axis]).astype(np.int32))
 
 
+def widen_boxes(tree: BoxTree, items: Arr, low: Arr, high: Arr) -> None:
+    """Grow a tree's boxes in place, so that some items, ascending, also have these corners."""
+    boxes, links = tree.boxes.reshape(-1, 6), tree.links.reshape(-1, NODE_LINKS)[:, :CHILDREN].ravel()
+    parents = np.full(len(links) // CHILDREN, -1)
+    parents[links[links > 0]] = np.flatnonzero(links > 0)
+    slots = np.flatnonzero(np.isin(links, ~items))
+    places = np.searchsorted(items, ~links[slots])
+    while len(slots):
+        np.minimum.at(boxes[:, :3], slots, low[places])
+        np.maximum.at(boxes[:, 3:], slots, high[places])
+        slots = parents[slots // CHILDREN]
+        slots, places = slots[slots >= 0], places[slots >= 0]
+
+
 def items_met(boxes: ForeignArray, links: ForeignArray, ray: Ray, nearest: Var) -> Iterator[Int]:
     """In a `for` statement, visit the items whose boxes a ray of some lane meets within `nearest`, near ones first."""
     inverse = [divide(1.0, where(abs(x) < _LEAST_STEP, _LEAST_STEP, x)) for x in ray.direction]

@@ -24,6 +24,7 @@ from kinestage.fused.physics.history import History
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.sensors.contact import contact_readings
 from kinestage.fused.physics.sensors.loads import proper_acceleration, subtree, support_wrench
+from kinestage.fused.physics.sensors.optical import camera_frame, camera_projection, rangefinder_readings
 from kinestage.fused.physics.sensors.touch import touch
 from kinestage.fused.physics.smooth.kinematics import origin, point_velocity
 from kinestage.fused.physics.smooth.motion import point_acceleration, site_quat
@@ -55,9 +56,12 @@ def measure(m: TracedModel, d: Data, chosen: Iterable[int]) -> dict[int, Sequenc
     """Return what some sensors read now."""
     kinds = {s: mjtSensor(m.sensor_type[s]).name.removeprefix("mjSENS_") for s in chosen}
     contacts = contact_readings(m, d, (s for s, kind in kinds.items() if kind == "CONTACT"))  # these have no cutoff
+    ranges = rangefinder_readings(m, d, (s for s, kind in kinds.items() if kind == "RANGEFINDER"))
     support = cache(partial(support_wrench, m, d))  # it loops over the contacts, and force and torque sensors share it
     return {
-        s: contacts[s] if s in contacts else [_cut_off(m, s, value) for value in _reading(m, d, s, kind, support)]
+        s: contacts[s]
+        if s in contacts
+        else [_cut_off(m, s, value) for value in ranges.get(s) or _reading(m, d, s, kind, support)]
         for s, kind in kinds.items()
     }
 
@@ -76,6 +80,8 @@ def _reading(m: TracedModel, d: Data, s: int, kind: str, support: Callable[[int]
     if kind.startswith("FRAME"):
         reference = _frame(m, d, m.sensor_reftype[s], m.sensor_refid[s])
         return _frame_reading(m, d, kind.removeprefix("FRAME"), _frame(m, d, on, index), reference)
+    if kind == "CAMPROJECTION":
+        return camera_projection(m, d, index, m.sensor_refid[s])
     if "LIMIT" in kind:
         limit = (d.jnt_limit if on == mjtObj.mjOBJ_JOINT else d.ten_limit).get(index, _NO_LIMIT)
         return [{"POS": limit.pos, "VEL": limit.vel, "FRC": limit.force}[kind[-3:]]]
@@ -114,9 +120,8 @@ def _frame(m: TracedModel, d: Data, kind: int, index: int) -> _Frame:
     if kind == mjtObj.mjOBJ_SITE:
         return _Frame(m.site_bodyid[index], d.site_xpos[index], site_quat(m, d, index), d.site_xmat[index])
     if kind == mjtObj.mjOBJ_CAMERA:
-        body = m.cam_bodyid[index]
-        quat = quat_mul(d.xquat[body], m.cam_quat[index])
-        return _Frame(body, d.xpos[body] + d.xmat[body] @ m.cam_pos[index], quat, quat_to_mat(quat))
+        body, (pos, mat) = m.cam_bodyid[index], camera_frame(m, d, index)
+        return _Frame(body, pos, quat_mul(d.xquat[body], m.cam_quat[index]), mat)
     body = m.geom_bodyid[index]
     return _Frame(body, d.geom_xpos[index], quat_mul(d.xquat[body], m.geom_quat[index]), d.geom_xmat[index])
 
