@@ -12,7 +12,7 @@ from kinestage.fused.physics.model import TracedModel
 _MOST_DOFS, _MOST_DOFS_ALONE = 200, 150
 _MOST_GEOMS = 400
 _MOST_CONTACTS = 1 << 16  # each takes about 4 kB of address space per thread
-_MOST_READINGS = 1 << 15
+_MOST_KEPT_READINGS = 1 << 13
 _LEAST_LEVER = 3e-4  # [m] that a centre of mass moves per radian
 
 
@@ -22,8 +22,10 @@ def worthwhile(mj_model: mujoco.MjModel, worlds: int, dtype: DTypeLike = np.floa
         return f"the model has {mj_model.nv} DOFs, and beyond {_MOST_DOFS} compiling takes too long to pay off"
     if worlds == 1 and mj_model.nv > _MOST_DOFS_ALONE:
         return f"it has one world of {mj_model.nv} DOFs, and beyond {_MOST_DOFS_ALONE} MuJoCo steps that as quickly"
-    if mj_model.nsensordata > _MOST_READINGS:
-        return f"its sensors have {mj_model.nsensordata} values, and beyond {_MOST_READINGS} compiling takes too long"
+    if (kept := mj_model.sensor_dim[mj_model.sensor_history[:, 0] > 0].sum()) > _MOST_KEPT_READINGS:
+        return (
+            f"its sensors with a history have {kept} values, and beyond {_MOST_KEPT_READINGS} compiling takes too long"
+        )
     classes = scenery_classes(mj_model)
     listed = (mj_model.geom_contype | mj_model.geom_conaffinity)[classes < 0]
     geoms = np.count_nonzero(listed) + len(np.unique(classes[classes >= 0]))

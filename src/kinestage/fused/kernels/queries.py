@@ -35,7 +35,7 @@ def trace_outputs(blueprint: Blueprint, host: Host, seat: Int, task: Int) -> Non
             d.qfrc_actuator[dof] += force
             d.qfrc_constraint[dof] -= force
         for place, name in enumerate(RESULTS):
-            lanes.store_rows(rows, place, Buffer.of(getattr(d, name)))
+            lanes.store_rows(rows, place, d.readings if name == "sensordata" else Buffer.of(getattr(d, name)))
         header = peek(rows + 16 * ROWS.index("contacts"))
         with when(header > 0), stage("list_contacts"):
             _list_contacts(lanes, evaluation.contacts, header)

@@ -76,7 +76,8 @@ def _substeps(group: Group, host: Host, start: list[Buffer], sensordata: Buffer,
                 host.observe(lanes, group.system, evaluation)
                 for _ in only_if(m.nsensordata > 0):
                     sense(m, d, evaluation)
-                    sensordata.write(d.sensordata)
+                    for i in loop(m.nsensordata):
+                        sensordata[i] = d.readings[i]
             return d, evaluation
 
         group.inputs.turn_torques()

@@ -52,6 +52,7 @@ MODEL_ARRAYS = {
     **{f"geom_{name}": ModelArray("real", attrgetter(f"geom_{name}")) for name in _GEOM_REALS},
     **{name: ModelArray("real", partial(snapped, name=name)) for name in ("geom_pos", "geom_quat")},
     "geom_bodyid": ModelArray("int32", attrgetter("geom_bodyid")),
+    "geom_type": ModelArray("int32", attrgetter("geom_type")),
     "scenery_class": ModelArray("int32", scenery_classes),
     "scenery_tree": ModelArray("real", _scenery_tree),
     "hfield_adr": ModelArray("int32", attrgetter("hfield_adr")),

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from kinestage.fused.physics.algebra import Mat, Row, Vec
 from kinestage.fused.physics.constraint.drives import DriveLaw
-from kinestage.jit import Int, Mask, Real
+from kinestage.jit import Buffer, Int, Mask, Real
 from kinestage.spatial import Arr
 
 T = TypeVar("T")
@@ -144,4 +144,9 @@ class Data:
     qacc: list[Real] = field(init=False)
     qfrc_constraint: list[Real] = field(init=False)
 
-    sensordata: list[Real] = field(init=False)
+    readings: Buffer = field(init=False)
+
+    @property
+    def sensordata(self) -> list[Real]:
+        """The entries of `readings`."""
+        return self.readings.read()

@@ -1,7 +1,7 @@
 """Rangefinders and camera projections. All rays are cast in one loop, each lane in its own world."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 import numpy as np
@@ -70,7 +70,7 @@ def camera_projection(m: TracedModel, d: Data, site: int, camera: int) -> Vec:
     return vec(width / 2 - focal[0] * x / z, height / 2 + focal[1] * y / z)
 
 
-def rangefinder_readings(m: TracedModel, d: Data, chosen: Iterable[int]) -> dict[int, Sequence[Real]]:
+def rangefinder_readings(m: TracedModel, d: Data, chosen: Iterable[int]) -> dict[int, Buffer]:
     """Return what some rangefinders read, before their cutoffs."""
     counts = {s: math.prod(m.cam_resolution[m.sensor_objid[s]]) if _on_camera(m, s) else 1 for s in chosen}
     if not counts:
@@ -110,7 +110,7 @@ def _rays_of(m: TracedModel, d: Data, s: int) -> Iterator[tuple[Int, Ray, Real, 
         yield pixel, Ray(frame.pos + frame.mat @ offset, frame.mat @ direction), -direction[2], m.cam_bodyid[element]
 
 
-def _reading(m: TracedModel, s: int, rays: Records, start: int, count: int) -> list[Real]:
+def _reading(m: TracedModel, s: int, rays: Records, start: int, count: int) -> Buffer:
     values, wanted = Buffer(m.sensor_dim[s]), [name for i, name in enumerate(_FIELDS) if m.sensor_intprm[s][0] >> i & 1]
     for index in loop(count):
         record = rays[start + index]
@@ -124,7 +124,7 @@ def _reading(m: TracedModel, s: int, rays: Records, start: int, count: int) -> l
             "depth": [where(distance >= 0, distance * record["slant"], -1.0)],
         }
         values.write([x for name in wanted for x in fields[name]], index * (m.sensor_dim[s] // count))
-    return values.read()
+    return values
 
 
 class _SensedScene:
@@ -133,7 +133,7 @@ class _SensedScene:
     def __init__(self, m: TracedModel, d: Data) -> None:
         self._m, self._static = m, static_sights(m.mj_model).tolist()
         self._listed = np.setdiff1d(np.flatnonzero(seen_geoms(m.mj_model)), self._static).astype(int).tolist()
-        self._ids, self._kinds = Lookup(self._listed, Kind.INT), Lookup(m.geom_type, Kind.INT)
+        self._ids, self._kinds = Lookup(self._listed, Kind.INT), m.array("geom_type")
         self._centres = FieldLookup(d.geom_xpos, self._listed)
         self._axes = [
             FieldLookup([d.geom_xmat[g][row] for g in self._listed], range(len(self._listed))) for row in range(3)

@@ -30,8 +30,9 @@ from kinestage.fused.physics.smooth.kinematics import origin, point_velocity
 from kinestage.fused.physics.smooth.motion import point_acceleration, site_quat
 from kinestage.fused.physics.smooth.passive import spring_energy
 from kinestage.fused.physics.smooth.tendon import ON_TENDON, actuators_on
-from kinestage.jit import Real, clip, maximum, minimum, total, where
+from kinestage.jit import Buffer, Real, clip, loop, maximum, minimum, total, where
 
+_RANGEFINDER = int(mjtSensor.mjSENS_RANGEFINDER)
 _NO_LIMIT = Limit(False, 0.0, 0.0, 0.0)
 
 
@@ -43,13 +44,20 @@ class _Frame(NamedTuple):
 
 
 def sensors(m: TracedModel, d: Data, history: History | None = None) -> None:
-    """Fill in `sensordata`: with a history, as delays and intervals have it."""
+    """Fill in `readings`: with a history, as delays and intervals have it."""
+    d.readings = Buffer(m.nsensordata)
     if m.disabled(mjtDisableBit.mjDSBL_SENSOR):
-        d.sensordata = [0.0] * m.nsensordata
+        for i in loop(m.nsensordata):
+            d.readings[i] = 0.0
         return
-    current = measure(m, d, range(m.nsensor))
-    readings = history.read("sensor", current) if history else current
-    d.sensordata = [value for values in readings.values() for value in values]
+    # A camera's rangefinder has too many values to unroll.
+    looped = {s for s in range(m.nsensor) if m.sensor_type[s] == _RANGEFINDER and not m.sensor_history[s][0]}
+    for s, stored in rangefinder_readings(m, d, sorted(looped)).items():
+        for i in loop(m.sensor_dim[s]):
+            d.readings[m.sensor_adr[s] + i] = _cut_off(m, s, stored[i])
+    current = measure(m, d, (s for s in range(m.nsensor) if s not in looped))
+    for s, values in (history.read("sensor", current) if history else current).items():
+        d.readings.write(values, m.sensor_adr[s])
 
 
 def measure(m: TracedModel, d: Data, chosen: Iterable[int]) -> dict[int, Sequence[Real]]:
@@ -61,7 +69,9 @@ def measure(m: TracedModel, d: Data, chosen: Iterable[int]) -> dict[int, Sequenc
     return {
         s: contacts[s]
         if s in contacts
-        else [_cut_off(m, s, value) for value in ranges.get(s) or _reading(m, d, s, kind, support)]
+        else [
+            _cut_off(m, s, value) for value in (ranges[s].read() if s in ranges else _reading(m, d, s, kind, support))
+        ]
         for s, kind in kinds.items()
     }
 
