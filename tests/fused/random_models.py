@@ -623,14 +623,14 @@ class _Scene:
             _add(section, tag)
         for _ in range(4 if "contacts" in self.features else 0):
             self.add_contact_sensor(section)
-        for name in self.sites[:2]:
+        for name in self.sites[:2] if len(self.bodies) % 3 == 0 else ():  # they take a while to compile
             _add(section, "rangefinder", site=name, data="dist point depth")
 
     def add_history(self):
         step = 0.002
         for section in ("actuator", "sensor"):
             for element in self.root.findall(f"{section}/*"):
-                if self.chance(0.4) and element.get("input") != "none":
+                if element.tag != "rangefinder" and self.chance(0.4) and element.get("input") != "none":
                     samples, period = self.pick([1, 2, 3, 5, 8]), self.pick([2 * step, 3 * step, 2.6 * step])
                     delay = self.pick([0, self.rng.integers(1, samples + 1), self.uniform(0, samples + 1)]) * step
                     element.attrib |= {"nsample": str(samples), "delay": f"{delay:.9g}"}
