@@ -129,7 +129,7 @@ class ShardedSolver(SolverMuJoCo):
         compiled = runtime.compiled
         plan = native_plan(compiled, index, memory) if self.backend == "native" else compiled.plan(index)
         blueprint = runtime.backend.blueprints[index] if isinstance(runtime.backend, Kernels) else None
-        common = plan._replace(values={}, starts=plan.starts[:0])
+        common = plan._replace(values={}, starts=plan.starts[:0], arrays=None)
         return shard.Recipe(
             pickle.dumps((common, blueprint)), self.backend, self.model.dtype.name, tuple(plan.values), self.threads
         )

@@ -35,6 +35,7 @@ class CohortPlan(NamedTuple):
         values: The fields, of either, that have a value for each world, (worlds, ...). Nothing derived is among them.
         starts: Each world's first row in each of `ports.SPANS`, (worlds, spans).
         clutched: For the native backend, `mj_model` with the chart's clutches, if it has any.
+        arrays: Where kernels may keep, by dtype, the arrays that they make of `mj_model`, if that never changes.
     """
 
     mj_model: mujoco.MjModel
@@ -43,6 +44,7 @@ class CohortPlan(NamedTuple):
     values: Mapping[str, Arr]
     starts: Arr
     clutched: mujoco.MjModel | None = None
+    arrays: dict[np.dtype, dict[str, Arr]] | None = None
 
     @property
     def count(self) -> int:  # type: ignore[override]

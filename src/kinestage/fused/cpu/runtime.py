@@ -30,6 +30,7 @@ from kinestage.spatial import Arr
 
 _FLOAT64 = np.dtype(np.float64)
 _CONTACTS_PER_WORLD = 16  # a first guess
+_WIDENED = ("scenery_tree", "sight_boxes")  # the arrays that follow the worlds
 _WORLDS_AT_ONCE = 64  # bounds the memory for their scenery
 
 
@@ -90,7 +91,7 @@ class Kernels:
         self._pool = Pool(min(threads, sum(-(-plan.count // loading.vector_lanes(dtype)) for plan in plans)))
         self._parameters = [_Parameters(plan, each, dtype) for plan, each in zip(plans, self.blueprints)]
         self._contexts = [Contexts(plan.mj_model, self._pool.threads) for plan in plans]
-        self._arrays = [Addresses(MODEL_ARRAYS, model_arrays(plan.mj_model, MODEL_ARRAYS, dtype)) for plan in plans]
+        self._arrays = [Addresses(MODEL_ARRAYS, _arrays_of(plan, dtype)) for plan in plans]
         self._likeness = [np.zeros(plan.count, np.int64) for plan in plans]
         announce = cache(partial(_announce, "step"))
         self.stepper = self._launcher(trace_step, dtype, announce)
@@ -185,6 +186,16 @@ class Kernels:
             for arrays in results
         ]
         return found, np.flatnonzero(launcher.status)
+
+
+def _arrays_of(plan: CohortPlan, dtype: np.dtype) -> dict[str, Arr]:
+    """Return a cohort's `MODEL_ARRAYS`. Those of thousands of meshes take seconds to make, so they are kept."""
+    kept = {} if plan.arrays is None else plan.arrays
+    if dtype not in kept:
+        kept[dtype] = model_arrays(plan.mj_model, MODEL_ARRAYS, dtype)
+        for each in kept[dtype].values():
+            each.flags.writeable = False
+    return {name: each.copy() if name in _WIDENED else each for name, each in kept[dtype].items()}
 
 
 def _announce(what: str) -> None:

@@ -89,7 +89,14 @@ class CompiledModel:
         """Return the same for one."""
         each = self.cohorts[index]
         charted = {name: each.template.fields.get(name, each.translation.fields[name])[0] for name in CHART_FIELDS}
-        return CohortPlan(each.mj_model, each.translation.chart, charted, each.values, self._starts[each.ids])
+        return CohortPlan(
+            each.mj_model,
+            each.translation.chart,
+            charted,
+            each.values,
+            self._starts[each.ids],
+            arrays=each.template.arrays,
+        )
 
     def cohort_of(self, world: int) -> CompiledCohort:
         """Return the cohort that a world is in."""

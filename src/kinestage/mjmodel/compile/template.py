@@ -39,6 +39,7 @@ class Template:
 
     Attributes:
         mj_model: The model. It never changes.
+        arrays: See `CohortPlan.arrays`.
         pool: Its meshes and height fields.
         fields: What was written to it, and the chart's fields, (1, ...) each.
     """
@@ -55,6 +56,7 @@ class Template:
             raise InvalidPhysicsError(
                 "the actuators' types do not match their numbers of inputs in mujoco:actuator_ctrlnum"
             )
+        self.arrays: dict[np.dtype, dict[str, Arr]] = {}
         self.pool = AssetPool(writer.assets, self.mj_model)
         self._unresolved = {name: each[:1] for name, each in self.fitted(first, cohort).items()}
         self._write_unresolved(self.mj_model)
