@@ -21,6 +21,7 @@ AREAS = (
     "rays",
     "drives",
     "solving",
+    "senses",
     "bridge",
     "commands",
     "accuracy",

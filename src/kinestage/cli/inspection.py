@@ -19,7 +19,7 @@ from kinestage.scenes.loading import Scene
 from kinestage.solvers.backends.choice import choose
 from kinestage.solvers.backends.native import native_backend
 from kinestage.solvers.editing import report_unsimulated
-from kinestage.solvers.outputs import joined_outputs
+from kinestage.solvers.outputs import joined_contacts
 from kinestage.solvers.states import compiled_now, ports_of
 
 Entry = dict[str, Any]
@@ -54,9 +54,7 @@ def _try_a_step(model: Model) -> None:
     report_unsimulated(compiled, np.arange(1), None, set())
     backend = native_backend(compiled, 1, compiled_transfer=False)
     state, control = ports_of(model.state()), ports_of(model.control())
-    contacts = joined_outputs(
-        compiled, backend.outputs(state, control, compiled.timestep, ["contacts"]), ["contacts"]
-    ).contacts
+    contacts = joined_contacts(compiled, backend.outputs(state, control, compiled.timestep, ["contacts"]), None)
     if backend.step(state, state, control, compiled.timestep, 1):
         raise InvalidPhysicsError("the scene diverges in its first step: a force is NaN or huge")
     if contacts.distance.min(initial=0) < -_DEEP_OVERLAP:

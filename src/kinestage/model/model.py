@@ -150,6 +150,7 @@ class Model(BaseModel):
         joints: str | Iterable[str] | None = None,
         bodies: str | Iterable[str] | None = None,
         shapes: str | Iterable[str] | None = None,
+        sites: str | Iterable[str] | None = None,
         actuators: str | Iterable[str] | None = None,
         tendons: str | Iterable[str] | None = None,
         equalities: str | Iterable[str] | None = None,
@@ -159,9 +160,10 @@ class Model(BaseModel):
         """Select elements by label, to read and write them as (worlds, n) arrays.
 
         A pattern is a label, the last part of a path label, or a glob such as "knee_*". Elements come in the order of
-        the patterns, then of the model. `joints` also matches the named axes of a D6 joint.
+        the patterns, then of the model. `joints` also matches the named axes of a D6 joint. `sites` is `shapes` that
+        matches only sites.
         """
         patterns = {"joint": joints, "body": bodies, "shape": shapes, "mujoco:actuator": actuators}
         patterns |= {"mujoco:tendon": tendons, "mujoco:equality_constraint": equalities, "mujoco:sensor": sensors}
-        patterns |= {"mujoco:camera": cameras}
+        patterns |= {"mujoco:camera": cameras, "site": sites}
         return View(self, {table: given for table, given in patterns.items() if given is not None})

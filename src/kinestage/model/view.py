@@ -2,6 +2,7 @@
 
 import difflib
 import fnmatch
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kinestage.model.base_model import BaseModel
-from kinestage.model.enums import AttributeAssignment, DofType
-from kinestage.model.extents import checked_mask
+from kinestage.model.enums import AttributeAssignment, DofType, ShapeFlags
+from kinestage.model.extents import Extent, checked_mask
+from kinestage.model.outputs import OUTPUT_TABLES, Outputs
 from kinestage.model.schema import Column
 from kinestage.model.shared import set_shared
 from kinestage.spatial import Arr
@@ -20,6 +22,7 @@ from kinestage.spatial import Arr
 _SPANS = {
     "mujoco:control": ("mujoco:actuator", "mujoco:actuator_ctrladr", "mujoco:actuator_ctrlnum"),
     "mujoco:act": ("mujoco:actuator", "mujoco:actuator_actadr", "mujoco:actuator_actnum"),
+    "mujoco:output": ("mujoco:actuator", "", "mujoco:actuator_outnum"),  # these follow one another
     "mujoco:sensordata": ("mujoco:sensor", "mujoco:sensor_adr", "mujoco:sensor_size"),
 }
 _MAY_DIFFER = ("shape", "mujoco:camera")  # between the worlds that share a row
@@ -30,15 +33,20 @@ class View:
 
     def __init__(self, model: BaseModel, patterns: Mapping[str, str | Iterable[str]]) -> None:
         if not patterns:
-            raise ValueError(
-                "select something: joints=, bodies=, shapes=, actuators=, tendons=, equalities=, sensors= or cameras="
-            )
+            choices = "joints=, bodies=, shapes=, sites=, actuators=, tendons=, equalities=, sensors= or cameras="
+            raise ValueError(f"select something: {choices}")
         self.model = model
         self._rows: dict[str, Arr] = {}
+        self._places: dict[str, tuple[Arr, Arr]] = {}
+        if "site" in patterns and "shape" in patterns:
+            raise ValueError("give shapes= or sites=, not both; shapes= matches sites too")
         for table, given in patterns.items():
             wanted = [given] if isinstance(given, str) else list(given)
             if table == "joint":
                 self._select_joints(wanted)
+            elif table == "site":
+                labels = np.where(self._is_site(), self._labels("shape"), "")
+                self._rows["shape"] = self._by_world("shape", rank_labels(table, wanted, [labels])[0])
             else:
                 ranks = rank_labels(table, wanted, [self._labels(table)])[0]
                 self._rows[table] = self._by_world(table, ranks)
@@ -47,11 +55,14 @@ class View:
     def of_rows(cls, model: BaseModel, rows: Mapping[str, Arr]) -> "View":
         """Return a view of given rows, (worlds, n), by table."""
         view = cls.__new__(cls)
-        view.model, view._rows = model, dict(rows)
+        view.model, view._rows, view._places = model, dict(rows), {}
         return view
 
     def _labels(self, table: str) -> Arr:
         return self.model.tables.read(self.model.tables.schema.label_keys[table])
+
+    def _is_site(self) -> Arr:
+        return np.asarray(self.model.tables.read("shape_flags") & ShapeFlags.SITE != 0)
 
     def _select_joints(self, patterns: list[str]) -> None:
         read = self.model.tables.read
@@ -102,22 +113,32 @@ class View:
             return key, table, declared.assignment
         return key, table, AttributeAssignment.MODEL if declared else AttributeAssignment.STATE
 
-    def locate(self, source: Any, name: str) -> tuple[Any, Arr]:
-        """Return a field's live array, and the selected rows of it, (worlds, n)."""
-        key, table, _ = self.describe(name)
+    def rows(self, table: str, name: str = "") -> Arr:
+        """Return the model's selected rows of a table, such as "body", (worlds, n). `name` says for what, in errors."""
         if table not in self._rows:
             owner, starts, sizes = _SPANS.get(table, (table, "", ""))
             if owner not in self._rows:
-                raise ValueError(f"{name!r} belongs to {owner!r} rows, but this view selects {', '.join(self._rows)}")
+                selected = ", ".join(self._rows)
+                raise ValueError(f"{name or table!r} belongs to {owner!r} rows, but this view selects {selected}")
             self._rows[table] = self._expand(self._rows[owner], starts, sizes)
+        return self._rows[table]
+
+    def locate(self, source: Any, name: str) -> tuple[Any, Arr]:
+        """Return a field's live array, and the selected rows of it, (worlds, n)."""
+        if isinstance(source, Outputs):
+            raise TypeError("outputs and records are results, and cannot be written")
+        key, table, _ = self.describe(name)
+        rows = self.rows(table, name)
         if source is not self.model:
             if isinstance(source, BaseModel):
                 raise ValueError("source is another model than the one that made this view")
             source.check_model(self.model, "source")
-        return source.get_field(key), self._rows[table]
+        return source.get_field(key), rows
 
     def _expand(self, rows: Arr, starts_key: str, sizes_key: str) -> Arr:
-        starts, sizes = (np.asarray(self.model.get_field(key))[rows] for key in (starts_key, sizes_key))
+        sizes = np.asarray(self.model.get_field(sizes_key))
+        starts = np.asarray(self.model.get_field(starts_key)) if starts_key else Extent.packed(sizes).starts
+        starts, sizes = starts[rows], sizes[rows]
         if (sizes != sizes[0]).any():
             raise ValueError(f"the selected elements differ between worlds in {sizes_key}")
         within = np.concatenate([np.arange(size) for size in sizes[0]])
@@ -126,12 +147,63 @@ class View:
     def get(self, source: Any, name: str) -> Arr:
         """Return a copy of a field of a state, a control or the model: (worlds, n), or (worlds, n, 7) for a pose.
 
-        `name` is a field such as "joint_q", "body_mass", "ctrl" or "sensordata", in its own units and frames.
+        `name` is a field such as "joint_q", "body_mass", "ctrl" or "sensordata", in its own units and frames. The
+        source may also be the result of a solver's `outputs`, or of its `rollout`, which has a first axis of steps.
+        "mass_matrix" is then (worlds, n, n).
         """
+        if isinstance(source, Outputs):
+            return self._get_result(source, name)
         array, rows = self.locate(source, name)
         values = np.asarray(array).take(rows, 0)
         own = self.model.shared_values.get(self.describe(name)[0]) if source is self.model else None
         return values if own is None else own.apply(np.asarray(array), rows[0], np.arange(len(rows)), values)
+
+    def _get_result(self, source: Outputs, name: str) -> Arr:
+        if source.origin is None or source.origin.identity != self.model.identity:
+            raise ValueError("source is no result of a solver of the model that made this view")
+        if name not in source or name == "contacts":
+            raise KeyError(
+                f"no array {name!r} to select from; there are: {', '.join(sorted(source.keys() - {'contacts'}))}"
+            )
+        (_, worlds, stepped), values = source.origin, source[name]
+        table = OUTPUT_TABLES.get(name) or self.describe(name)[1]
+        rows = self.rows("shape" if table == "site" else table, name)
+        if name == "mass_matrix" or table == "site" or worlds is not None:
+            places, sizes = (each if worlds is None else each[worlds] for each in self._placed(table))
+            if name == "mass_matrix":
+                return np.asarray(
+                    values[..., np.arange(len(places))[:, None, None], places[..., None], places[:, None]]
+                )
+            rows = places + Extent.packed(sizes).starts[:, None]
+        steps, entry = values.shape[: int(stepped)], values.shape[-1:] if table in ("body", "site") else ()
+        count = math.prod(values.shape[len(steps) : values.ndim - len(entry)])
+        return np.asarray(values.reshape(*steps, count, *entry).take(rows, len(steps)))
+
+    def dofs(self) -> Arr:
+        """Return where the selected DOFs are among those of their world, as in a Jacobian's last axis, (worlds, n)."""
+        return self._placed("joint_dof")[0].copy()
+
+    def _placed(self, table: str) -> tuple[Arr, Arr]:
+        """Return the selected entries' places within their worlds, (worlds, n), and how many entries each world has."""
+        if table not in self._places:
+            model, (owner, _, counts) = self.model, _SPANS.get(table, (table, "", ""))
+            if table == "site":
+                self._places[table] = self._placed_sites()
+            else:
+                weights = np.asarray(model.get_field(counts)) if counts else None
+                sizes = np.bincount(model.worlds_of(owner), weights, model.world_count).astype(int)
+                self._places[table] = self.rows(table) - Extent.packed(sizes).starts[:, None], sizes
+        return self._places[table]
+
+    def _placed_sites(self) -> tuple[Arr, Arr]:
+        """In each world, the sites that all share come first."""
+        model, rows, is_site = self.model, self.rows("shape"), self._is_site()
+        if not is_site[rows].all():
+            raise ValueError(f"{model.describe('shape', int(rows[~is_site[rows]][0]))} is no site; select with sites=")
+        owners, ranks = model.worlds_of("shape")[is_site], np.zeros(len(is_site), int)
+        ranks[is_site] = np.argsort(np.argsort(owners, kind="stable"))
+        shared, own = np.split(np.bincount(owners + 1, minlength=model.world_count + 1), [1])
+        return ranks[rows] - np.where(ranks[rows] < shared, 0, Extent.packed(own).starts[:, None]), shared + own
 
     def set(self, target: Any, name: str, values: ArrayLike, world_mask: ArrayLike | None = None) -> None:
         """Write a field. `values` broadcast to the shape that `get` returns; `world_mask`, (worlds,), picks worlds.

@@ -71,20 +71,10 @@ def place_child(skeleton: Skeleton, joint: Int, q: Numbers, qd: Numbers, poses: 
     """Write the `body_q` and `body_qd` of a joint's child. Those of its parent must be there already."""
     parent, child = skeleton.parent(joint), skeleton.child(joint)
     in_child, com = skeleton.in_child(joint), skeleton.com(child)
-    moved = _Carried(_AT_REST, traced=not is_constant(joint))
-    for kind, dof in _motions(skeleton, joint):
-        before, coord = moved.get(), skeleton.dof_coord(dof)
-        if kind == DofType.FREE:
-            after = kinematics.free((*q.read(3, coord), *unit(q.read(4, coord + 3))), in_child, com)
-        elif kind == DofType.BALL:
-            after = kinematics.ball(before[:7], skeleton.anchor(dof), unit(q.read(4, coord)))
-        elif kind == DofType.LINEAR:
-            after = kinematics.slide(before[:7], unit(skeleton.axis(dof)), q.read(1, coord))
-        else:
-            (x, y, z), (sine, cosine) = unit(skeleton.axis(dof)), sincos(0.5 * q.read(1, coord)[0])
-            after = kinematics.hinge(
-                before[:7], skeleton.anchor(dof), (x * sine, y * sine, z * sine, cosine), (x, y, z)
-            )
+    moved = Carried(_AT_REST, traced=not is_constant(joint))
+    for kind, dof in each_motion(skeleton, joint):
+        before = moved.get()
+        after = move(skeleton, kind, dof, before[:7], q, in_child, com)
         twist = before[7:]
         for index, rate in enumerate(qd.read(_WIDTHS[kind], dof)):
             twist = tuple(old + rate * new for old, new in zip(twist, after[7 + 6 * index :]))
@@ -95,7 +85,20 @@ def place_child(skeleton: Skeleton, joint: Int, q: Numbers, qd: Numbers, poses: 
     twists.write(placed[7:], 6 * child)
 
 
-def _motions(skeleton: Skeleton, joint: Int) -> Iterator[tuple[DofType, Int]]:
+def move(skeleton: Skeleton, kind: DofType, dof: Int, frame: Parts, q: Numbers, in_child: Parts, com: Parts) -> Parts:
+    """Return the frame that one motion of a joint leaves, then the twist of a unit rate of each of its DOFs."""
+    coord = skeleton.dof_coord(dof)
+    if kind == DofType.FREE:
+        return kinematics.free((*q.read(3, coord), *unit(q.read(4, coord + 3))), in_child, com)
+    if kind == DofType.BALL:
+        return kinematics.ball(frame, skeleton.anchor(dof), unit(q.read(4, coord)))
+    if kind == DofType.LINEAR:
+        return kinematics.slide(frame, unit(skeleton.axis(dof)), q.read(1, coord))
+    (x, y, z), (sine, cosine) = unit(skeleton.axis(dof)), sincos(0.5 * q.read(1, coord)[0])
+    return kinematics.hinge(frame, skeleton.anchor(dof), (x * sine, y * sine, z * sine, cosine), (x, y, z))
+
+
+def each_motion(skeleton: Skeleton, joint: Int) -> Iterator[tuple[DofType, Int]]:
     """In a `for` statement, visit the kind and the first DOF of each of a joint's slides, hinges and balls."""
     first = skeleton.dof_start(joint)
     stop = first + skeleton.dof_count(joint)
@@ -113,7 +116,7 @@ def _motions(skeleton: Skeleton, joint: Int) -> Iterator[tuple[DofType, Int]]:
                 position.set(dof + width)
 
 
-class _Carried:
+class Carried:
     """Numbers that a loop changes. Where the loop is unrolled they stay plain values, so that constants fold."""
 
     def __init__(self, values: Parts, *, traced: bool) -> None:

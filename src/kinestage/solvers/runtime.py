@@ -8,6 +8,7 @@ import numpy as np
 from kinestage.errors import UnsupportedPhysicsError
 from kinestage.fused.kernels.ports import PORTS, Addresses
 from kinestage.fused.support import GATED
+from kinestage.jit.pool import Pool
 from kinestage.mjmodel.compile.compiled_model import CompiledModel, Patch
 from kinestage.mjmodel.compile.edits import Edits
 from kinestage.model.array import write_at_once
@@ -17,6 +18,7 @@ from kinestage.solvers.backends.base import Backend
 from kinestage.solvers.backends.choice import Choice, choose
 from kinestage.solvers.backends.native import native_backend
 from kinestage.solvers.inputs import InputChecks
+from kinestage.solvers.posture import PostureQueries
 from kinestage.solvers.rays.optics import Optics
 from kinestage.solvers.starts import Starts
 from kinestage.solvers.states import arrays_of, fit_state, sized_fields
@@ -81,6 +83,11 @@ class Runtime:
         return Optics(self.compiled, self._threads, self._shared_poses)
 
     @cached_property
+    def posture(self) -> PostureQueries:
+        """Site poses, Jacobians and mass matrices."""
+        return PostureQueries(self.compiled, getattr(self.backend, "pool", None) or Pool(self._threads))
+
+    @cached_property
     def idle(self) -> Control:
         """The control of a call that is given none."""
         control = self.model.control()
@@ -119,6 +126,8 @@ class Runtime:
         names = {name for patch in patches.values() for name in patch.fields}
         if chosen:
             self.backend.update(chosen, names)
+        if "posture" in vars(self):
+            self.posture.update(chosen, names)
         if not edits.keys.isdisjoint(_FRAMES) and len(edits.worlds) == self.model.world_count:
             self._shared_poses = self._find_shared_poses()
         if "starts" in vars(self):

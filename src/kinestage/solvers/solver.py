@@ -31,11 +31,12 @@ from kinestage.model.state import Control, State, states_of
 from kinestage.solvers.backends.choice import BACKENDS
 from kinestage.solvers.editing import report_unsimulated, update_states
 from kinestage.solvers.mujoco.columns import declare_mujoco
-from kinestage.solvers.outputs import OUTPUTS, Outputs, joined_outputs
+from kinestage.solvers.outputs import OUTPUTS, Outputs, evaluate
+from kinestage.solvers.posture import Targets
 from kinestage.solvers.rays.casting import RayHits, cast_rays
 from kinestage.solvers.rays.images import IMAGES, check_size, render_images
 from kinestage.solvers.rays.scene import ShapeChoice
-from kinestage.solvers.records import RECORDS, blank_records, by_world
+from kinestage.solvers.records import RECORDS, blank_records, by_world, row_templates, run_recording
 from kinestage.solvers.runtime import Attached, Runtime
 from kinestage.solvers.sequences import Schedule, run_schedule
 from kinestage.spatial import Arr
@@ -298,7 +299,7 @@ class SolverMuJoCo:
     ) -> Sequence[int]:
         """Run a schedule on a copy of the source, and write the target only at the end."""
         state = {name: each.copy() for name, each in source.arrays.items()}
-        failed = self._advance(runtime, state, schedule, records)
+        failed = run_recording(self._advance, runtime, state, schedule, records)
         if failed:
             runtime.copy_worlds(source.arrays, state, failed)
         write_at_once((target.arrays[name], ..., each) for name, each in state.items() if name != "body_f")
@@ -394,15 +395,15 @@ class SolverMuJoCo:
             state: The start, which becomes the end.
             controls: `control.mujoco.ctrl` for each step, (steps, worlds, inputs). Where worlds differ in their
                 inputs, (steps, inputs of all worlds).
-            record: Fields to keep after each step: "joint_q", "joint_qd", "body_q", "body_qd", "time", "act" and
-                "sensordata".
+            record: What to keep after each step: the fields "joint_q", "joint_qd", "body_q", "body_qd", "time", "act"
+                and "sensordata", and any of `outputs` but "contacts", at the new state and under that step's control.
             control: Drive targets and joint forces, held throughout.
             dt: As in `step`.
             substeps: Steps per row of `controls`.
 
         Returns:
-            By name, (steps, worlds, n) arrays, with a last axis of 7 or 6 more for bodies. Where worlds differ in `n`,
-            or share bodies, they are (steps, entries of all worlds).
+            By name, (steps, worlds, n) arrays, with a last axis more for poses, twists and mass matrices. Where worlds
+            differ in `n`, or share bodies, all but those matrices are (steps, entries of all worlds).
 
         Raises:
             SimulationError: Some worlds diverged, and keep their start. `.records` has the results of the others.
@@ -418,11 +419,9 @@ class SolverMuJoCo:
                 runtime.checks.check(ports.arrays, held.arrays)
             schedule = Schedule(held.arrays, inputs, dt, substeps)
             runtime.place_shared(ports)
-            flat = blank_records(ports.arrays, names, len(inputs))
+            flat = blank_records(row_templates(runtime, ports.arrays, names), names, len(inputs))
             failed = self._run(runtime, ports, ports, schedule, flat) if len(inputs) else ()
-            records = Outputs(
-                {name: by_world(runtime.compiled, name, each, ports.arrays, failed) for name, each in flat.items()}
-            )
+            records = by_world(runtime, flat, ports.arrays, failed)
             if failed:
                 error = self._failure(runtime, failed)
                 error.records = records
@@ -445,11 +444,14 @@ class SolverMuJoCo:
         names: Iterable[str] = ("contacts",),
         *,
         dt: float | None = None,
+        worlds: ArrayLike | None = None,
     ) -> Outputs:
         """Evaluate the physics at a state without advancing it, and return the results by name.
 
-        Arrays are flat over all worlds:
+        Arrays are flat over all worlds, or over `worlds`, a list of indices, in that order:
 
+        - "site_q": each site's pose in the world, (sites, 7). Those that worlds share come first in each.
+        - "mass_matrix": not flat, but (worlds, DOFs, DOFs), for `joint_qd`; zeros pad the smaller worlds.
         - "actuator_force": each actuator's force [N or N·m].
         - "tendon_length" [m] and "tendon_velocity" [m/s].
         - "sensors" or "sensordata": the sensors at this state.
@@ -458,18 +460,40 @@ class SolverMuJoCo:
           axes `position` [m], `normal` from the first shape to the second, and the `force` [N] and `torque` [N·m] on
           the second.
         """
-        _check_state(state)
         wanted = _check_names("names", names, OUTPUTS)
+        ids = None if worlds is None else checked_worlds(worlds, self.model.world_count)
         with self._lock:
-            runtime = (self._runtime or self._restart()) if dt is None else self._sized_for(_checked_dt(dt))
-            if state.sized and state.sized is not runtime.sized:  # fitting it to this solver could drop some of it
-                state = copy.deepcopy(state)
-            source, inputs = runtime.ports(state), self._inputs(runtime, control)
+            runtime, source = self._for_reading(state, dt)
+            inputs = self._inputs(runtime, control)
             if runtime.checks:
                 runtime.checks.check(source.arrays, inputs.arrays)
-            fields = sorted({OUTPUTS[name] for name in wanted})
-            results = runtime.backend.outputs(source, inputs, float(dt or self.timestep), fields)
-        return joined_outputs(runtime.compiled, results, wanted)
+            return evaluate(runtime, source, inputs, float(dt or self.timestep), wanted, ids)
+
+    def jacobian(
+        self,
+        state: State,
+        bodies: Targets | None = None,
+        *,
+        sites: Targets | None = None,
+        worlds: ArrayLike | None = None,
+    ) -> Arr:
+        """Return how some bodies or sites move with `joint_qd`, at the state's `joint_q`.
+
+        Args:
+            state: The state.
+            bodies: Labels or globs, as in `Model.view`, or indices within a world.
+            sites: The same for sites, in place of `bodies`. Their indices are those of shapes.
+            worlds: The indices of the worlds to take, at a cost that does not depend on the others; None: all.
+
+        Returns:
+            (worlds, bodies or sites, 6, DOFs). Times a world's `joint_qd`, it gives the velocity [m/s] of the body's
+            centre of mass or of the site, then the spin [rad/s], in world axes, as in `body_qd`. Zeros pad the worlds
+            that have fewer DOFs than others.
+        """
+        ids = None if worlds is None else checked_worlds(worlds, self.model.world_count)
+        with self._lock:
+            runtime, source = self._for_reading(state)
+            return runtime.posture.jacobians(source.address, bodies, sites, ids)
 
     def raycast(
         self,
@@ -532,9 +556,9 @@ class SolverMuJoCo:
             choice = ShapeChoice.of(shapes, exclude_bodies, seen=True)
             return render_images(runtime.optics, source, ids, choice, camera, (width, height), wanted)
 
-    def _for_reading(self, state: State) -> tuple[Runtime, Attached]:
+    def _for_reading(self, state: State, dt: float | None = None) -> tuple[Runtime, Attached]:
         _check_state(state)
-        runtime = self._runtime or self._restart()
+        runtime = (self._runtime or self._restart()) if dt is None else self._sized_for(_checked_dt(dt))
         if state.sized and state.sized is not runtime.sized:  # fitting it to this solver could drop some of it
             state = copy.deepcopy(state)
         return runtime, runtime.ports(state)

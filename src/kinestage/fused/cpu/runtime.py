@@ -1,8 +1,9 @@
 """The fused backend on this processor: each cohort's kernels, and the parameters that they read."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from kinestage.fused.kernels import queries
 from kinestage.fused.kernels.chart import Blueprint
 from kinestage.fused.kernels.constants import trace_constants
 from kinestage.fused.kernels.group import Host
-from kinestage.fused.kernels.ports import Addresses, Mode
+from kinestage.fused.kernels.ports import SPANS, Addresses, Mode
 from kinestage.fused.kernels.step import trace_step
 from kinestage.fused.physics.arrays import MODEL_ARRAYS, model_arrays
 from kinestage.fused.physics.collision.box_tree import widen_tree
@@ -80,6 +81,7 @@ class Kernels:
 
     Attributes:
         stepper: Runs `kernels.step`.
+        pool: Its threads.
     """
 
     def __init__(
@@ -88,9 +90,9 @@ class Kernels:
         self._plans, self._dtype = plans, dtype
         self.blueprints = blueprints or shared_blueprints(plans)
         self._keys = {id(each): kernel_key(each) for each in {id(each): each for each in self.blueprints}.values()}
-        self._pool = Pool(min(threads, sum(-(-plan.count // loading.vector_lanes(dtype)) for plan in plans)))
+        self.pool = Pool(min(threads, sum(-(-plan.count // loading.vector_lanes(dtype)) for plan in plans)))
         self._parameters = [_Parameters(plan, each, dtype) for plan, each in zip(plans, self.blueprints)]
-        self._contexts = [Contexts(plan.mj_model, self._pool.threads) for plan in plans]
+        self._contexts = [Contexts(plan.mj_model, self.pool.threads) for plan in plans]
         self._arrays = [Addresses(MODEL_ARRAYS, _arrays_of(plan, dtype)) for plan in plans]
         self._likeness = [np.zeros(plan.count, np.int64) for plan in plans]
         announce = cache(partial(_announce, "step"))
@@ -115,7 +117,7 @@ class Kernels:
             for key, each in {id(each): each for each in self.blueprints}.items()
         }
         launcher = Launcher(
-            self._pool, [kernels[id(each)] for each in self.blueprints], self._plans, loading.vector_lanes(dtype)
+            self.pool, [kernels[id(each)] for each in self.blueprints], self._plans, loading.vector_lanes(dtype)
         )
         for index, (parameters, contexts, likeness) in enumerate(zip(self._parameters, self._contexts, self._likeness)):
             arrays = parameters.inputs if trace is trace_constants else parameters.live
@@ -153,9 +155,9 @@ class Kernels:
         return max(contexts.take_error() for contexts in self._contexts)
 
     def query(
-        self, source: int, control: int, dt: float, names: Collection[str]
-    ) -> tuple[list[dict[str, Arr | dict[str, Arr]]], Arr]:
-        """Return each cohort's results of `mj_forward` by name, and the worlds in which MuJoCo raised an error.
+        self, source: int, control: int, dt: float, names: Collection[str], chosen: Chosen | None
+    ) -> tuple[dict[int, dict[str, Any]], Arr]:
+        """Return results of `mj_forward` as `Backend.outputs` does, and the worlds in which MuJoCo raised an error.
 
         The first call compiles a kernel of its own. "contacts" has arrays with a row per contact, ordered by world:
         world, geom (2), dist, pos (3), frame (9), and force (6, as `mj_contactForce`).
@@ -164,28 +166,34 @@ class Kernels:
             queries.trace_outputs, self._dtype, cache(partial(_announce, "outputs"))
         )
         wanted = [name for name in names if name != "contacts"]
-        results = [
-            {
-                name: np.empty((plan.count, getattr(plan.mj_model, queries.RESULTS[name])), self._dtype)
-                for name in wanted
-            }
-            for plan in self._plans
-        ]
-        counts, capacities = [_CONTACTS_PER_WORLD * plan.count for plan in self._plans], [0] * len(self._plans)
-        while any(count > capacity for count, capacity in zip(counts, capacities)):
+        places: Mapping[int, Arr | slice] = chosen or dict.fromkeys(range(len(self._plans)), slice(None))
+        results = {index: _blank_results(self._plans[index], wanted, self._dtype) for index in places}
+        worlds = {index: self._plans[index].starts[each, SPANS.index("world")] for index, each in places.items()}
+        counts = {index: _CONTACTS_PER_WORLD * len(each) for index, each in worlds.items()}
+        capacities = dict.fromkeys(places, 0)
+        while any(counts[index] > capacity for index, capacity in capacities.items()):
             capacities = counts
-            for index, (arrays, capacity) in enumerate(zip(results, capacities)):
+            for index, arrays in results.items():
                 if "contacts" in names:
-                    arrays["contacts"] = np.empty(2 + capacity * sum(queries.CONTACT_COLUMNS.values()), np.int64)
-                    arrays["contacts"][:2] = 0, capacity
+                    size = 2 + capacities[index] * sum(queries.CONTACT_COLUMNS.values())
+                    arrays["contacts"] = np.empty(size, np.int64)
+                    arrays["contacts"][:2] = 0, capacities[index]
                 launcher.set(index, rows=Addresses(queries.ROWS, arrays, stacked=wanted))
-            launcher.run(Mode.STEP, None, source, control, dt=dt)
-            counts = [int(arrays["contacts"][0]) if "contacts" in names else 0 for arrays in results]
-        found = [
-            {name: _contacts(each, self._dtype) if name == "contacts" else each for name, each in arrays.items()}
-            for arrays in results
-        ]
-        return found, np.flatnonzero(launcher.status)
+            launcher.run(Mode.STEP, chosen, source, control, dt=dt)
+            counts = {index: int(each["contacts"][0]) if "contacts" in names else 0 for index, each in results.items()}
+        found = {
+            index: {
+                name: _contacts(each, self._dtype) if name == "contacts" else each[places[index]]
+                for name, each in arrays.items()
+            }
+            for index, arrays in results.items()
+        }
+        asked = np.concatenate(list(worlds.values()))
+        return found, np.sort(asked[launcher.status[asked] != 0])
+
+
+def _blank_results(plan: CohortPlan, names: Collection[str], dtype: np.dtype) -> dict[str, Arr]:
+    return {name: np.empty((plan.count, getattr(plan.mj_model, queries.RESULTS[name])), dtype) for name in names}
 
 
 def _arrays_of(plan: CohortPlan, dtype: np.dtype) -> dict[str, Arr]:

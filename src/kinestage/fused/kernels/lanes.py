@@ -181,10 +181,12 @@ class Lanes:
             yield make(column[index] for column in columns)
 
     def chart_row(self, name: str, row: Int) -> Parts:
-        """Return a row of one of `CHART_FIELDS`."""
+        """Return a row of one of the blueprint's `chart_values`."""
         values = self.blueprint.chart_values[name]
         if name in self._parameters:
             return tuple(self._parameters[name].read(values.shape[1], values.shape[1] * row))
+        if name in self._rows:
+            return tuple(self.m.array(name).row(row, values.shape[1]))
         if name not in self._lookups:
             self._lookups[name] = [Lookup(column) for column in values.T.tolist()]
         return tuple(lookup[row] for lookup in self._lookups[name])
@@ -313,8 +315,11 @@ class Lanes:
 
     def status_address(self, lane: Int) -> Int:
         """Return the address of the `Status` of a lane's world."""
-        row = self.arguments["starts"] + (8 * len(SPANS)) * self.worlds[lane]
-        return self.arguments["status"] + peek(row + 8 * SPANS.index("world"))
+        return self.arguments["status"] + self.world_in_model(lane)
+
+    def world_in_model(self, lane: Int) -> Int:
+        """Return the model's index of a lane's world."""
+        return peek(self.arguments["starts"] + (8 * len(SPANS)) * self.worlds[lane] + 8 * SPANS.index("world"))
 
     def report(self, failed: Int) -> None:
         """Give each world its status, and store nothing more for the lanes whose bits are set in `failed`."""

@@ -22,6 +22,7 @@ from kinestage.spatial import IDENTITY, Arr, join, quat_inverse, quat_multiply, 
 KINEMATIC_INERTIA = 1e8
 """Armature [kg or kg·m²] that keeps forces from moving a kinematic joint, while contacts still see its velocity."""
 
+_TOKEN_MASS = 1e-12  # kg and kg·m²: too little to show in a mass matrix or a centre of mass
 _HINGE_HALF_SPAN = 0.05  # m; a hinge in a loop is two ball joints, this far either side along its axis
 _OF_JOINT, _OF_LIMIT = "mujoco:joint_{}", "mujoco:{}limit"
 _PASSIVE = ("joint_stiffness", "joint_damping", "joint_friction", "joint_armature")
@@ -265,8 +266,8 @@ def _lower_kinematic(cohort: Cohort, carrier: Arr) -> tuple[Arr, Arr]:
         dofs = np.flatnonzero(np.isin(cohort["joint_dof_joint"][0], carrier[kinematic]))
         cohort.put("joint_armature", dofs, KINEMATIC_INERTIA)
         massless = kinematic & (cohort["body_mass"] == 0)  # MuJoCo wants some mass on every joint
-        cohort["body_mass"] = np.where(massless, 1.0, cohort["body_mass"])
-        cohort["body_inertia"] = np.where(massless[..., None, None], np.eye(3), cohort["body_inertia"])
+        cohort["body_mass"] = np.where(massless, _TOKEN_MASS, cohort["body_mass"])
+        cohort["body_inertia"] = np.where(massless[..., None, None], _TOKEN_MASS * np.eye(3), cohort["body_inertia"])
         # MuJoCo scales its stopping rule by the mean inertia, which must not count this armature.
         cohort["mujoco:tolerance"] = cohort["mujoco:tolerance"] / KINEMATIC_INERTIA
     return mocap, kinematic

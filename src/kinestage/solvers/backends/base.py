@@ -32,10 +32,12 @@ class Backend(Protocol):
     def reset(self, source: Addresses, target: Addresses, control: Addresses, chosen: Chosen | None, dt: float) -> None:
         """Copy some worlds or all, with their body poses and sensors brought up to date; see `ports.Mode.RESET`."""
 
-    def outputs(self, source: Addresses, control: Addresses, dt: float, names: Collection[str]) -> list[dict[str, Any]]:
-        """Return each cohort's `mjData` fields after `mj_forward`, (worlds, n).
+    def outputs(
+        self, source: Addresses, control: Addresses, dt: float, names: Collection[str], chosen: Chosen | None = None
+    ) -> dict[int, dict[str, Any]]:
+        """Return by cohort the `mjData` fields after `mj_forward`, (worlds, n), of all or of some in ascending order.
 
-        "contacts" has the arrays world, geom, dist, pos, frame and force.
+        "contacts" has the arrays world, which is a place in the cohort, geom, dist, pos, frame and force.
         """
 
     def update(self, chosen: Chosen, names: Collection[str]) -> None:

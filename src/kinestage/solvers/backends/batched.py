@@ -83,14 +83,15 @@ class Batched:
         if self._senses:
             self._run(dt, self._batch.forward, None if places is None else np.sort(places))
 
-    def outputs(self, dt: float, names: Collection[str]) -> dict[str, Any]:
+    def outputs(self, dt: float, names: Collection[str], places: Arr | None) -> dict[str, Any]:
         bound = {name: self._batch.bind(name) for name in names if name != "contacts"}
-        self._run(dt, self._batch.forward)
-        results: dict[str, Any] = {name: values.copy() for name, values in bound.items()}
+        self._run(dt, self._batch.forward, places)
+        worlds = np.arange(self._batch.nsim) if places is None else places
+        results: dict[str, Any] = {name: values[worlds] for name, values in bound.items()}
         if "contacts" in names:
             with muted:
                 results["contacts"] = joined(
-                    [self._contacts(world, model) for world, model in enumerate(self.models.each())]
+                    list(map(self._contacts, worlds.tolist(), self.models.each(worlds.tolist())))
                 )
         return results
 

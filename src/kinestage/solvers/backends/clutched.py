@@ -59,19 +59,19 @@ class Clutched(Batched):
         warmstart[:, clutches.probes.stop :] = CLOCK_ACCELERATION
         return np.asarray(moving)
 
-    def _forces(self, moving: Arr, qacc: Arr) -> Arr:
-        """Return the drives' forces, from how far their clutches slip."""
+    def _forces(self, moving: Arr, qacc: Arr, chosen: Arr | slice) -> Arr:
+        """Return the drives' forces in some worlds, from how far their clutches slip. `qacc` is of those worlds."""
         own = qacc.take(self._clutches.dofs, 1)
-        pull = (qacc[:, self._clutches.probes] - own - moving) / self._tuning.grip
-        return np.asarray(link_force(self._law, pull, own, np.clip))
+        pull = (qacc[:, self._clutches.probes] - own - moving[chosen]) / self._tuning.grip[chosen]
+        return np.asarray(link_force(DriveLaw(*(each[chosen] for each in self._law)), pull, own, np.clip))
 
-    def _read_sensors(self, sensordata: Arr, moving: Arr) -> None:
+    def _read_sensors(self, sensordata: Arr, moving: Arr, chosen: Arr | slice = slice(None)) -> None:
         """Fill `sensordata` with MuJoCo's, whose sensors of a joint's actuators take a clutch for friction."""
         if len(self._sensors):
-            sensordata[...] = self._whole["sensordata"]
+            sensordata[...] = self._whole["sensordata"][chosen]
             entries, cutoff = self._plan.mj_model.sensor_adr[self._sensors], self.models.field("sensor_cutoff")
-            bound = np.where(cutoff > 0, cutoff, np.inf)[:, self._sensors]
-            total = sensordata[:, entries] + self._forces(moving, self._qacc)[:, self._sensed]
+            bound = np.where(cutoff > 0, cutoff, np.inf)[chosen if len(cutoff) > 1 else slice(None)][:, self._sensors]
+            total = sensordata[:, entries] + self._forces(moving, self._qacc[chosen], chosen)[:, self._sensed]
             sensordata[:, entries] = total.clip(-bound, bound)
 
     def advance(self, dt: float, substeps: int, part: int) -> Sequence[int]:
@@ -87,14 +87,14 @@ class Clutched(Batched):
         super().sense(dt, places)
         self._read_sensors(self.rows["sensordata"], moving)
 
-    def outputs(self, dt: float, names: Collection[str]) -> dict[str, Any]:
-        moving = self._prepare(dt)
-        results = super().outputs(dt, {*names, "qacc"})
+    def outputs(self, dt: float, names: Collection[str], places: Arr | None) -> dict[str, Any]:
+        moving, chosen = self._prepare(dt), slice(None) if places is None else places
+        results = super().outputs(dt, {*names, "qacc"}, places)
         if "sensordata" in names:
-            self._read_sensors(results["sensordata"], moving)
+            self._read_sensors(results["sensordata"], moving, chosen)
         for name, sign in (("qfrc_actuator", 1), ("qfrc_constraint", -1)):
             if name in names:
-                results[name][:, self._clutches.dofs] += sign * self._forces(moving, results["qacc"])
+                results[name][:, self._clutches.dofs] += sign * self._forces(moving, results["qacc"], chosen)
         sizes = {name: getattr(self._plan.mj_model, size) for name, size in RESULTS.items()}
         return {name: results[name][:, : sizes[name]] if name in sizes else results[name] for name in names}
 

@@ -37,8 +37,10 @@ class Fused(Kernels):
     def reset(self, source: Addresses, target: Addresses, control: Addresses, chosen: Chosen | None, dt: float) -> None:
         self.stepper.run(Mode.RESET, chosen, source.address, control.address, target.address, 0, 1, 1, dt)
 
-    def outputs(self, source: Addresses, control: Addresses, dt: float, names: Collection[str]) -> list[dict[str, Any]]:
-        results, failed = self.query(source.address, control.address, dt, names)
+    def outputs(
+        self, source: Addresses, control: Addresses, dt: float, names: Collection[str], chosen: Chosen | None = None
+    ) -> dict[int, dict[str, Any]]:
+        results, failed = self.query(source.address, control.address, dt, names, chosen)
         if len(failed):
             raise SimulationError(failed, error=self.take_error())
         return results

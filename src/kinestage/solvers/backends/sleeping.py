@@ -108,11 +108,11 @@ class Sleeping:
                 self._run(world, model, data, mujoco.mj_forward)
                 self.rows["sensordata"][world] = data.sensordata
 
-    def outputs(self, dt: float, names: Collection[str]) -> dict[str, Any]:
-        self._current[:] = False
+    def outputs(self, dt: float, names: Collection[str], places: Arr | None) -> dict[str, Any]:
+        self._current[slice(None) if places is None else places] = False
         fields, contacts = [], []
         with muted:
-            for world, model, data in self._each(dt, None, range(self.parts)):
+            for world, model, data in self._each(dt, places, range(self.parts)):
                 self._run(world, model, data, mujoco.mj_forward)
                 fields.append({name: np.array(getattr(data, name))[None] for name in names if name != "contacts"})
                 contacts.append(contacts_of(model, data, world))

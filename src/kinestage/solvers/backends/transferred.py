@@ -41,7 +41,7 @@ class Stepper(Protocol):
     def sense(self, dt: float, places: Arr | None) -> None:
         """Fill the rows of `sensordata` of some worlds or of all, without a step."""
 
-    def outputs(self, dt: float, names: Collection[str]) -> dict[str, Any]:
+    def outputs(self, dt: float, names: Collection[str], places: Arr | None) -> dict[str, Any]:
         """As `Backend.outputs`."""
 
     def update(self, places: Arr, names: Collection[str]) -> None:
@@ -186,11 +186,14 @@ class Transferred:
         self._with_room(Mode.IMPORT | Mode.RESET, chosen, source, control, 0, sense)
         self._transfer.run(Mode.RESET, chosen, source.address, 0, target.address)
 
-    def outputs(self, source: Addresses, control: Addresses, dt: float, names: Collection[str]) -> list[dict[str, Any]]:
-        def evaluate() -> list[dict[str, Any]]:
-            return [self._on(index, "outputs", dt, names) for index in range(len(self._plans))]
+    def outputs(
+        self, source: Addresses, control: Addresses, dt: float, names: Collection[str], chosen: Chosen | None = None
+    ) -> dict[int, dict[str, Any]]:
+        def evaluate() -> dict[int, dict[str, Any]]:
+            asked = dict.fromkeys(range(len(self._plans))) if chosen is None else chosen
+            return {index: self._on(index, "outputs", dt, names, places) for index, places in asked.items()}
 
-        return self._with_room(_IMPORT, None, source, control, 0, evaluate)
+        return self._with_room(_IMPORT, chosen, source, control, 0, evaluate)
 
     def update(self, chosen: Chosen, names: Collection[str]) -> None:
         for index, places in chosen.items():

@@ -178,16 +178,19 @@ class Warp:
 
     def sense(self, dt: float, places: Arr | None) -> None:
         if self.plan.mj_model.nsensordata:
-            self.rows["sensordata"][...] = self.outputs(dt, ["sensordata"], places)["sensordata"]
+            self.rows["sensordata"][slice(None) if places is None else places] = self.outputs(
+                dt, ["sensordata"], places
+            )["sensordata"]
 
-    def outputs(self, dt: float, names: Collection[str], places: Arr | None = None) -> dict[str, Any]:
+    def outputs(self, dt: float, names: Collection[str], places: Arr | None) -> dict[str, Any]:
+        chosen = slice(None) if places is None else places
         bad = _is_bad(self.rows["qpos"]) | _is_bad(self.rows["qvel"])
         if places is not None:
             bad |= ~np.isin(np.arange(len(bad)), places)
         with _quietly_on_cpu():
             self._run(mjw.forward, dt, bad)
             results: dict[str, Any] = {
-                name: np.where(bad[:, None], np.nan, self._rows(name)) for name in names if name != "contacts"
+                name: np.where(bad[:, None], np.nan, self._rows(name))[chosen] for name in names if name != "contacts"
             }
             if "contacts" in names:
                 results["contacts"] = self._contacts(bad)

@@ -13,7 +13,7 @@ def declare_mujoco(schema: Schema) -> None:
     """Declare all `mujoco:` tables, columns and fields."""
     declare_columns(schema)
     schema.state_completers.append(_complete_state)
-    for name in ("actuator_actadr", "actuator_actnum", "sensor_adr", "sensor_size"):
+    for name in ("actuator_actadr", "actuator_actnum", "actuator_outnum", "sensor_adr", "sensor_size"):
         schema.model_arrays[f"mujoco:{name}"] = partial(_compiled_index, name)
 
 

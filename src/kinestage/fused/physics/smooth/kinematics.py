@@ -21,7 +21,7 @@ from kinestage.fused.physics.algebra import (
 )
 from kinestage.fused.physics.data import Data, OnDemand
 from kinestage.fused.physics.model import TracedModel
-from kinestage.jit import Buffer, is_zero, loop, maximum, sincos, where
+from kinestage.jit import Buffer, Real, is_zero, loop, maximum, sincos, where
 
 FREE, BALL, SLIDE, HINGE = (int(getattr(mjtJoint, f"mjJNT_{name}")) for name in ("FREE", "BALL", "SLIDE", "HINGE"))
 
@@ -92,16 +92,18 @@ def com_pos(m: TracedModel, d: Data) -> None:
     d.subtree_com = [
         where(mass < MINVAL, d.xipos[body], moment[body] / maximum(MINVAL, mass)) for body, mass in enumerate(masses)
     ]
-    d.cinert = [zeros(10)] + [_body_inertia(m, d, body) for body in range(1, m.nbody)]
+    d.cinert = [zeros(10)] + [
+        spatial_inertia(m.body_mass[body], m.body_inertia[body], d.ximat[body], d.xipos[body] - origin(m, d, body))
+        for body in range(1, m.nbody)
+    ]
     d.cdof = joint_motions(m, d, [d.subtree_com[root] for root in m.body_rootid])
 
 
-def _body_inertia(m: TracedModel, d: Data, body: int) -> Vec:
-    mass, (first, second, third) = m.body_mass[body], m.body_inertia[body]
-    offset = d.xipos[body] - origin(m, d, body)
-    moment = offset * mass
+def spatial_inertia(mass: Real, moments: Vec, axes: Mat, offset: Vec) -> Vec:
+    """Return a body's `cinert`, given its principal moments and axes, and where its centre of mass is."""
+    (first, second, third), moment = moments, offset * mass
     # The axes are orthonormal, so the third moment can be spread over all of them, and its axis is not needed.
-    u, v = d.ximat[body].column(0), d.ximat[body].column(1)
+    u, v = axes.column(0), axes.column(1)
     scaled_u, scaled_v = u * (first - third), v * (second - third)
     diagonal = [
         third + scaled_u[i] * u[i] + scaled_v[i] * v[i] + moment[j] * offset[j] + moment[k] * offset[k]
