@@ -101,7 +101,10 @@ RANDOMISED = [
 
 
 def random_model(seed, features=FEATURES, *, bodies=6, integrator=None):
-    """The extra feature "analytic" keeps to spheres and capsules, whose contacts do not amplify rounding."""
+    """Beyond `FEATURES` there are "coatings", for adhesion and moving surfaces, and "analytic".
+
+    That keeps to spheres and capsules, whose contacts do not amplify rounding.
+    """
     return mujoco.MjModel.from_xml_string(random_xml(seed, features, bodies=bodies, integrator=integrator))
 
 
@@ -194,7 +197,7 @@ class _Scene:
         self.iterations = self.maybe(self.pick([1, 2, 5]), 0.25, "flags")
         self.add_options(integrator)
         self.add_tree(bodies)
-        for feature in ("tendons", "actuators", "equalities", "contacts", "sensors", "history"):
+        for feature in ("tendons", "actuators", "equalities", "contacts", "coatings", "sensors", "history"):
             if feature in features:
                 getattr(self, f"add_{feature}")()
 
@@ -588,6 +591,14 @@ class _Scene:
             gap=self.maybe(0.01),
             **self.softness(),
         )
+
+    def add_coatings(self):
+        for element in (*self.root.iter("geom"), *self.root.iter("pair")):
+            if self.chance():
+                element.set("adhesion", str(self.uniform(0.5, 10)))
+                element.set("gap", str(self.uniform(0.01, 0.05)))
+            if element.tag == "geom" and self.chance():
+                element.set("surfacevel", " ".join(map(str, self.uniform(-2, 2, 6))))
 
     def frame(self, prefix):
         kind = self.pick(["body", "xbody", "geom", "site"])

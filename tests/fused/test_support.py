@@ -58,8 +58,6 @@ def test_accepts_the_covered_features(seed):
         ({"top": '<actuator><general joint="hinge" dyntype="user" actdim="2"/></actuator>'}, "user"),
         ({"top": tendon('<site site="side0" capstan=".3"/>')}, "capstan"),
         ({"joint": 'stiffness="1" springyield=".1"'}, "plastic"),
-        ({"geom": 'surfacevel="1 0 0 0 0 0"'}, "surface velocity"),
-        ({"geom": 'adhesion="1"'}, "adhesive"),
         ({"top": f"<worldbody>{ROPE}</worldbody>"}, "flexes"),
     ],
 )
@@ -140,7 +138,7 @@ def test_checks_the_values_of_every_world():
     model = scene(top=tendon('<geom geom="drum0"/>') + '<actuator><pid joint="hinge" slewmax="1"/></actuator>')
     assert unsupported(model, {"body_mass": worlds(model, "body_mass") * [[1], [2], [3]]}) is None
     for field, index, words in [
-        ("geom_adhesion", (2,), "adhesive"),
+        ("wrap_capstan", (1,), "capstan"),
         ("geom_condim", (2,), "geom_condim"),
         ("geom_fluid", (2, 0), "fluid model"),
         ("wrap_prm", (1,), "side site"),

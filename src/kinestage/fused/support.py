@@ -36,10 +36,10 @@ PER_WORLD = _fields(
     body="pos quat ipos iquat mass subtreemass inertia invweight0 gravcomp",
     jnt="solref solimp pos axis stiffness stiffnesspoly range actfrcrange margin",
     dof="solref solimp frictionloss armature damping dampingpoly invweight0 M0",
-    geom="dataid solref solimp size aabb rbound pos quat friction margin gap fluid",
+    geom="dataid solref solimp size aabb rbound pos quat friction margin gap fluid adhesion surfacevel",
     site="size pos quat",
     cam="pos quat fovy sensorsize intrinsic",
-    pair="solref solreffriction solimp margin gap friction",
+    pair="solref solreffriction solimp margin gap friction adhesion",
     eq="solref solimp data",
     tendon="solref_lim solimp_lim solref_fri solimp_fri range actfrcrange margin stiffness stiffnesspoly damping"
     " dampingpoly armature frictionloss lengthspring length0 invweight0",
@@ -104,9 +104,6 @@ _ABSENT = {
     "nplastic": "plastic springs",
     "ncap": "capstan friction",
     "wrap_capstan": "capstan friction",
-    "geom_surfacevel": "surface velocity",
-    "geom_adhesion": "adhesive geoms",
-    "pair_adhesion": "adhesive contact pairs",
 }
 
 # field: (what it selects, MuJoCo's enum, the allowed members)

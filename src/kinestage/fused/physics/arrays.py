@@ -46,11 +46,25 @@ def _scenery_tree(mj_model: mujoco.MjModel) -> np.ndarray:
     return build_tree(geoms, *scenery_boxes(mj_model, geoms, {}))
 
 
-_GEOM_REALS = ("size", "aabb", "rbound", "friction", "solref", "solimp", "margin", "gap", "dataid")
+_GEOM_REALS = (
+    "size",
+    "aabb",
+    "rbound",
+    "friction",
+    "solref",
+    "solimp",
+    "margin",
+    "gap",
+    "dataid",
+    "adhesion",
+    "surfacevel",
+)
 
 MODEL_ARRAYS = {
     **{f"geom_{name}": ModelArray("real", attrgetter(f"geom_{name}")) for name in _GEOM_REALS},
     **{name: ModelArray("real", partial(snapped, name=name)) for name in ("geom_pos", "geom_quat")},
+    "pair_adhesion": ModelArray("real", attrgetter("pair_adhesion")),
+    "geom_priority": ModelArray("int32", attrgetter("geom_priority")),
     "geom_bodyid": ModelArray("int32", attrgetter("geom_bodyid")),
     "geom_type": ModelArray("int32", attrgetter("geom_type")),
     "scenery_class": ModelArray("int32", scenery_classes),

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 
 from kinestage.fused.physics.algebra import ZERO3, Mat, Vec, cross, normalize, vec
+from kinestage.fused.physics.collision.coatings import adhesion
 from kinestage.fused.physics.collision.pairs import Pairs
 from kinestage.fused.physics.data import Contact
 from kinestage.fused.physics.model import TracedModel
@@ -61,8 +62,13 @@ class Contacts:
             dist, frame = slot["dist"], _contact_frame(Vec(slot["normal"]), Vec(slot["tangent"]))
             force = Vec(self.forces.read(6, 6 * index))
             kind, place = (group.body1, group.body2, group.dim), (dist, Vec(slot["pos"]), frame)
-            labels = slot["group"], *self.labels[index]["label"][:2], self._ranks[index]
-            yield index, Contact(*kind, dist < math.inf, dist < margin, *place, force, *labels)
+            geom1, geom2, explicit, _ = self.labels[index]["label"]
+            present, pull = dist < math.inf, adhesion(self._m, geom1, geom2, explicit - 1)
+            labels = slot["group"], geom1, geom2, self._ranks[index]
+            yield (
+                index,
+                Contact(*kind, present, (dist < margin) | (present & (abs(pull) > 0)), *place, force, *labels, pull),
+            )
 
     def __iter__(self) -> Iterator[Contact]:
         return (contact for _, contact in self.each_slot())

@@ -277,8 +277,8 @@ class Constraints:
         """After the solver: set the forces of the contacts, and in `d` those of the drives, equalities and limits."""
         m, d, contact_forces = self.m, self.d, self.contacts.forces
         forces, d.qfrc_drive = Buffer.of(zeros(self.first_slot)), self._drive_forces() if d.drives else {}
-        for slot, _ in self.contacts.each_slot():
-            contact_forces.write(zeros(6), 6 * slot)
+        for slot, contact in self.contacts.each_slot():
+            contact_forces.write(vec(where(contact.active, -contact.adhesion, 0.0), *zeros(5)), 6 * slot)
         for rows in self.blocks:
             for index in loop(rows.count.get()):
                 row = rows[index]
@@ -288,7 +288,7 @@ class Constraints:
                 with when(slot < 0):
                     forces[row["output"]] = force[0]
                 with when(slot >= 0):
-                    contact_forces.write(force, 6 * slot)
+                    contact_forces.add(force, 6 * slot)
 
         found = {id(scalar.jacobian): forces[output] for output, scalar in enumerate(self.scalars)}
         d.eq_force = [Vec(found.get(id(row), 0.0) for row in equality.jacobian) for equality in d.equalities]

@@ -3,6 +3,7 @@
 import math
 
 from kinestage.fused.physics.algebra import MINVAL, Mat, Vars, Vec, linear_at, vec, zeros
+from kinestage.fused.physics.collision.coatings import MovingSurfaces, has_adhesion
 from kinestage.fused.physics.collision.pairs import PairClass
 from kinestage.fused.physics.collision.slots import Contacts
 from kinestage.fused.physics.constraint.costs import Ellipse, Pyramid
@@ -13,7 +14,7 @@ from kinestage.fused.physics.model import FieldLookup, TracedModel
 from kinestage.fused.physics.smooth.inertia import Motions, moving_dofs
 from kinestage.fused.physics.smooth.linalg import System
 from kinestage.fused.physics.smooth.tiling import Tiling
-from kinestage.jit import Buffer, Index, Int, Kind, Lookup, Record, equal, maximum, sqrt, when, where
+from kinestage.jit import Buffer, Index, Int, Kind, Lookup, Real, Record, equal, maximum, sqrt, when, where
 
 
 def _tiles(m: TracedModel, tiling: Tiling, groups: list[PairClass]) -> dict[PairClass, int]:
@@ -24,13 +25,18 @@ def _tiles(m: TracedModel, tiling: Tiling, groups: list[PairClass]) -> dict[Pair
     return {group: sum(1 << i for i, own in enumerate(members) if own & dofs) for group, dofs in differences.items()}
 
 
+def _dimensions(m: TracedModel, groups: list[PairClass]) -> list[int]:
+    """Return the dimensions that contacts can have. One that only adhesion holds across a gap has no friction."""
+    return sorted({group.dim for group in groups} | ({1} if groups and has_adhesion(m) else set()))
+
+
 def contact_capacity(m: TracedModel, tiling: Tiling, contacts: Contacts) -> dict[int, tuple[int, int]]:
     """Return, for each contact dimension, the most contacts that can occur and the most tiles that one can span."""
     tiles = _tiles(m, tiling, contacts.pairs.groups)
     pairs, sizes = contacts.pairs, {}
-    for dim in {group.dim for group in pairs.groups}:
-        most = max(tiles[group].bit_count() for group in pairs.groups if group.dim == dim)
-        sizes[dim] = pairs.capacity(pair for pair in pairs.pairs if pair.group.dim == dim), most
+    for dim in _dimensions(m, pairs.groups):
+        own = [pair for pair in pairs.pairs if pair.group.dim == dim or (dim == 1 and has_adhesion(m))]
+        sizes[dim] = pairs.capacity(own), max(tiles[pair.group].bit_count() for pair in own)
     return sizes
 
 
@@ -45,23 +51,27 @@ class ContactRows:
         self.tiles = Lookup(_tiles(m, tiling, contacts.pairs.groups).values(), Kind.INT)
         self.invweight = FieldLookup(m.body_invweight0, range(m.nbody))
         self.origin = FieldLookup(d.subtree_com, [m.body_rootid[m.dof_bodyid[dofs[0]]] for dofs in tiling.dofs])
-        self.moves, self.motions = moving_dofs(m, tiling), motions
+        self.moves, self.motions, self.surfaces = moving_dofs(m, tiling), motions, MovingSurfaces(m, d)
 
     def append_to(self, by_dim: dict[int, Rows], first_output: int) -> None:
         """Append each active contact to the list for its dimension."""
+        pairs, sticky = self.contacts.pairs, has_adhesion(self.m)
         for slot, contact in self.contacts.each_slot():
-            group = self.contacts.slots[slot]["group"]
-            with when(contact.active & (self.tiles[group] > 0)):
-                for dim in sorted({group.dim for group in self.contacts.pairs.groups}):
-                    with when(equal(contact.dim, dim)):
-                        row = by_dim[dim].append(self.tiles[group], first_output + slot, contact.rank)
-                        self._fill(by_dim[dim], row, contact, self.contacts.visitor(slot))
+            tiles, visitor = self.tiles[contact.group], self.contacts.visitor(slot)
+            residual = contact.dist - pairs.margin_and_gap(pairs.group(contact.group), visitor)[0]
+            with when(contact.active & (tiles > 0)):
+                for dim in _dimensions(self.m, pairs.groups):
+                    own = equal(contact.dim, dim)
+                    lanes = contact.active & where(residual < 0, own, dim == 1) if sticky else contact.active
+                    with when(lanes if sticky else own):
+                        row = by_dim[dim].append(tiles, first_output + slot, contact.rank)
+                        self._fill(
+                            by_dim[dim], row, contact._replace(active=lanes), visitor, where(lanes, residual, 0.0)
+                        )
 
-    def _fill(self, rows: Rows, row: Record, contact: Contact, visitor: Index) -> None:
+    def _fill(self, rows: Rows, row: Record, contact: Contact, visitor: Index, residual: Real) -> None:
         m, pairs = self.m, self.contacts.pairs
-        group = pairs.group(contact.group)
-        surface = pairs.surface(group, visitor)
-        residual = where(contact.active, contact.dist - pairs.margin_and_gap(group, visitor)[0], 0.0)
+        surface = pairs.surface(pairs.group(contact.group), visitor)
         soft = impedance(m, surface.solref, surface.solimp, residual)
         invweight = self.invweight[contact.body1][0] + self.invweight[contact.body2][0]
         friction = surface.friction[: rows.dim - 1]
@@ -82,7 +92,10 @@ class ContactRows:
         row["scale"] = scale = vec(normal_scale, *friction)
         velocity, acceleration = self._jacobian(rows, row, contact, scale)
         restoring = soft.damping * velocity[0] + normal_scale * soft.stiffness * residual
-        row["x"] = acceleration + vec(restoring, *(velocity[1:] * friction_damping))
+        # Adhesion pulls as a passive force. Here the contact is biased to push back as much at no cost in depth.
+        restoring -= contact.adhesion / (weight * normal_scale * (rows.width if isinstance(rows.cost, Pyramid) else 1))
+        sliding = velocity[1:] + [a * b for a, b in zip(friction, self.surfaces.slip(contact)[1:])]
+        row["x"] = acceleration + vec(restoring, *(sliding * friction_damping))
         row["D"] = where(contact.active, weight, 0.0)
 
     def _jacobian(self, rows: Rows, row: Record, contact: Contact, scale: Vec) -> tuple[Vec, Vec]:

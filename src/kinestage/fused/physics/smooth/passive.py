@@ -1,4 +1,4 @@
-"""Passive forces: springs, dampers, gravity compensation and fluids.
+"""Passive forces: springs, dampers, gravity compensation, fluids and adhesion.
 
 A spring or a damper has coefficients (a, b, c). Their forces are -(a x + b x² + c x³) and -(a v + b v |v| + c v³).
 """
@@ -8,20 +8,21 @@ from functools import partial
 
 from mujoco import mjtDisableBit, mjtTrn
 
-from kinestage.fused.physics.algebra import MINVAL, ZERO3, Vec, combine, norm, normalize, quat_sub, vec
+from kinestage.fused.physics.algebra import MINVAL, ZERO3, Vec, combine, cross, norm, normalize, quat_sub, vec, zeros
+from kinestage.fused.physics.collision.coatings import has_adhesion
 from kinestage.fused.physics.data import Data
-from kinestage.fused.physics.model import TracedModel
+from kinestage.fused.physics.model import FieldLookup, TracedModel
 from kinestage.fused.physics.smooth.fluid import fluid_wrenches
-from kinestage.fused.physics.smooth.kinematics import BALL, FREE, wrench_at
+from kinestage.fused.physics.smooth.kinematics import BALL, FREE, origin, wrench_at
 from kinestage.fused.physics.smooth.motion import joint_forces
 from kinestage.fused.physics.smooth.tendon import ON_JOINT, ON_TENDON, actuators_on, gear, is_spatial
-from kinestage.jit import Real, clip, equal, if_any, is_zero, maximum, sqrt, total, where
+from kinestage.jit import Buffer, Kind, Lookup, Real, clip, equal, if_any, is_zero, maximum, sqrt, total, where
 
 
 def passive(m: TracedModel, d: Data) -> None:
     """Find the passive force on every DOF, and the gravity compensation, which some joints leave to their actuators."""
     d.qfrc_gravcomp = _gravity_compensation(m, d)
-    forces = joint_forces(m, d, fluid_wrenches(m, d))
+    forces = list(Vec(joint_forces(m, d, fluid_wrenches(m, d))) + joint_forces(m, d, _adhesion(m, d)))
     for dof, joint in enumerate(m.dof_jntid):
         forces[dof] -= d.qvel[dof] * _secant(_dof_damping(m, dof), abs(d.qvel[dof]))
         forces[dof] += 0.0 if m.jnt_actgravcomp[joint] else d.qfrc_gravcomp[dof]
@@ -111,9 +112,31 @@ def _tendon_spring(m: TracedModel, d: Data, t: int) -> tuple[Vec, Real]:
     return ZERO3 if m.disabled(mjtDisableBit.mjDSBL_SPRING) else stiffness, stretch
 
 
+def _no_passive(m: TracedModel) -> bool:
+    return m.disabled(mjtDisableBit.mjDSBL_SPRING) and m.disabled(mjtDisableBit.mjDSBL_DAMPER)
+
+
+def _adhesion(m: TracedModel, d: Data) -> dict[int, Vec]:
+    """Return the spatial force with which adhesive contacts pull on each body that can move."""
+    if _no_passive(m) or not has_adhesion(m):
+        return {}
+    bodies = [0, *sorted({body for pair in d.contact_bodies for body in pair if m.body_weldid[body]})]
+    place = {body: i for i, body in enumerate(bodies)}
+    places = Lookup((place.get(body, 0) for body in range(m.nbody)), Kind.INT)
+    origins, wrenches = (
+        FieldLookup({body: origin(m, d, body) for body in bodies}, bodies),
+        Buffer.of(zeros(6 * len(bodies))),
+    )
+    for contact in d.contacts:
+        for body, side in ((contact.body1, 1.0), (contact.body2, -1.0)):
+            pull = contact.frame[0] * (contact.adhesion * side)
+            wrench = vec(*cross(contact.pos - origins[places[body]], pull), *pull)
+            wrenches.add(where(contact.present, wrench, zeros(6)), 6 * places[body])
+    return {body: Vec(wrenches.read(6, 6 * place[body])) for body in bodies[1:]}
+
+
 def _gravity_compensation(m: TracedModel, d: Data) -> list[Real]:
-    no_passive = m.disabled(mjtDisableBit.mjDSBL_SPRING) and m.disabled(mjtDisableBit.mjDSBL_DAMPER)
-    if no_passive or m.disabled(mjtDisableBit.mjDSBL_GRAVITY):
+    if _no_passive(m) or m.disabled(mjtDisableBit.mjDSBL_GRAVITY):
         return [0.0] * m.nv
     lifts = {body: m.opt.gravity * -(m.body_mass[body] * m.body_gravcomp[body]) for body in range(1, m.nbody)}
     return joint_forces(m, d, {body: wrench_at(m, d, body, d.xipos[body], lift) for body, lift in lifts.items()})
