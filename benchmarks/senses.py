@@ -31,8 +31,7 @@ def output(name, worlds, ours_is, peers_is):
 
 for robot in ("franka_panda", "unitree_go1", "unitree_g1"):
     for count in (1, 64, 4096):
-        target = 4 if count > 1 else None
-        add(f"jacobian {robot}, {count} worlds", jacobian, robot, count, peer="Batch.jac", ratio=target)
+        add(f"jacobian {robot}, {count} worlds", jacobian, robot, count, peer="Batch.jac", ratio=4)
 add("jacobian unitree_g1, 4096 worlds, float32", jacobian, "unitree_g1", 4096, None, np.float32, peer="Batch.jac")
 add("jacobian unitree_g1, 16 of 4096 worlds", jacobian, "unitree_g1", 4096, 16, peer="Batch.jac")
 for count in (1, 4096):

@@ -34,9 +34,8 @@ def evaluate(
         # With no worlds, one is evaluated for the shapes of the results, and then left out.
         chosen = None if worlds is None else compiled.choose(np.sort(worlds) if len(worlds) else np.zeros(1, int))
         results = runtime.backend.outputs(source, control, dt, fields, chosen)
-        ids = {
-            index: compiled.cohorts[index].ids[slice(None) if chosen is None else chosen[index]] for index in results
-        }
+        places: Mapping[int, Arr | slice] = chosen or dict.fromkeys(results, slice(None))
+        ids = {index: compiled.cohorts[index].ids[places[index]] for index in results}
     for name in names:
         if name in OF_POSITIONS:
             found[name] = OF_POSITIONS[name](runtime.posture, source.address, worlds)

@@ -62,7 +62,7 @@ class PostureQueries:
         """Return (worlds, targets, 6, DOFs)."""
         targets, rounds, round_of = self._selection(bodies, sites)
         result = self._blank(worlds, (targets, 6, self.width))
-        if result.size and len(rounds) == 1:
+        if len(rounds) == 1:
             self._fill(JACOBIANS, self.width, result, source, rounds[0], worlds)
         elif result.size:
             worlds = np.arange(len(result)) if worlds is None else worlds
@@ -150,10 +150,9 @@ class PostureQueries:
         for each in self._translations:
             own = rows[each.cohort.ids]
             places = each.cohort.rows[table].places(np.indices(own.shape)[0].ravel(), own.ravel()).reshape(own.shape)
-            alike = (places == places[0]).all()
-            distinct, round_of[each.cohort.ids] = (
-                (places[:1], 0) if alike else np.unique(places, axis=0, return_inverse=True)
-            )
+            distinct = places[:1]
+            if (places != distinct).any():
+                distinct, round_of[each.cohort.ids] = np.unique(places, axis=0, return_inverse=True)
             variants.append([_route(each, table, targets) for targets in distinct])
         rounds = [Routes([each[index % len(each)] for each in variants]) for index in range(max(map(len, variants)))]
         return _Selection(rows.shape[1], rounds, round_of)
@@ -175,12 +174,11 @@ def _rows(model: Model, argument: str, given: str | tuple[Any, ...]) -> Arr:
     starts, sizes = model.own_extent(table)
     if outside := [each for each in given if not 0 <= each < sizes.min()]:
         raise IndexError(f"{argument} has {outside[0]}, but world {sizes.argmin()} has {sizes.min()} rows of {table}")
-    rows = starts[:, None] + np.array(given)
-    if table == "shape" and len(
-        solid := rows.ravel()[model.tables.read("shape_flags", rows.ravel()) & ShapeFlags.SITE == 0]
-    ):
+    rows = np.add.outer(starts, given).ravel()
+    solid = rows[model.tables.read("shape_flags", rows) & ShapeFlags.SITE == 0] if table == "shape" else rows[:0]
+    if len(solid):
         raise ValueError(f"sites has {model.describe('shape', int(solid[0]))}, which is no site")
-    return np.asarray(rows)
+    return np.asarray(rows.reshape(len(starts), -1))
 
 
 def _site_rows(translation: Translation) -> Arr:

@@ -1,5 +1,6 @@
 """Runs the kernels of `kernels.posture`: as machine code where that can be, and otherwise interpreted."""
 
+import ctypes
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -86,14 +87,11 @@ class PostureLauncher(Launcher):
 
     def fill(self, result: Arr, source: int, routes: Routes, worlds: Arr | None, chosen: Chosen | None) -> None:
         """Write the blocks of some worlds, in the order of `worlds`, or of all. `source` is a state's ports."""
+        request = self._entries
+        request[0] = ctypes.addressof(ctypes.c_char.from_buffer(result.data))  # quicker than `result.ctypes.data`
+        request[1], request[2] = 0 if worlds is None else self._slots_address, routes.address
         if worlds is not None:
             self._slots[worlds] = np.arange(len(worlds))
-        entries = self._entries
-        entries[0], entries[1], entries[2] = (
-            result.ctypes.data,
-            (worlds is not None) * self._slots_address,
-            routes.address,
-        )
         self.run(0, chosen, source)
 
     def update(self, chosen: Chosen, names: Collection[str]) -> None:

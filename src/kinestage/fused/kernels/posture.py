@@ -69,10 +69,8 @@ class _Posture:
             partial(lanes.chart_row, f"chart.{name}") for name in ("in_parent", "in_child", "axis", "anchor", "com")
         )
         self.skeleton = Skeleton(*(Lookup(column, Kind.INT).__getitem__ for column in lanes.chart.skeleton), *reals)
-        self._poses, self.motions = (
-            Buffer(7 * (len(numbering.elements) + 1)).at(7),
-            Buffer(6 * lanes.sizes["joint_dof"]),
-        )
+        self._poses = Buffer(7 * (len(numbering.elements) + 1)).at(7)  # the world's comes before that of body 0
+        self.motions = Buffer(6 * lanes.sizes["joint_dof"])
         self._mover = RowMover()
         self._load()
         with stage("place"):
