@@ -1,4 +1,4 @@
-"""Calls MuJoCo's own narrow phase from generated code, one lane at a time, for pairs that have no SIMD collider."""
+"""Calls MuJoCo's own narrow phase from generated code, one lane at a time, where the SIMD colliders leave off."""
 
 import mujoco
 import numpy as np

@@ -103,6 +103,7 @@ def zeros(size: int) -> Vec:
 CYCLE = ((0, 1, 2), (1, 2, 0), (2, 0, 1))  # each axis, and the two that follow it
 ZERO3 = zeros(3)
 IDENTITY = vec(1.0, 0.0, 0.0, 0.0)
+UNTURNED = Mat((vec(1.0, 0.0, 0.0), vec(0.0, 1.0, 0.0), vec(0.0, 0.0, 1.0)))
 
 
 def dot(a: Sequence[Real], b: Sequence[Real]) -> Real:

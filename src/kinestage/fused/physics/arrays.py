@@ -10,6 +10,7 @@ import numpy as np
 from mujoco import mjtSameFrame
 
 from kinestage.fused.physics.collision.box_tree import build_tree
+from kinestage.fused.physics.collision.polytope_table import polytope_table
 from kinestage.fused.physics.collision.scenery import scenery_boxes, scenery_classes
 from kinestage.fused.physics.rays.sights import sights
 from kinestage.jit.gathers import ArrayCell
@@ -68,6 +69,7 @@ MODEL_ARRAYS = {
     "geom_bodyid": ModelArray("int32", attrgetter("geom_bodyid")),
     "geom_type": ModelArray("int32", attrgetter("geom_type")),
     "scenery_class": ModelArray("int32", scenery_classes),
+    "polytopes": ModelArray("real", polytope_table),
     "scenery_tree": ModelArray("real", _scenery_tree),
     "hfield_adr": ModelArray("int32", attrgetter("hfield_adr")),
     "hfield_size": ModelArray("real", attrgetter("hfield_size")),

@@ -2,19 +2,22 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 
 import mujoco
 
 from kinestage.fused.physics.algebra import Vec, vec
 from kinestage.fused.physics.collision.bounds import HullPair, reaches_plane
 from kinestage.fused.physics.collision.broad_phase import SIZES, Geoms
+from kinestage.fused.physics.collision.convex import ConvexPair, plane_mesh
 from kinestage.fused.physics.collision.height_field import height_field_colliders, reaches_field
 from kinestage.fused.physics.collision.nearby import scenery_pairs
 from kinestage.fused.physics.collision.pairs import MOST_POINTS, MOST_SCENERY_CONTACTS, Pairs
-from kinestage.fused.physics.collision.primitives import COLLIDERS, HFIELD, PLANE, SPHERE, Collider
+from kinestage.fused.physics.collision.primitives import COLLIDERS, HFIELD, PLANE, SPHERE, Collider, Point
 from kinestage.fused.physics.collision.primitives_box import BOX_COLLIDERS
 from kinestage.fused.physics.collision.primitives_solid import SOLID_COLLIDERS
 from kinestage.fused.physics.collision.slots import POINT, Contacts, Packer
+from kinestage.fused.physics.collision.solids import Shape
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.untraced import PlacedGeom, Untraced
@@ -83,6 +86,7 @@ class _Detector:
         self.colliders = _COLLIDERS | height_field_colliders(m)
         # A method is a pair of types with a SIMD collider, or else the first type if that has a bound of its own.
         methods = [kinds if kinds in self.colliders else min(kinds[0], SPHERE) for kinds in types]
+        self.convex_types = list(zip(*(kinds for kinds, method in zip(types, methods) if method == SPHERE)))
         self.methods = list(dict.fromkeys(methods))
         self.method = Lookup(map(self.methods.index, methods), Kind.INT)
         general = [isinstance(method, int) or HFIELD in method for method in methods]  # MuJoCo needs all their axes
@@ -97,7 +101,7 @@ class _Detector:
         native, defers = Var(False), False
         for number, method in enumerate(self.methods):
             with when(equal(self.method[pair], number)):
-                left = self.hulls_touch(pair, method) if isinstance(method, int) else self.simd(pair, method, lanes)
+                left = self.general(pair, method, lanes) if isinstance(method, int) else self.simd(pair, method, lanes)
                 native.set(lanes & left)
                 defers |= not is_zero(left)
         for _ in only_if(defers and native.get()):
@@ -120,8 +124,29 @@ class _Detector:
     def simd(self, pair: Int, types: tuple[int, int], lanes: Mask) -> Mask:
         """Append the pair's points, and return the lanes that are left to MuJoCo."""
         a, b = (self.geoms[index] for index in self._sides(pair))
+        return self._append(self.colliders[types](a, b, self._reach(pair)), lanes)
+
+    def general(self, pair: Int, first_type: int, lanes: Mask) -> Mask:
+        """Do likewise for a pair that has no collider of its own."""
+        near = lanes & self.hulls_touch(pair, first_type)
+        if first_type == HFIELD:
+            return near
+        left = Var(False)
+        with when(near), stage("convex_pair"):
+            (a, b), reach = (self.geoms[index] for index in self._sides(pair)), self._reach(pair)
+            if first_type == PLANE:
+                points = plane_mesh(self.m, a, b, reach, near)
+            else:
+                shape_a, shape_b = (
+                    Shape(types[pair], set(kinds)) for types, kinds in zip(self.types, self.convex_types)
+                )
+                points = ConvexPair(self.m, a, shape_a, b, shape_b).contacts(reach, near, to_rounding=True)
+            left.set(near & self._append(points, near))
+        return left.get()
+
+    def _append(self, points: Iterable[Point], lanes: Mask) -> Mask:
         left, defers = Var(False), False
-        for point in self.colliders[types](a, b, self._reach(pair)):
+        for point in points:
             left.set(left.get() | point.deferred)
             defers |= not is_zero(point.deferred)
             with when(found := lanes & point.found):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from kinestage.fused.physics.algebra import CYCLE, MINVAL, Mat, Vars, Vec, cross, norm, vec
+from kinestage.fused.physics.algebra import CYCLE, MINVAL, UNTURNED, Mat, Vars, Vec, cross, norm, vec
 from kinestage.fused.physics.collision.polygons import Polygon
 from kinestage.fused.physics.collision.primitives import (
     BOX,
@@ -30,7 +30,6 @@ from kinestage.jit import (
     where,
 )
 
-_AXES = Mat((vec(1.0, 0.0, 0.0), vec(0.0, 1.0, 0.0), vec(0.0, 0.0, 1.0)))
 _LEVEL = 1e-7  # the slope below which a capsule counts as parallel to a face
 _PARALLEL = 1e-8  # [rad] within which two edges give no axis
 _SAME = 1e-7  # the distance within which two corners are one, as a share of half the face's diagonal
@@ -167,8 +166,8 @@ def box_box(a: Geom, b: Geom, margin: Real) -> Iterator[Point]:
         edge_gap, edge_a, edge_b = _best_edges(turn, offset, a.size, b.size)
         touch, swapped = near & (edge_gap <= margin), face > 2.5
         face_axis = where(swapped, face - 3, face)
-        across = cross(_pick(edge_a, _AXES), _pick(edge_b, turn.T))
-        cosine = across @ where(swapped, _pick(face_axis, turn.T), _pick(face_axis, _AXES))
+        across = cross(_pick(edge_a, UNTURNED), _pick(edge_b, turn.T))
+        cosine = across @ where(swapped, _pick(face_axis, turn.T), _pick(face_axis, UNTURNED))
         slack = _FACE_BONUS * abs(face_gap) + 4 * epsilon() * total(a.size + b.size)
         like_face = (cosine**2 > _ALIGNED**2 * (across @ across)) & (edge_gap - face_gap < slack)
         on_edges = touch & (edge_gap > face_gap) & logical_not(like_face)
@@ -189,7 +188,7 @@ def _best_edges(turn: Mat, offset: Vec, half_a: Vec, half_b: Vec) -> Vec:
     for i in range(3):
         for j in range(3):
             # Everything is projected on the one rounded axis, so that a gap is sound even between parallel edges.
-            across = cross(_AXES[i], turn.column(j))
+            across = cross(UNTURNED[i], turn.column(j))
             reach_b = total(half_b[k] * abs(across @ turn.column(k)) for k in range(3) if k != j)
             gap, length = abs(across @ offset) - _sizes(across) @ half_a - reach_b, norm(across)
             candidates.append(vec(where(length > _PARALLEL, divide(gap, length), -math.inf), float(i), float(j)))
@@ -203,7 +202,7 @@ def _between_edges(turn: Mat, offset: Vec, normal: Vec, halves: tuple[Vec, Vec],
         for toward, half, edge in zip((normal, -(turn.T @ normal)), halves, edges)
     )
     on_a, on_b = nearest_on_segments(
-        (middle_a, _pick(edges[0], _AXES), _pick(edges[0], halves[0])),
+        (middle_a, _pick(edges[0], UNTURNED), _pick(edges[0], halves[0])),
         (offset + turn @ middle_b, _pick(edges[1], turn.T), _pick(edges[1], halves[1])),
     )
     return (on_a + on_b) * 0.5
