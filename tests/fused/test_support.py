@@ -50,7 +50,6 @@ def test_accepts_the_covered_features(seed):
         ({"top": '<option integrator="discrete"/>'}, "discrete"),
         ({"top": '<option noslip_iterations="2"><flag primalnoslip="enable"/></option>'}, "primalnoslip"),
         ({"top": '<option><flag sleep="enable"/></option>'}, "sleep"),
-        ({"top": '<option><flag speculative="enable"/></option>'}, "speculative"),
         ({"top": '<option><flag diagexact="enable"/></option>'}, "diagexact"),
         ({"top": '<sensor><user dim="1"/></sensor>'}, "user"),
         ({"top": '<sensor><framepos objtype="camera" objname="eye"/></sensor>'}, "camera"),

@@ -29,10 +29,10 @@ def interface_mismatch() -> str | None:
 
 @functools.cache
 def model_words() -> list[str]:
-    """Return the members of an `mjModel` from `body_parentid` to its end, or none unless all have 8 bytes."""
+    """Return the members of an `mjModel` from `qpos0` to its end, or none unless all have 8 bytes."""
     path = Path(mujoco.HEADERS_DIR, "mjmodel.h")
     header = re.sub(r"//.*", "", path.read_text(encoding="utf-8")) if path.is_file() else ""
-    members = [each.rpartition(" ") for each in _declarations(header, r"(int\*\s+body_parentid;[^}]*)\} mjModel;", ";")]
+    members = [each.rpartition(" ") for each in _declarations(header, r"(mjtNum\*\s+qpos0;[^}]*)\} mjModel;", ";")]
     wide = all(kind.endswith(("*", "uint64_t")) for kind, _, _ in members)
     return [name for _, _, name in members] if wide else []
 

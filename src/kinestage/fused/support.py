@@ -17,6 +17,7 @@ from kinestage.fused.abi import interface_mismatch
 from kinestage.fused.physics.actuation.servo import controller_states
 from kinestage.fused.physics.collision.pairs import dynamic_pairs
 from kinestage.fused.physics.collision.scenery import scenery_classes
+from kinestage.fused.physics.collision.speculative import is_speculative
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.sensors.contact import ContactForm, Sides
 from kinestage.fused.physics.smooth.tiling import MAX_TILES, Tiling
@@ -141,7 +142,7 @@ _FLAGS = {
         "CONSTRAINT EQUALITY FRICTIONLOSS LIMIT CONTACT SPRING DAMPER GRAVITY CLAMPCTRL WARMSTART FILTERPARENT"
         " ACTUATION REFSAFE SENSOR MIDPHASE EULERDAMP AUTORESET NATIVECCD ISLAND MULTICCD",
     ),
-    "opt.enableflags": ("flag", "mjtEnableBit", "ENERGY FWDINV INVDISCRETE"),
+    "opt.enableflags": ("flag", "mjtEnableBit", "ENERGY FWDINV INVDISCRETE SPECULATIVE"),
 }
 # gain type: (the activation types, the bias types) that go with it. Affine and muscle gains take those of a fixed one.
 _LAWS = {
@@ -155,6 +156,14 @@ _CALLBACKS = ("act_bias", "act_dyn", "act_gain", "contactfilter", "control", "pa
 
 GATED = frozenset({*_ABSENT, "tendon_frictionloss", "opt.ccd_tolerance"})
 """The real fields whose values can decide what `unsupported` says, in worlds that MuJoCo compiles to one structure."""
+
+SWEPT_FIELDS = sorted(
+    _fields(bare="qpos0", body="pos quat", jnt="pos axis", geom="solref solimp", pair="solref solimp")
+)
+"""The fields that speculative contacts depend on, and in which the worlds may differ."""
+
+# The others that they depend on. MuJoCo's trees of bounding boxes are built from these.
+_SWEPT_SHAPES = _fields(geom="dataid size aabb rbound pos quat margin gap", pair="margin gap")
 
 Varying = Mapping[str, NDArray[Any]]
 
@@ -261,6 +270,8 @@ def _variation(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
     for field in varying:
         if not (field in PER_WORLD or field in _ABSENT or _is_inert(field) or field.startswith("chart.")):
             yield f"worlds that differ in {field}"
+        elif field in _SWEPT_SHAPES and is_speculative(TracedModel(model)):
+            yield f"speculative contacts (opt.enableflags) in worlds that differ in {field}"
     if not varying.keys().isdisjoint(("geom_fluid", "wrap_prm", "actuator_dynprm", "actuator_gainprm")):
         shared = structure(model)
         for subject, values in structure(model, varying).items():
@@ -335,10 +346,14 @@ def _sensors(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
 
 
 def _contact_order(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
-    """Between two bodies, MuJoCo's midphase places a height field's pairs by how many of its prisms are near."""
-    m, is_terrain = TracedModel(model), model.geom_type == mujoco.mjtGeom.mjGEOM_HFIELD
+    """Between two bodies, MuJoCo's midphase places a height field's pairs by how many of its prisms are near.
+
+    With speculative contacts, the order of all pairs changes when one is fast.
+    """
+    m = TracedModel(model)
+    unsure = (model.geom_type == mujoco.mjtGeom.mjGEOM_HFIELD) | is_speculative(m)
     sensors = np.flatnonzero(model.sensor_type == mujoco.mjtSensor.mjSENS_CONTACT).tolist()
-    if not ((sensors or m.is_dual) and is_terrain.any()) or m.disabled(mujoco.mjtDisableBit.mjDSBL_MIDPHASE):
+    if not ((sensors or m.is_dual) and unsure.any()) or m.disabled(mujoco.mjtDisableBit.mjDSBL_MIDPHASE):
         return
     classes = scenery_classes(model)
     members = [(np.union1d([g], np.flatnonzero(classes == g)) for g in pair) for pair in dynamic_pairs(model)]
@@ -346,9 +361,10 @@ def _contact_order(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
 
     def in_doubt(chosen: NDArray[Any]) -> bool:
         bodies = model.geom_bodyid[chosen] @ (model.nbody, 1)
-        return bool((np.bincount(bodies)[bodies[is_terrain[chosen].any(axis=1)]] > 1).any())
+        return bool((np.bincount(bodies)[bodies[unsure[chosen].any(axis=1)]] > 1).any())
 
-    doubt = "depends on the order of several geom pairs between two bodies, one of them with a height field"
+    cause = "with speculative contacts" if is_speculative(m) else "one of them with a height field"
+    doubt = f"depends on the order of several geom pairs between two bodies, {cause}"
     if m.is_dual and in_doubt(pairs):
         yield f"PGS or noslip (opt.solver, opt.noslip_iterations), whose result {doubt}"
     # The fields in which the order does not show. Forces often tie, at zero; distances tie only by rounding.

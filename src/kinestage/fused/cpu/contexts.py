@@ -11,15 +11,15 @@ from kinestage.fused.abi import model_words
 from kinestage.fused.cpu.guard import Guard, Trap
 from kinestage.fused.library import symbol
 from kinestage.fused.physics.collision.pairs import MOST_SCENERY_CONTACTS
-from kinestage.fused.support import chained_tendons
+from kinestage.fused.support import SWEPT_FIELDS, chained_tendons
 from kinestage.jit import Buffer, Int, Mask, Value, each_bit, lane_bits, when, where
 from kinestage.jit.foreign import get_lane, peek, poke, set_lane
 
-_SYMBOLS = ("mjCOLLISIONFUNC", "mj_tendon")
-_MODEL_FIELDS = ("geom_size", "geom_rbound", "geom_aabb", "geom_dataid", "wrap_prm", "tendon_num")
+_SYMBOLS = ("mjCOLLISIONFUNC", "mj_tendon", "mj_kinematics", "mj_comPos", "mj_collision")
+_MODEL_FIELDS = ("geom_size", "geom_rbound", "geom_aabb", "geom_dataid", "wrap_prm", "tendon_num", *SWEPT_FIELDS)
 _DATA_FIELDS = (
     "geom_xpos", "geom_xmat", "site_xpos", "subtree_com", "cdof",
-    "ten_length", "ten_J", "ten_wrapadr", "wrap_obj", "wrap_xpos",
+    "ten_length", "ten_J", "ten_wrapadr", "wrap_obj", "wrap_xpos", "qpos", "qvel", "mocap_pos", "mocap_quat",
 )  # fmt: skip
 _ENTRIES = (*_SYMBOLS, "crowded", "trap", "model", "data", *_MODEL_FIELDS, *_DATA_FIELDS)
 _CROWDED = f"fused has room for {MOST_SCENERY_CONTACTS} contacts with static shapes in a world; use backend='native'"
@@ -34,7 +34,8 @@ class _ThreadModel:
     def __init__(self, mj_model: mujoco.MjModel) -> None:
         self.fields = {name: getattr(mj_model, name).copy() for name in _MODEL_FIELDS}
         original, names = ctypes.cast(mj_model._address, ctypes.POINTER(ctypes.c_int64)), model_words()
-        start = next(i for i in itertools.count() if original[i] == getattr(mj_model, names[0]).ctypes.data)
+        anchor = next(i for i in itertools.count() if original[i] == mj_model.body_parentid.ctypes.data)
+        start = anchor - names.index("body_parentid")
         self._struct = np.array(original[: start + len(names)], np.int64)
         for name, values in self.fields.items():
             self._struct[start + names.index(name)] = values.ctypes.data

@@ -6,6 +6,7 @@ from kinestage.fused.cpu.contexts import ContextSlot
 from kinestage.fused.cpu.grouping import likeness, regroup
 from kinestage.fused.cpu.native_pairs import collide_natively
 from kinestage.fused.cpu.native_tendons import solve_chains
+from kinestage.fused.cpu.native_worlds import collide_world
 from kinestage.fused.kernels.lanes import Arguments, Lanes
 from kinestage.fused.physics.dynamics import Evaluation
 from kinestage.fused.physics.smooth.linalg import System
@@ -26,6 +27,7 @@ class _Routines:
     def __init__(self, context: ContextSlot) -> None:
         self.collide, self.failed = partial(collide_natively, context), context.failed
         self.run_out_of_room = context.run_out_of_room
+        self.collide_world = partial(collide_world, context)
         self.solve_chains = partial(solve_chains, context=context)
 
 

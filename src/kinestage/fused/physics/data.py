@@ -29,7 +29,7 @@ class Contact(NamedTuple):
     body2: Int
     dim: Int
     present: Mask  # within margin + gap: listed in mjData.contact
-    active: Mask  # within margin, or adhesive: has constraint rows
+    active: Mask  # within margin, speculative or adhesive: has constraint rows
     dist: Real
     pos: Vec
     frame: Mat  # rows: the normal, from body1 to body2, and the two tangents
@@ -39,6 +39,7 @@ class Contact(NamedTuple):
     geom2: Real
     rank: Real  # mjData.contact is in order of this, and of the slots where it is equal
     adhesion: Real = 0.0  # the force with which it can pull
+    bridged: Mask = False  # active only through its adhesion, across a gap
 
 
 class Equality(NamedTuple):

@@ -7,6 +7,9 @@ from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.model import TracedModel
 from kinestage.jit import Index, Int, Mask, Real, Records, Var
 
+WORLD_CONTACT: dict[str, int | None] = {"dist": None, "pos": 3, "frame": 3, "adhesion": None, "geom": 2, "dim": None}
+"""The members of an `mjContact` that `collide_world` gives. Of the frame, that is the normal."""
+
 
 class PlacedGeom(NamedTuple):
     """A geom that is chosen at run time, with the `MjModel` and `mjData` fields in which the lanes differ."""
@@ -24,6 +27,12 @@ class Untraced(Protocol):
         """In `lanes`, append the contacts within `margin` [m] to `points`, of which `count` are in use.
 
         `points` have the fields of an `mjPreContact`; an infinite `dist` marks an empty lane.
+        """
+
+    def collide_world(self, m: TracedModel, d: Data, lanes: Mask, contacts: Records, count: Var, capacity: int) -> None:
+        """In `lanes`, which must be empty, list the active contacts that `mj_collision` finds, up to `capacity`.
+
+        `count` of the `contacts` are in use. An infinite `dist` marks an empty lane.
         """
 
     def run_out_of_room(self, lanes: Mask) -> None:

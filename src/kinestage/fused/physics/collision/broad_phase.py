@@ -11,6 +11,7 @@ from kinestage.fused.physics.algebra import ZERO3, Mat, Vec, norm, quat_to_mat
 from kinestage.fused.physics.collision.bounds import Hull, hull_numbers
 from kinestage.fused.physics.collision.pairs import Pair, Pairs, Search
 from kinestage.fused.physics.collision.primitives import CAPSULE, PLANE, SPHERE, Geom
+from kinestage.fused.physics.collision.speculative import travel
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.model import FieldLookup, TracedModel
 from kinestage.jit import (
@@ -50,6 +51,9 @@ class Geoms:
 
     Args:
         boxed: The geoms that need all three axes even though they are symmetric about z.
+
+    Attributes:
+        travel: By index, how far [m] each may move in the step, for speculative contacts. The spheres include that.
     """
 
     def __init__(self, m: TracedModel, d: Data, pairs: Pairs, boxed: set[int]) -> None:
@@ -61,7 +65,9 @@ class Geoms:
         ids = [*self.ids, self.ids[-1]]  # the visitor's entries are not used
         self._fields = {name: FieldLookup(getattr(m, name), ids) for name in SIZES}
         self._hulls = FieldLookup({g: hull_numbers(m.geom_type[g], m.geom_size[g], m.geom_aabb[g]) for g in ids}, ids)
-        self._radius = Lookup(_radius(m.geom_rbound[geom]) for geom in ids)
+        self._travel = {geom: travel(m, d, geom) for geom in self.ids}
+        self.travel = Lookup([*self._travel.values(), 0.0])
+        self._radius = Lookup(self._swept_radius(geom) for geom in ids)
         self._ids = Lookup(ids, Kind.INT)
         self._visitor = Var(0, Kind.INDEX)
         self._centres, self._axes = Buffer(3 * len(ids)), Buffer(9 * len(ids))
@@ -155,6 +161,9 @@ class Geoms:
         scan(len(solid), len(pairs), on_plane=True)
         return near, count.get()
 
+    def _swept_radius(self, geom: int) -> Real:
+        return _radius(self._m.geom_rbound[geom]) + self._travel[geom]
+
     def _body_sphere(self, body: int) -> tuple[Vec, Real]:
         """Return the centre and the radius of a sphere about a body's geoms."""
         if body == _MIXED:
@@ -162,7 +171,7 @@ class Geoms:
         m, d = self._m, self._d
         geoms = [geom for geom in self.ids if m.geom_bodyid[geom] == body and m.geom_type[geom] != PLANE]
         centre = reduce(Vec.__add__, (m.geom_pos[geom] for geom in geoms)) / len(geoms)
-        radius = reduce(maximum, (norm(m.geom_pos[g] - centre) + _radius(m.geom_rbound[g]) for g in geoms))
+        radius = reduce(maximum, (norm(m.geom_pos[g] - centre) + self._swept_radius(g) for g in geoms))
         return d.xpos[body] + d.xmat[body] @ centre, radius
 
 

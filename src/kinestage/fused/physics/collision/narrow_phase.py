@@ -18,6 +18,7 @@ from kinestage.fused.physics.collision.primitives_box import BOX_COLLIDERS
 from kinestage.fused.physics.collision.primitives_solid import SOLID_COLLIDERS
 from kinestage.fused.physics.collision.slots import POINT, Contacts, Packer
 from kinestage.fused.physics.collision.solids import Shape
+from kinestage.fused.physics.collision.speculative import Speculation, half_thickness, is_speculative
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.untraced import PlacedGeom, Untraced
@@ -31,7 +32,10 @@ from kinestage.jit import (
     Var,
     equal,
     is_zero,
+    logical_not,
     loop,
+    maximum,
+    minimum,
     only_if,
     routine,
     stage,
@@ -39,6 +43,7 @@ from kinestage.jit import (
     when,
     where,
 )
+from kinestage.jit.trace import current
 
 _COLLIDERS: dict[tuple[int, int], Collider] = {**COLLIDERS, **SOLID_COLLIDERS, **BOX_COLLIDERS}
 
@@ -92,8 +97,9 @@ class _Detector:
         general = [isinstance(method, int) or HFIELD in method for method in methods]  # MuJoCo needs all their axes
         boxed = {geom for pair in itertools.compress(pairs, general) for geom in pair[1:3]}
         self.geoms = Geoms(m, d, contacts.pairs, boxed)
-        self.points, self.point_count = Records(mujoco.mjMAXCONPAIR + MOST_POINTS, POINT), Var(None, Kind.INT)
-        self.found = Var(0.0)
+        most = mujoco.mjMAXCONPAIR + MOST_POINTS * (1 + current().lanes)  # each lane's speculative ones come apart
+        self.points, self.point_count = Records(most, POINT), Var(None, Kind.INT)
+        self.found, self.speculation = Var(0.0), Speculation(m, d, untraced, contacts.capacity)
         self.collide = routine("narrow_phase", self._collide, Kind.INT, Kind.MASK)
 
     def _collide(self, pair: Int, lanes: Mask) -> None:
@@ -107,13 +113,25 @@ class _Detector:
         for _ in only_if(defers and native.get()):
             with stage("native_pair"):
                 self.native(pair, native.get())
+        swept = is_speculative(self.m) and self._speculate(pair, lanes)
         for point in loop(self.point_count.get()):
             ids = (*map(self.geoms.id, self._sides(pair)), self.geoms.visitor)
             geom1, geom2, visitor = map(to_real, ids)
             self.packer.add(
-                self.pairs.group_of[pair], vec(geom1, geom2, self.explicit[pair], visitor), self.points[point]
+                self.pairs.group_of[pair], vec(geom1, geom2, self.explicit[pair], visitor), self.points[point], swept
             )
             self.found.add(where(self.points[point]["dist"] < math.inf, 1.0, 0.0))
+
+    def _speculate(self, pair: Int, lanes: Mask) -> Mask:
+        sides, geoms, types = self._sides(pair), self.geoms, [types[pair] for types in self.types]
+        sizes = [half_thickness(kind, geoms.field("geom_aabb", index)) for kind, index in zip(types, sides)]
+        fast = maximum(*(geoms.travel[index] for index in sides)) >= minimum(*sizes)
+        # The spheres are tested again so that a lane's contacts never depend on its neighbours.
+        near = where(equal(types[0], PLANE), *(geoms.spheres_touch(pair, on_plane=flag) for flag in (True, False)))
+        fast &= lanes & (near | (pair >= self.pairs.listed)) & logical_not(equal(types[0], HFIELD))
+        margin = self.pairs.margin_and_gap(self.pairs.group(self.pairs.group_of[pair]), geoms.visitor)[0]
+        ids = Vec(to_real(geoms.id(index)) for index in sides)
+        return self.speculation.amend(fast, ids, margin, self.points, self.point_count)
 
     def _sides(self, pair: Int) -> tuple[Int, Int]:
         return self.geoms.first[pair], self.geoms.second[pair]

@@ -12,6 +12,7 @@ from mujoco import mjtDisableBit, mjtFricMix, mjtSolMix
 from kinestage.fused.physics.algebra import MINVAL, Vec, vec
 from kinestage.fused.physics.collision.primitives import CAPSULE, HFIELD, PLANE, SPHERE
 from kinestage.fused.physics.collision.scenery import scenery_classes
+from kinestage.fused.physics.collision.speculative import is_speculative
 from kinestage.fused.physics.model import TracedModel
 from kinestage.jit import Index, Int, Kind, Lookup, Real, divide, equal, maximum, minimum, sqrt, where
 from kinestage.jit.trace import current
@@ -68,6 +69,8 @@ def most_contacts(m: TracedModel, geom1: int, geom2: int) -> int:
     types = sorted((m.geom_type[geom1], m.geom_type[geom2]))
     if HFIELD in types:
         return int(mujoco.mjMAXCONPAIR)
+    if is_speculative(m):
+        return MOST_POINTS
     return 1 if SPHERE in types else 2 if types[1] == CAPSULE else MOST_POINTS
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from kinestage.fused.physics.algebra import ZERO3, Mat, Vec, cross, normalize, vec
 from kinestage.fused.physics.collision.coatings import adhesion
 from kinestage.fused.physics.collision.pairs import Pairs
+from kinestage.fused.physics.collision.speculative import is_speculative
 from kinestage.fused.physics.data import Contact
 from kinestage.fused.physics.model import TracedModel
 from kinestage.jit import (
@@ -41,6 +42,7 @@ class Contacts:
         count: The number of slots in use.
         labels: For each slot, each lane's geoms, its explicit pair plus 1, and its geom of the scenery.
             Writing them costs nothing unless they are read.
+        swept: For each slot, 1 in the lanes whose contact is speculative.
         forces: Six numbers for each slot, filled in after the solver has run.
     """
 
@@ -48,7 +50,7 @@ class Contacts:
         self._m, self.pairs, self.capacity = m, pairs, pairs.capacity(pairs.pairs)
         self.slots = Records(self.capacity + 1, POINT, ["group"])
         self.labels, self._ranks = Records(self.capacity + 1, {"label": 4}), Buffer(self.capacity)
-        self.count = Var(0)
+        self.count, self.swept = Var(0), Buffer(self.capacity + 1)
         self.forces = Buffer(6 * self.capacity)
 
     def each_slot(self) -> Iterator[tuple[Int, Contact]]:
@@ -64,11 +66,10 @@ class Contacts:
             kind, place = (group.body1, group.body2, group.dim), (dist, Vec(slot["pos"]), frame)
             geom1, geom2, explicit, _ = self.labels[index]["label"]
             present, pull = dist < math.inf, adhesion(self._m, geom1, geom2, explicit - 1)
+            touching = (dist < margin) | (is_speculative(self._m) and present & (self.swept[index] > 0))
+            bridged = present & (abs(pull) > 0) & logical_not(touching)
             labels = slot["group"], geom1, geom2, self._ranks[index]
-            yield (
-                index,
-                Contact(*kind, present, (dist < margin) | (present & (abs(pull) > 0)), *place, force, *labels, pull),
-            )
+            yield index, Contact(*kind, present, touching | bridged, *place, force, *labels, pull, bridged)
 
     def __iter__(self) -> Iterator[Contact]:
         return (contact for _, contact in self.each_slot())
@@ -105,7 +106,7 @@ class Packer:
 
     def __init__(self, contacts: Contacts) -> None:
         self.slots, self.labels, self.count = contacts.slots, contacts.labels, contacts.count
-        self.group, self.first_slot = Var(-1), Var(0)
+        self.swept, self.group, self.first_slot = contacts.swept, Var(-1), Var(0)
         self._clear(0)
 
     def _clear(self, index: Int) -> None:
@@ -113,7 +114,7 @@ class Packer:
         slot["dist"] = math.inf
         slot["pos"] = slot["normal"] = slot["tangent"] = ZERO3
 
-    def add(self, group: Int, label: Vec, point: Record) -> None:
+    def add(self, group: Int, label: Vec, point: Record, swept: Mask) -> None:
         """Add a point of a group. All points of one group must come in a row."""
         self.first_slot.set(where(equal(group, self.group.get()), self.first_slot.get(), self.count.get()))
         self.group.set(group)
@@ -128,6 +129,7 @@ class Packer:
                 slot[name] = where(here, Vec(point[name]), Vec(slot[name]))
             labels = self.labels[index.get()]
             labels["label"] = where(here, label, Vec(labels["label"]))
+            self.swept[index.get()] = where(here, where(swept, 1.0, 0.0), self.swept[index.get()])
             waiting.set(waiting.get() & taken)
             index.add(1)
         with when(index.get() > self.count.get()):

@@ -62,7 +62,7 @@ class ContactRows:
             with when(contact.active & (tiles > 0)):
                 for dim in _dimensions(self.m, pairs.groups):
                     own = equal(contact.dim, dim)
-                    lanes = contact.active & where(residual < 0, own, dim == 1) if sticky else contact.active
+                    lanes = contact.active & where(contact.bridged, dim == 1, own) if sticky else contact.active
                     with when(lanes if sticky else own):
                         row = by_dim[dim].append(tiles, first_output + slot, contact.rank)
                         self._fill(
