@@ -15,6 +15,7 @@ AREAS = (
     "building",
     "importing",
     "stepping",
+    "options",
     "tasks",
     "scenes",
     "objects",

@@ -70,8 +70,9 @@ class Ours:
 class Peer:
     """A plain `Batch`. It is not asked for poses, which would slow it."""
 
-    def __init__(self, ours):
-        self.ours, self.batch = ours, Batch(reference(ours.name), ours.worlds, min(ours.solver.threads, ours.worlds))
+    def __init__(self, ours, model=None):
+        model = model or reference(ours.name)
+        self.ours, self.batch = ours, Batch(model, ours.worlds, min(ours.solver.threads, ours.worlds))
         self.inputs = ours.inputs.astype(float).reshape(len(ours.inputs), ours.worlds, -1)
         self.catch_up()
 

@@ -1,4 +1,4 @@
-"""PGS and noslip against MuJoCo. Neither converges to rounding, so each row must be visited in MuJoCo's order."""
+"""PGS, CG and noslip against MuJoCo. None converges to rounding, so each must take MuJoCo's very steps."""
 
 import itertools
 
@@ -18,13 +18,15 @@ from kinestage.fused.physics.algebra import Mat, Vec
 from kinestage.fused.physics.constraint.cone_steps import friction_step
 from kinestage.fused.physics.model import fingerprint
 
-PGS, ELLIPTIC, PYRAMIDAL = mjtSolver.mjSOL_PGS, mjtCone.mjCONE_ELLIPTIC, mjtCone.mjCONE_PYRAMIDAL
+PGS, CG = mjtSolver.mjSOL_PGS, mjtSolver.mjSOL_CG
+ELLIPTIC, PYRAMIDAL = mjtCone.mjCONE_ELLIPTIC, mjtCone.mjCONE_PYRAMIDAL
 CONSTRAINED = ("limits", "tendons", "equalities", "contacts", "analytic", "sensors")
 METHODS = {
     "noslip": {"noslip_iterations": 4, "cone": PYRAMIDAL},
-    "noslip, elliptic": {"noslip_iterations": 4, "cone": ELLIPTIC},
+    "cg and noslip, elliptic": {"solver": CG, "iterations": 12, "noslip_iterations": 4, "cone": ELLIPTIC},
     "pgs": {"solver": PGS, "cone": PYRAMIDAL},
     "pgs and noslip, elliptic": {"solver": PGS, "cone": ELLIPTIC, "noslip_iterations": 2},
+    "cg": {"solver": CG, "cone": PYRAMIDAL, "iterations": 6},
 }
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # MuJoCo's remarks on odd, random models
@@ -67,6 +69,11 @@ def test_every_condim_and_the_same_bits_beside_any_neighbours(method):
     )
 
 
+def test_cg_stops_where_mujocos_does():
+    limits = [(0, 50), (1, 50), (3, 50), (3, 2), (3, 3), (100, 50)]
+    assert sweep(crawler(solver=CG), [{"iterations": outer, "ls_iterations": inner} for outer, inner in limits]) == 6
+
+
 def test_iteration_limits_need_no_new_kernel():
     limits = [(0, 1), (1, 1), (2, 1), (5, 1), (5, 2), (5, 30)]
     settings = [{"iterations": outer, "noslip_iterations": inner} for outer, inner in limits]
@@ -88,7 +95,7 @@ def test_worlds_that_differ_in_friction_and_tolerances(options):
     check_steps(RawKernel(models), models, scattered(crawler(), WORLDS), vigorous_controls(models[0], 20, WORLDS))
 
 
-@pytest.mark.parametrize("method", ["noslip, elliptic", "pgs"])
+@pytest.mark.parametrize("method", ["cg and noslip, elliptic", "pgs"])
 def test_float32(method):
     models = [crawler(**METHODS[method])] * WORLDS
     starts, controls = scattered(models[0], WORLDS), vigorous_controls(models[0], 20, WORLDS)

@@ -46,7 +46,6 @@ def test_accepts_the_covered_features(seed):
 @pytest.mark.parametrize(
     ("parts", "words"),
     [
-        ({"top": '<option solver="CG"/>'}, "cg"),
         ({"top": '<option integrator="discrete"/>'}, "discrete"),
         ({"top": '<option noslip_iterations="2"><flag primalnoslip="enable"/></option>'}, "primalnoslip"),
         ({"top": '<option><flag sleep="enable"/></option>'}, "sleep"),

@@ -110,7 +110,7 @@ _ABSENT = {
 # field: (what it selects, MuJoCo's enum, the allowed members)
 _CHOICES = {
     "opt.integrator": ("integrator", "mjtIntegrator", "EULER RK4 IMPLICIT IMPLICITFAST"),
-    "opt.solver": ("solver", "mjtSolver", "PGS NEWTON"),
+    "opt.solver": ("solver", "mjtSolver", "PGS CG NEWTON"),
     "opt.cone": ("friction cone", "mjtCone", "PYRAMIDAL ELLIPTIC"),
     "opt.fricmix": ("friction mixing rule", "mjtFricMix", "MAX GEOMETRIC MIN"),
     "opt.solmix": ("solver mixing rule", "mjtSolMix", "AVERAGE SERIES"),

@@ -50,7 +50,9 @@ def scenery_pairs(m: TracedModel, pairs: Pairs, geoms: Geoms) -> Iterator[tuple[
         low, high = Vars(vec(*[math.inf] * 3)), Vars(vec(*[-math.inf] * 3))
         for pair in loop(starts[tree + 1], starts[tree]):
             index = minimum(geoms.first[pair], geoms.second[pair])  # the visitor comes last
-            box = bounding_box(geoms.listed(index), geoms.listed_hull(index), pairs.listed_reach(pair) + geoms.travel[index])
+            box = bounding_box(
+                geoms.listed(index), geoms.listed_hull(index), pairs.listed_reach(pair) + geoms.travel[index]
+            )
             boxes[pair]["low"], boxes[pair]["high"] = box
             low.set(Vec(map(minimum, box.low, low.get())))
             high.set(Vec(map(maximum, box.high, high.get())))

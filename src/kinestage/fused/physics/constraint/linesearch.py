@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from kinestage.fused.physics.algebra import MINVAL, Vars, vec
-from kinestage.jit import Int, Mask, Real, Var, clip, epsilon, equal, logical_not, repeat_while, when, where
+from kinestage.jit import Int, Kind, Mask, Real, Var, clip, epsilon, equal, logical_not, repeat_while, when, where
 
 _NEWTON, _SECANT, _BISECT = 0.0, 1.0, 2.0
 _OPENING_RETREATS = 2  # Newton steps back from a first step that overshot
@@ -101,26 +101,26 @@ class _Bracket:
 
 
 def line_search(
-    evaluate: Callable[[Real], Trial], lanes: Mask, slope: Real, tolerance: Real, noise: Real, limit: Int
+    evaluate: Callable[[Real], Trial], lanes: Mask, first: Real, slope: Real, tolerance: Real, noise: Real, limit: Int
 ) -> tuple[Real, Real]:
-    """Return the step length along a Newton direction, or 0 if none lowers the cost, and the change in cost.
+    """Return the step length along a direction, or 0 if none lowers the cost, and the change in cost.
 
     Args:
         evaluate: Returns the point at a step length.
         lanes: Where to search.
+        first: The Newton step from zero.
         slope: The slope at zero.
         tolerance: The slope that counts as flat.
         noise: The change in cost that rounding could hide.
         limit: The most evaluations, counting one at zero.
     """
     bracket, result, settled = _Bracket(slope), Vars(vec(0.0, 0.0)), Var(False)
-    # The direction minimises the quadratic model, so the first Newton step is 1.
-    searching, alpha, evaluations = Var(lanes), Var(1.0), Var(1)
+    searching, alpha, evaluations = Var(lanes), Var(first, Kind.REAL), Var(1)
     opening, overshot = Var(True), Var(False)
     for _ in repeat_while(searching.get):
         point, active, was_opening = evaluate(alpha.get()), searching.get(), opening.get()
         evaluations.add(1)
-        first = equal(evaluations.get(), 2)
+        is_first = equal(evaluations.get(), 2)
         # The cost is convex, so a slope that is not between those at the ends means a cycle, or rounding error.
         useful = (bracket.low.slope.get() < point.slope) & (point.slope < bracket.high.slope.get())
         flat = (abs(point.slope) < tolerance) | equal(point.slope, 0.0)
@@ -133,7 +133,7 @@ def line_search(
         with when(active):
             bracket.narrow(active & useful, point, was_opening)
 
-            overshot.set(where(first, point.slope > 0, overshot.get()))
+            overshot.set(where(is_first, point.slope > 0, overshot.get()))
             retreat = (point.slope > 0) & bracket.inside(bracket.high.target.get())
             retreat &= evaluations.get() < 2 + _OPENING_RETREATS
             opening.set(was_opening & useful & logical_not(flat) & where(overshot.get(), retreat, point.slope < 0))

@@ -70,6 +70,7 @@ class Newton:
         else:
             with stage("warm_start"):
                 self._warm_start(start)
+        self._prepare()
         with stage("newton"):
             for island, lanes, tiles in self._islands:
                 self._solve_island(island, lanes, tiles)
@@ -130,16 +131,19 @@ class Newton:
             level = (square < tolerance * tolerance) | rules.gradient_is_noise(scales, started)
             live.set(live.get() & logical_not(capped | (started & (level | stalled.get()))))
             with when(live.get()):
-                slope, length, line = self._direction(tiles, live.get(), cost)
+                self._direction(tiles, live.get(), started)
+                slope, length, line = self._line(tiles, cost)
                 finite = abs(slope) < math.inf
                 self.failed.set(self.failed.get() | (live.get() & logical_not(finite)))
                 slight = maximum(0.0, -0.5 * slope) < rules.least_decrement(tolerance, scales)
-                live.set(live.get() & finite & logical_not(slight & (started | level)) & (length >= MINVAL))
+                settled = slight & self._may_settle(started, level)
+                live.set(live.get() & finite & logical_not(settled) & (length >= MINVAL))
                 with when(live.get()), stage("line_search"):
                     flat = rules.flat_slope(tolerance * options.ls_tolerance * length, slope)
                     noise = rules.cost_noise(cost)
                     self._project()
-                    step, change = line_search(line.point, live.get(), slope, flat, noise, options.ls_iterations)
+                    first, limit = self._first_step(line), options.ls_iterations
+                    step, change = line_search(line.point, live.get(), first, slope, flat, noise, limit)
                     live.set(live.get() & (step > 0))
                     self.iterations.add(where(live.get(), 1.0, 0.0))
                     alpha.set(where(live.get(), step, 0.0))
@@ -185,8 +189,19 @@ class Newton:
             scales.add(rules.scales(tile, member, force, inertial, descent))
         return square.get(), scales.get()
 
-    def _direction(self, tiles: Int, live: Mask, cost: Real) -> tuple[Real, Real, "_Line"]:
-        """Solve for the Newton direction. Return the slope along it, its length, and the cost along it."""
+    def _prepare(self) -> None:
+        """Do what all the islands need, after the warm start."""
+
+    def _may_settle(self, started: Mask, level: Mask) -> Mask:
+        """Return where a slope that promises little is reason enough to stop."""
+        return started | level
+
+    def _first_step(self, line: "Line") -> Real:
+        """Return the step length that minimises the quadratic model of the cost."""
+        return 1.0
+
+    def _direction(self, tiles: Int, live: Mask, started: Mask) -> None:
+        """Turn `system.solution` from minus the gradient into the search direction, and set `system.product`."""
         system = self.system
         with stage("hessian"):
             for rows in self.blocks:
@@ -198,13 +213,16 @@ class Newton:
                     rows.add_hessian(row)
         system.solve(tiles, True)
         system.multiply_and_restore(tiles)
-        sums = Vars(zeros(4))
+
+    def _line(self, tiles: Int, cost: Real) -> tuple[Real, Real, "Line"]:
+        """Return the slope along the search direction, its length, and the cost along it."""
+        system, sums = self.system, Vars(zeros(4))
         for tile in each_bit(tiles):
             search, inertial = system.read(system.solution, tile), system.read(self._inertial, tile)
             gradient = inertial - system.read(self._new_qfrc, tile)
             sums.add([search @ other for other in (gradient, search, inertial, system.read(system.product, tile))])
         slope, square, inertial_slope, inertial_curvature = sums.get()
-        return slope, sqrt(square), _Line(self._evaluate, cost, inertial_slope, inertial_curvature)
+        return slope, sqrt(square), Line(self._evaluate, cost, inertial_slope, inertial_curvature)
 
     def _project_search(self) -> None:
         for rows in reversed(self.blocks):
@@ -221,7 +239,7 @@ class Newton:
         return 0.5 * twice_cost, slope, curvature
 
 
-class _Line(NamedTuple):
+class Line(NamedTuple):
     """The cost along the search direction: the constraints' part, and the quadratic inertial part."""
 
     constraints: Callable[[Real], list[Real]]
@@ -230,6 +248,7 @@ class _Line(NamedTuple):
     curvature: Real
 
     def point(self, alpha: Real) -> Trial:
+        """Return the trial at a step length."""
         cost, slope, curvature = self.constraints(alpha)
         inertial_cost = alpha * (self.slope + 0.5 * alpha * self.curvature)
         slope += self.slope + alpha * self.curvature

@@ -6,6 +6,7 @@ from mujoco import mjtSolver
 
 from kinestage.fused.physics.algebra import zeros
 from kinestage.fused.physics.constraint.assembly import Constraints
+from kinestage.fused.physics.constraint.conjugate import ConjugateGradient
 from kinestage.fused.physics.constraint.islands import Islands
 from kinestage.fused.physics.constraint.newton import Newton
 from kinestage.fused.physics.constraint.noslip import noslip
@@ -42,7 +43,9 @@ def solve(m: TracedModel, d: Data, system: System, constraints: Constraints, qac
         pgs.solve(constraints.start)
         solved = Solved(pgs.qfrc, False, pgs.sweeps.get() / _SWEEPS_PER_ITERATION)
     else:
-        newton = Newton(m, d, system, blocks, islands, qacc)
+        newton = (ConjugateGradient if m.opt.solver == int(mjtSolver.mjSOL_CG) else Newton)(
+            m, d, system, blocks, islands, qacc
+        )
         newton.solve(constraints.start)
         solved = Solved(newton.qfrc, newton.failed.get(), newton.iterations.get())
         if m.has_noslip:
