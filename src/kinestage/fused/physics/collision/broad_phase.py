@@ -27,6 +27,7 @@ from kinestage.jit import (
     equal,
     loop,
     maximum,
+    minimum,
     per_lane,
     when,
     where,
@@ -35,6 +36,7 @@ from kinestage.jit import (
 T = TypeVar("T")
 
 SIZES = ("geom_size", "geom_rbound", "geom_aabb")
+WORD = 32
 _MIXED = -1
 _LONG_RUN = 6  # pairs between two bodies, from which one test of the bodies' own spheres pays
 
@@ -136,15 +138,21 @@ class Geoms:
         offset = b.pos - a.pos
         return offset @ a.mat.column(2) <= reach if on_plane else offset @ offset <= (reach + self._radius[first]) ** 2
 
-    def cull(self) -> tuple[Buffer, Int]:
-        """Return a list, ascending, of the listed pairs whose spheres touch in some lane, and its length."""
+    def cull(self) -> Buffer:
+        """Return the set of listed pairs whose spheres touch in some lane, as the bits of words of `WORD` each."""
         pairs = self._pairs.pairs[: self._pairs.listed]
-        near, count = Buffer(len(pairs) + 1, Kind.INT), Var(0)
+        near = Buffer(len(pairs) // WORD + 1, Kind.INT)
+        for word in loop(near.storage.size):
+            near[word] = 0
 
         def scan(start: Int, stop: Int, *, on_plane: bool) -> None:
-            for pair in loop(stop, start):
-                near[count.get()] = pair  # a branch here would be unpredictable
-                count.add(where(any_lane(self.spheres_touch(pair, on_plane=on_plane)), 1, 0))
+            # A branch on each pair would be unpredictable, and a store to a list would hold up the next pair's loads.
+            for word in loop((stop + WORD - 1) // WORD, start // WORD):
+                bits = Var(near[word])
+                for pair in loop(minimum(stop, (word + 1) * WORD), maximum(start, word * WORD)):
+                    touch = where(any_lane(self.spheres_touch(pair, on_plane=on_plane)), 1, 0)
+                    bits.set(bits.get() | (touch << (pair - word * WORD)))
+                near[word] = bits.get()
 
         solid = [pair for pair in pairs if pair.group.search == Search.SPHERES]  # these come first
         runs = _runs(solid)
@@ -159,7 +167,7 @@ class Geoms:
             with when(offset @ offset <= (radii[a] + radii[b] + self._pairs.reach(starts[run])) ** 2):
                 scan(starts[run], starts[run + 1], on_plane=False)
         scan(len(solid), len(pairs), on_plane=True)
-        return near, count.get()
+        return near
 
     def _swept_radius(self, geom: int) -> Real:
         return _radius(self._m.geom_rbound[geom]) + self._travel[geom]

@@ -8,7 +8,7 @@ import mujoco
 
 from kinestage.fused.physics.algebra import Vec, vec
 from kinestage.fused.physics.collision.bounds import HullPair, reaches_plane
-from kinestage.fused.physics.collision.broad_phase import SIZES, Geoms
+from kinestage.fused.physics.collision.broad_phase import SIZES, WORD, Geoms
 from kinestage.fused.physics.collision.convex import ConvexPair, plane_mesh
 from kinestage.fused.physics.collision.height_field import height_field_colliders, reaches_field
 from kinestage.fused.physics.collision.nearby import scenery_pairs
@@ -30,6 +30,7 @@ from kinestage.jit import (
     Real,
     Records,
     Var,
+    each_bit,
     equal,
     is_zero,
     logical_not,
@@ -55,9 +56,10 @@ def collide(m: TracedModel, d: Data, untraced: Untraced) -> Contacts:
         with stage("place_geoms"):
             detector = _Detector(m, d, contacts, untraced)
         with stage("cull"):
-            near, count = detector.geoms.cull()
-        for position in loop(count):
-            detector.collide(near[position], True)
+            near = detector.geoms.cull()
+        for word in loop(near.storage.size):
+            for bit in each_bit(near[word]):
+                detector.collide(word * WORD + bit, True)
         if contacts.pairs.has_scenery:
             with stage("scenery"):
                 untraced.run_out_of_room(_touch_scenery(m, detector))
