@@ -43,7 +43,7 @@ class Analysis:
         """Return the bytes that one value takes in the workspace."""
         if kind is Kind.INDEX:
             return self.program.lanes * 4
-        return self.program.lanes * self.program.dtype.itemsize if kind is Kind.REAL else 8
+        return self.program.lanes * self.program.dtype.itemsize if kind in (Kind.REAL, Kind.MASK) else 8
 
     def _walk(self, body: list[Value], function: Function, parent: Value | Function) -> None:
         for value in body:

@@ -38,16 +38,18 @@ class _Module:
         self.lanes, self.dtype = program.lanes, program.dtype
         self.scalar = "float" if program.dtype == np.float32 else "double"
         self.suffix = f"v{self.lanes}f{program.dtype.itemsize * 8}"
+        # A mask has all the bits of a lane, as the processor does. LLVM would repack single bits at each branch.
+        wide, self.truths = f"i{program.dtype.itemsize * 8}", f"<{self.lanes} x i1>"
         self.types = {
             Kind.REAL: f"<{self.lanes} x {self.scalar}>",
-            Kind.MASK: f"<{self.lanes} x i1>",
+            Kind.MASK: f"<{self.lanes} x {wide}>",
             Kind.INDEX: f"<{self.lanes} x i32>",
             Kind.INT: "i64",
             Kind.FLAG: "i1",
             Kind.DOUBLE: "double",
             Kind.POINTER: "ptr",
         }
-        self.cells = {Kind.REAL: self.scalar, Kind.MASK: "i1", Kind.INDEX: "i32"}  # the type of one lane
+        self.cells = {Kind.REAL: self.scalar, Kind.MASK: wide, Kind.INDEX: "i32"}  # the type of one lane
         self.names = {function: f"{function.name}.{i}" for i, function in enumerate(self.analysis.functions)}
         self.names[program.main] = ENTRY
         self.declarations: dict[str, None] = {}
@@ -64,6 +66,7 @@ class _Module:
             return f"splat ({self.scalar} {self.number(value, self.scalar)})"
         if kind is Kind.DOUBLE:
             return self.number(value, "double")
+        value = -bool(value) if kind is Kind.MASK else value
         return f"splat ({self.cells[kind]} {int(value)})" if kind in self.cells else str(int(value))
 
     def table(self, table: Lookup) -> str:
@@ -121,7 +124,8 @@ class _Writer:
         if op in _COMPARISONS:
             a, b, of = args
             instruction = f"icmp {_COMPARISONS[op][1]}" if of in INTEGERS else f"fcmp {_COMPARISONS[op][0]}"
-            return self.put(f"{instruction} {self.typed(a, of)}, {self.operand(b, of)}")
+            truth = self.put(f"{instruction} {self.typed(a, of)}, {self.operand(b, of)}")
+            return self.put(f"sext {self.module.truths} {truth} to {self.types[kind]}") if kind is Kind.MASK else truth
         if op in _INTRINSICS or op in _LIBRARY:
             callee = self.module.intrinsic(_INTRINSICS.get(op, op), len(args), inline=op in _INTRINSICS)
             return self.put(f"call {self.types[kind]} {callee}({', '.join(self.typed(a, kind) for a in args)})")
@@ -159,16 +163,15 @@ class _Writer:
         return self.put(f"getelementptr i8, ptr {base}, i64 {offset}")
 
     def read(self, pointer: str, kind: Kind) -> str:
-        if kind is Kind.MASK:
-            bits = self.put(f"load i{self.module.lanes}, ptr {pointer}")
-            return self.put(f"bitcast i{self.module.lanes} {bits} to {self.types[kind]}")
         return self.put(f"load {self.types[kind]}, ptr {pointer}")
 
     def write(self, pointer: str, name: str, kind: Kind) -> None:
-        cell = self.types[kind]
-        if kind is Kind.MASK:
-            name, cell = self.put(f"bitcast {cell} {name} to i{self.module.lanes}"), f"i{self.module.lanes}"
-        self.lines.append(f"store {cell} {name}, ptr {pointer}")
+        self.lines.append(f"store {self.types[kind]} {name}, ptr {pointer}")
+
+    def truths(self, condition: Value) -> str:
+        if condition.kind is Kind.FLAG:
+            return self.typed(condition)
+        return f"{self.module.truths} {self.put(f'icmp slt {self.typed(condition)}, zeroinitializer')}"
 
     def spread(self, name: str, cell: str) -> str:
         lanes = self.module.lanes
@@ -208,17 +211,17 @@ class _Writer:
         return self.put(f"xor {self.typed(a)}, {self.module.literal(True, kind)}")
 
     def _select(self, kind: Kind, condition: Value, a: Any, b: Any) -> str:
-        return self.put(f"select {self.typed(condition)}, {self.typed(a, kind)}, {self.typed(b, kind)}")
+        return self.put(f"select {self.truths(condition)}, {self.typed(a, kind)}, {self.typed(b, kind)}")
 
     def _splat(self, kind: Kind, a: Value) -> str:
         if kind is Kind.MASK:
-            return self.spread(self.operand(a, Kind.FLAG), "i1")
+            return self.spread(self.put(f"sext {self.typed(a)} to {self.module.cells[kind]}"), self.module.cells[kind])
         if kind is Kind.INDEX:
             return self.spread(self.put(f"trunc {self.typed(a)} to i32"), "i32")
         return self.spread(self.narrowed(a), self.module.scalar)
 
     def _bits(self, kind: Kind, mask: Value) -> str:
-        bits = self.put(f"bitcast {self.typed(mask)} to i{self.module.lanes}")
+        bits = self.put(f"bitcast {self.truths(mask)} to i{self.module.lanes}")
         return self.put(f"zext i{self.module.lanes} {bits} to i64")
 
     def _to_double(self, kind: Kind, a: Value) -> str:
