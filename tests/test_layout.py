@@ -11,6 +11,8 @@ ROOT = Path(kinestage.__file__).parent
 LAYERS = (
     "__main__ cli viewer examples scenes",
     "__init__",
+    "selection sensors collision",
+    "labels ownership",
     "builder",
     "bridge",
     "formats",
@@ -22,7 +24,7 @@ LAYERS = (
     "stage",
     "model",
     "jit",
-    "spatial errors cache",
+    "spatial errors cache capture",
 )
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 TREES = {

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from kinestage import solvers
+from kinestage import selection, sensors, solvers
 from kinestage.builder import ModelBuilder
+from kinestage.collision import CollisionPipeline
 from kinestage.errors import (
     InvalidPhysicsError,
     KinestageError,
@@ -33,6 +34,7 @@ from kinestage.model.model import Model
 from kinestage.model.poses import eval_fk
 from kinestage.model.state import Control, State
 from kinestage.model.view import View
+from kinestage.solvers.observing.contacts import RigidContacts as Contacts
 from kinestage.spatial import Transform, quat_from_axis_angle, transform
 
 if TYPE_CHECKING:
@@ -46,7 +48,9 @@ __all__ = [
     "MAXVAL",
     "Axis",
     "BodyFlags",
+    "CollisionPipeline",
     "CombineMode",
+    "Contacts",
     "Control",
     "CustomAttribute",
     "CustomFrequency",
@@ -83,6 +87,8 @@ __all__ = [
     "quat_from_axis_angle",
     "register_usd_schemas",
     "rollout",
+    "selection",
+    "sensors",
     "solvers",
     "transform",
 ]

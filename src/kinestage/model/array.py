@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from kinestage.capture import refuse_capture
 from kinestage.spatial import Arr
 
 
@@ -29,6 +30,7 @@ class Array(np.ndarray[Any, np.dtype[Any]]):
 
     def assign(self, values: Any) -> None:
         """Copy `values` in. They must have as many entries as this array."""
+        refuse_capture("writing an array")
         source = np.asarray(values)
         if source.size != self.size or (self.ndim > 1 < source.ndim and source.shape[-1] != self.shape[-1]):
             raise ValueError(f"cannot assign values of shape {source.shape} to an array of shape {self.shape}")
@@ -36,11 +38,12 @@ class Array(np.ndarray[Any, np.dtype[Any]]):
 
     def fill_(self, value: ArrayLike) -> None:
         """Set every row to `value`."""
+        refuse_capture("writing an array")
         self[...] = value
 
     def zero_(self) -> None:
         """Set every entry to zero."""
-        self[...] = 0
+        self.fill_(0)
 
     def __float__(self) -> float:
         return float(self.item())

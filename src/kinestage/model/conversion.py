@@ -59,7 +59,7 @@ def free_joint_of_body(pose: Any, twist: Any, frames: JointFrames) -> tuple[Part
     return compose(back, pose), rotate(back[3:], twist[:3]) + rotate(back[3:], twist[3:])
 
 
-def _arm(quat: Any, frames: JointFrames) -> Parts:
+def arm_to_com(quat: Any, frames: JointFrames) -> Parts:
     """From the child joint frame's origin to the centre of mass, in the parent joint frame."""
     _, child, com = frames
     return rotate(quat, com if child is None else rotate(conj(child[3:]), sub(com, child)))
@@ -67,12 +67,12 @@ def _arm(quat: Any, frames: JointFrames) -> Parts:
 
 def _nested_to_mujoco(pose: Any, twist: Any, frames: JointFrames) -> tuple[Parts, Parts]:
     quat, spin = _ball_to_mujoco(pose[3:], twist[3:], frames)
-    return (*pose[:3], *quat), sub(twist, cross(twist[3:], _arm(pose[3:], frames))) + spin
+    return (*pose[:3], *quat), sub(twist, cross(twist[3:], arm_to_com(pose[3:], frames))) + spin
 
 
 def _nested_from_mujoco(pose: Any, twist: Any, frames: JointFrames) -> tuple[Parts, Parts]:
     quat, spin = _ball_from_mujoco(pose[3:], twist[3:], frames)
-    return (*pose[:3], *quat), add(twist, cross(spin, _arm(quat, frames))) + spin
+    return (*pose[:3], *quat), add(twist, cross(spin, arm_to_com(quat, frames))) + spin
 
 
 class Conversion(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kinestage.capture import refuse_capture
 from kinestage.model.base_model import BaseModel
 from kinestage.model.enums import BodyFlags, DofType
 from kinestage.model.kinematics import flat, joint_motion, relative, selected_joints, with_world, zero_coordinates
@@ -41,13 +42,15 @@ def eval_ik(
     Where several coordinates give the same pose, such as a hinge a whole turn further, the ones nearest to those in
     `joint_q` are taken. The arguments are as in `eval_fk`.
     """
+    refuse_capture("eval_ik")
     if state is not model:  # type: ignore[comparison-overlap]
         state.check_structure(model, "the state")
     q = flat(joint_q, model.joint_coord_count, "joint_q").astype(float)
     qd = flat(joint_qd, model.joint_dof_count, "joint_qd").astype(float)
     chosen = selected_joints(model, mask, indices, body_flag_filter, joint_mask)
     solve_joints(model, state.body_q.numpy(), state.body_qd.numpy(), q, qd, chosen)
-    joint_q[:], joint_qd[:] = q, qd
+    for target, values in ((joint_q, q), (joint_qd, qd)):
+        (target.numpy() if hasattr(target, "numpy") else target)[:] = values  # Warp's arrays are written through a view
 
 
 def solve_joints(model: BaseModel, body_q: Arr, body_qd: Arr, q: Arr, qd: Arr, chosen: Arr) -> None:

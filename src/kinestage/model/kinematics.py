@@ -133,6 +133,13 @@ def with_world(values: Arr, last: ArrayLike) -> Arr:
     return np.vstack([values, np.broadcast_to(np.asarray(last, float), values.shape[1:])])
 
 
+def poses_of(body_q: ArrayLike, bodies: Arr) -> Arr:
+    """Return the poses of some bodies, (n, 7). Body -1 is the world."""
+    poses, on_a_body = np.tile(np.array(IDENTITY), (len(bodies), 1)), bodies >= 0
+    poses[on_a_body] = np.asarray(body_q).take(bodies[on_a_body], 0)
+    return poses
+
+
 def mocap_bodies(model: BaseModel) -> Arr:
     """Return which bodies are kinematic and fixed to the world, so that only `body_q` says where they are."""
     read, carrier = model.tables.read, model.topology.carrier

@@ -76,7 +76,9 @@ class MergeBuilder(BuilderBase):
         if xforms is not None and any(pitch):
             raise ValueError(f"give xforms or spacing, not both; got spacing={pitch}")
         self._check_room(builder, count, new_worlds=separate_worlds)
-        poses = _grid(count, pitch) if xforms is None else np.array([spatial.as_transform(pose) for pose in xforms])
+        poses = (
+            centred_grid(count, pitch) if xforms is None else np.array([spatial.as_transform(pose) for pose in xforms])
+        )
         self._merge(builder, poses, () if label_prefixes is None else list(label_prefixes), new_worlds=separate_worlds)
 
     def _check_room(self, source: BuilderBase, copies: int, *, new_worlds: bool) -> None:
@@ -138,7 +140,7 @@ class MergeBuilder(BuilderBase):
         return count > 0 and bool(self.tables.get("body_world", count - 1) == world)
 
 
-def _grid(count: int, pitch: Sequence[float]) -> Arr:
+def centred_grid(count: int, pitch: Sequence[float]) -> Arr:
     """Return poses on a centred grid that fills the first spaced axis first."""
     poses = np.tile(np.array(IDENTITY), (count, 1))
     axes = np.flatnonzero(pitch).tolist()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kinestage.capture import refuse_capture
 from kinestage.jit import Int, Real, exact, loading, loop
 from kinestage.jit.cache import source_digest
 from kinestage.jit.foreign import broadcast, peek, poke
@@ -150,6 +151,7 @@ def eval_fk(
         body_flag_filter: Update only bodies with one of these `BodyFlags`.
         joint_mask: Which joints' children to update, (joints,).
     """
+    refuse_capture("eval_fk")
     walker, count = _walker(model), model.tables.count
     q, qd = flat(joint_q, count("joint_coord"), "joint_q"), flat(joint_qd, count("joint_dof"), "joint_qd")
     joints = walker.order

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kinestage.capture import refuse_capture
 from kinestage.model.access import Namespace
 from kinestage.model.array import Array, write_at_once
 from kinestage.model.base_model import BaseModel
@@ -18,6 +19,10 @@ from kinestage.spatial import Arr
 
 FORMAT = 2
 """The version of the pickled form of models, states and controls."""
+
+
+_OWN_ATTRIBUTES = frozenset({"model", "sized", "ports"})
+_FORCES = ("body_f", "joint_f", "joint_act")
 
 
 def check_format(version: int, what: str) -> None:
@@ -82,8 +87,10 @@ class LiveFields:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.arrays:
             self.set_field(name, value)
-        else:
+        elif name in _OWN_ATTRIBUTES or name.startswith("_"):
             super().__setattr__(name, value)
+        else:  # a misspelt field would be written in vain
+            self.get_field(name)
 
     def field_keys(self) -> list[str]:
         """Return the key of every field."""
@@ -96,8 +103,11 @@ class LiveFields:
         return self.arrays[key]
 
     def set_field(self, key: str, values: Any) -> None:
-        """Copy values into a field."""
+        """Copy values into a field. For an applied force, None is zero."""
         array = self.get_field(key)
+        if values is None and key not in _FORCES:
+            raise TypeError(f"{key} cannot be None; only {', '.join(_FORCES)} can, to mean no force")
+        values = 0.0 if values is None else values
         array.assign(values) if np.ndim(values) else array.fill_(values)
 
     def check_model(self, model: BaseModel, name: str) -> None:
@@ -147,6 +157,7 @@ class LiveFields:
 
     def assign(self, other: "LiveFields") -> None:
         """Copy all of another one of the same structure into this one's arrays."""
+        refuse_capture("assign")
         if type(other) is not type(self) or self._structure() != other._structure():
             raise ValueError(f"cannot assign from {other!r}: it is not a {type(self).__name__} of the same structure")
         if self.model is not None and not other.arrays.keys() >= self.arrays.keys():  # it was saved in format 1
@@ -253,6 +264,7 @@ class State(LiveFields):
             from_worlds: The world to copy to all of `worlds`, or one for each, (len(worlds),).
             worlds: The indices of the worlds to write; None: all.
         """
+        refuse_capture("copy_worlds")
         if not isinstance(source, State):
             raise TypeError(f"source must be a State, got {source!r}")
         ours, theirs = self._world_fingerprints(), source._world_fingerprints()

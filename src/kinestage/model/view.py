@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kinestage.capture import refuse_capture
 from kinestage.model.base_model import BaseModel
 from kinestage.model.enums import AttributeAssignment, DofType, ShapeFlags
 from kinestage.model.extents import Extent, checked_mask
@@ -210,6 +211,7 @@ class View:
 
         Worlds may differ in the real-valued columns of a shape or camera that they share, but of no other shared row.
         """
+        refuse_capture("View.set")
         array, rows = self.locate(target, name)
         shape = rows.shape + array.shape[1:]
         try:

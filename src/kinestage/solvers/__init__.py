@@ -3,11 +3,12 @@
 from typing import TYPE_CHECKING
 
 from kinestage.solvers import mujoco
+from kinestage.solvers.observing.observables import SolverBase
 
 if TYPE_CHECKING:
     from kinestage.solvers.solver import SolverMuJoCo
 
-__all__ = ["SolverMuJoCo", "mujoco"]
+__all__ = ["SolverBase", "SolverMuJoCo", "mujoco"]
 
 
 def __getattr__(name: str) -> object:

@@ -10,9 +10,11 @@ from kinestage.errors import diagnose
 from kinestage.fused.physics.constraint.drives import DriveLaw
 from kinestage.mjmodel.compile.cohort import Cohort
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
+from kinestage.mjmodel.compile.translation import Translation
 from kinestage.mjmodel.frames import EQ
 from kinestage.model.enums import MAXVAL
 from kinestage.model.state import states_of
+from kinestage.solvers.inputs import servoed_dofs
 from kinestage.spatial import Arr
 
 _NOT_SIMULATED = {
@@ -21,6 +23,7 @@ _NOT_SIMULATED = {
     "shape_material_mu_static": "one coefficient, mu, serves for sticking and sliding",
     "joint_limit_kd": "without joint_limit_ke, the limit is MuJoCo's own",
     "joint_velocity_limit": "only a drive that is a constraint, or a stiff ball drive, keeps to it",
+    "joint_target_q": "the joint has no drive, and its actuator reads control.mujoco.ctrl",
     "mujoco:cam_fovy": "a camera with a sensor size has its field of view from mujoco:cam_intrinsic",
 }
 _GAINS = frozenset({"joint_target_ke", "joint_target_kd", "mujoco:jnt_actfrcrange"})
@@ -34,11 +37,26 @@ def report_unsimulated(compiled: CompiledModel, worlds: Arr, keys: Collection[st
     for index, places in compiled.choose(worlds).items() if wanted else ():
         cohort = compiled.cohorts[index].translation.cohort.subset(places)
         for key in wanted:
-            given = _asks_for(cohort, key, partial(compiled.cohorts[index].field, places=places))
+            if key == "joint_target_q":
+                given = _aims_a_servo(cohort, compiled.cohorts[index].translation)
+            else:
+                given = _asks_for(cohort, key, partial(compiled.cohorts[index].field, places=places))
             if given.any() and key not in reported:
                 reported.add(key)
                 where = cohort.describe(cohort.model.tables.schema.columns[key].table, int(given.any(0).argmax()))
                 diagnose("parameter-not-simulated", f"{where}: {key} is not simulated; {_NOT_SIMULATED[key]}")
+
+
+def _aims_a_servo(cohort: Cohort, translation: Translation) -> Arr:
+    """Return the coordinates with a target of their own, which only an actuator could follow, (worlds, rows)."""
+    dofs = servoed_dofs(translation.cohort, translation.layout.lowered.drives)
+    coords, targets = cohort["joint_dof_coord"][0, dofs], cohort["joint_target_q"]
+    middle = (
+        cohort["joint_limit_lower"][:, dofs] + cohort["joint_limit_upper"][:, dofs]
+    ) / 2  # the default, or zero is
+    given = np.zeros((len(cohort.ids), targets.shape[1]), bool)
+    given[:, coords] = (targets[:, coords] != 0) & ~np.isclose(targets[:, coords], middle)
+    return given
 
 
 def _asks_for(cohort: Cohort, key: str, field: Callable[[str], Arr]) -> Arr:

@@ -14,7 +14,8 @@ import numpy as np
 from mujoco import mjtIntegrator
 from numpy.typing import ArrayLike
 
-from kinestage.errors import SimulationError, UnsupportedPhysicsError, diagnose, undiagnosed
+from kinestage.capture import refuse_capture
+from kinestage.errors import SimulationError, diagnose, undiagnosed
 from kinestage.fused.kernels.ports import PORTS
 from kinestage.mjmodel import enums
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
@@ -22,7 +23,7 @@ from kinestage.mjmodel.compile.edits import Edits
 from kinestage.mjmodel.compile.steps import sizing_step
 from kinestage.mjmodel.options import option_values
 from kinestage.model.access import every_row
-from kinestage.model.array import write_at_once
+from kinestage.model.array import Array, write_at_once
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import ModelFlags, StateFlags
 from kinestage.model.extents import checked_mask, checked_worlds
@@ -30,7 +31,11 @@ from kinestage.model.model import Model
 from kinestage.model.state import Control, State, states_of
 from kinestage.solvers.backends.choice import BACKENDS
 from kinestage.solvers.editing import report_unsimulated, update_states
+from kinestage.solvers.looking import mujoco_modules, report_edits, watched
 from kinestage.solvers.mujoco.columns import declare_mujoco
+from kinestage.solvers.observing.contacts import RigidContacts
+from kinestage.solvers.observing.observables import Observables, SolverBase
+from kinestage.solvers.observing.observer import Observer
 from kinestage.solvers.outputs import OUTPUTS, Outputs, evaluate
 from kinestage.solvers.posture import Targets
 from kinestage.solvers.rays.casting import RayHits, cast_rays
@@ -53,7 +58,7 @@ _NEEDLESS |= {"kinematic_switchable_roots", "kinematic_root_mode"}
 _solvers: "weakref.WeakSet[SolverMuJoCo]" = weakref.WeakSet()
 
 
-class SolverMuJoCo:
+class SolverMuJoCo(SolverBase):
     """Steps every world of a model with MuJoCo's physics. Threads may share a solver; their calls take turns.
 
     Args:
@@ -72,6 +77,7 @@ class SolverMuJoCo:
     EqType = enums.EqType
     TrnType = enums.TrnType
     SleepPolicy = enums.SleepPolicy
+    SUPPORTED_OBSERVABLES = Observer.SUPPORTED
 
     def __init__(
         self,
@@ -93,8 +99,9 @@ class SolverMuJoCo:
         if threads is not None and operator.index(threads) < 1:
             raise ValueError(f"threads must be at least 1, or None for one per core; got {threads!r}")
         if not use_mujoco_contacts:
-            raise UnsupportedPhysicsError("use_mujoco_contacts=False is not supported: contacts are always MuJoCo's")
-        self.model = model
+            diagnose("contacts-are-mujocos", "use_mujoco_contacts=False changes nothing: each step finds its contacts")
+        super().__init__(model)
+        self._observer, self._shown = Observer(), list[tuple[Any, int]]()
         self.threads = threads or _core_count()
         self.requested_backend = "native" if use_mujoco_cpu else backend
         self.options = {name: value for name, value in options.items() if name not in _NEEDLESS}
@@ -104,6 +111,7 @@ class SolverMuJoCo:
         self._spares: dict[float, Runtime] = {}
         self._install(self._compile(None), None)
         _solvers.add(self)
+        model.cache[SolverBase] = weakref.ref(self), self.options  # for collision pipelines
         if save_to_mjcf is not None:
             self.to_mjcf(save_to_mjcf)
 
@@ -111,6 +119,11 @@ class SolverMuJoCo:
     def register_custom_attributes(builder: BuilderBase) -> None:
         """Declare the `mujoco:` attributes. Every `ModelBuilder` has them already, so this is never needed."""
         builder.tables.schema.extend(declare_mujoco)
+
+    @staticmethod
+    def import_mujoco() -> tuple[Any, Any]:
+        """Return the modules `mujoco` and `mujoco_warp`; the second is None without the `warp` extra."""
+        return mujoco_modules()
 
     def notify_model_changed(self, flags: int = ModelFlags.ALL, worlds: ArrayLike | None = None) -> None:
         """Take up edits to the model, and refresh the constants that follow from them.
@@ -123,6 +136,7 @@ class SolverMuJoCo:
             worlds: The indices of the worlds to look at, at a cost that does not depend on the others; None: all.
                 An edit to what all worlds share, or to their structure, has all of them looked at.
         """
+        refuse_capture("notify_model_changed")
         ModelFlags(flags)
         model = self.model
         ids = None if worlds is None else checked_worlds(worlds, model.world_count)
@@ -135,6 +149,7 @@ class SolverMuJoCo:
 
     def _take_up(self, edits: Edits) -> None:
         compiled, patches = self._compiled, self._compiled.patches(edits)
+        self._observer.before_edit(self.model, edits.keys)
         self._spares.clear()
         if patches is None:
             edits = compiled.watch.edits(None)
@@ -196,6 +211,9 @@ class SolverMuJoCo:
 
     def _stepping(self, dt: float | None) -> tuple[Runtime, float]:
         """Move to the runtime for a call's `dt`, which edits and resets then go to. Return it and the step [s]."""
+        refuse_capture("a step")
+        if self._shown:
+            report_edits(self._shown)
         dt = self._compiled.timestep if dt is None else _checked_dt(dt)
         runtime = self._sized_for(dt)
         if runtime is not self._runtime:
@@ -212,31 +230,31 @@ class SolverMuJoCo:
 
     @property
     def mj_model(self) -> Any:
-        """The first world's `mujoco.MjModel`, to look at. Edit the `Model` instead of this."""
+        """The first world's `mujoco.MjModel`, as a new copy. To change the simulation, edit the `Model`."""
         with self._lock:
             model = next(self._compiled.cohorts[0].models(np.zeros(1, int)).each())
-        model.opt.timestep = self.timestep
-        return model
+            model.opt.timestep = self.timestep
+            return watched(model, self._shown)
 
     @property
     def mjc_body_to_newton(self) -> Arr:
         """The model's body for each of MuJoCo's, or -1, (worlds, MuJoCo's bodies)."""
-        return self._compiled.model_rows("body")
+        return Array.of(self._compiled.model_rows("body"))
 
     @property
     def mjc_geom_to_newton_shape(self) -> Arr:
         """The model's shape for each of MuJoCo's geoms, (worlds, geoms); -1 pads the smaller worlds."""
-        return self._compiled.model_rows("geom")
+        return Array.of(self._compiled.model_rows("geom"))
 
     @property
     def mjc_dof_to_newton_dof(self) -> Arr:
         """The model's DOF for each of MuJoCo's, (worlds, DOFs); -1 pads the smaller worlds."""
-        return self._compiled.model_rows("dof")
+        return Array.of(self._compiled.model_rows("dof"))
 
     @property
     def mjc_jnt_to_newton_jnt(self) -> Arr:
         """The model's joint for each of MuJoCo's, (worlds, joints); -1 pads the smaller worlds."""
-        return np.asarray(np.append(self.model.tables.read("joint_dof_joint"), [-1])[self._compiled.model_rows("jnt")])
+        return Array.of(np.append(self.model.tables.read("joint_dof_joint"), [-1])[self._compiled.model_rows("jnt")])
 
     def step(
         self,
@@ -246,6 +264,8 @@ class SolverMuJoCo:
         contacts: object = None,
         dt: float | None = None,
         substeps: int = 1,
+        *,
+        observables: Observables | None = None,
     ) -> None:
         """Advance all worlds by `substeps` steps of `dt`.
 
@@ -253,15 +273,16 @@ class SolverMuJoCo:
             state_in: The state to start from.
             state_out: The state to write; it may be `state_in`.
             control: The inputs, held over the substeps. None: no forces, zero `ctrl`, and the model's drive targets.
-            contacts: Unused, as MuJoCo finds its own.
+            contacts: `Contacts` or None. They are never an input, as MuJoCo finds its own.
             dt: The length of one step [s]; None: `model.mujoco.timestep`.
             substeps: How many steps to take.
+            observables: From `observables`, to hold the values at the start of the last substep.
 
         Raises:
             SimulationError: Some worlds diverged. They keep their input state; all others have finished.
         """
-        if contacts is not None and isinstance(contacts, numbers.Real):
-            raise TypeError(f"contacts must be None, got {contacts!r}; the timestep comes after it, as dt")
+        if contacts is not None and type(contacts) is not RigidContacts and isinstance(contacts, numbers.Real):
+            raise TypeError(f"contacts must be Contacts or None, got {contacts!r}; the timestep comes after it, as dt")
         if substeps != 1:
             _check_substeps(substeps)
         if type(state_in) is not State or type(state_out) is not State:
@@ -272,6 +293,9 @@ class SolverMuJoCo:
             target = source if state_out is state_in else runtime.ports(state_out)
             if runtime.checks:
                 runtime.checks.check(source.arrays, inputs.arrays)
+            if observables is not None:
+                self.validate_observables(observables, contacts)
+                owed = self._observer.before_step(self, state_in, control, dt, substeps, observables)
             if self._in_one_call(runtime, inputs, substeps):
                 failed = runtime.backend.step(source, target, inputs, dt, substeps)
                 if failed and target is not source:
@@ -282,6 +306,18 @@ class SolverMuJoCo:
             runtime.place_shared(target)
             if failed:
                 raise self._failure(runtime, failed)
+            for arrays in owed if observables is not None else ():
+                arrays.settle_if_held()
+
+    def update_contacts(self, contacts: RigidContacts, state: State) -> None:
+        """Give `contacts` those at the state's `joint_q`. They are found when they are first read."""
+        refuse_capture("finding contacts")
+        if type(contacts) is not RigidContacts:
+            raise TypeError(f"contacts must be the result of pipeline.contacts(), got {contacts!r}")
+        _check_state(state)
+        state.check_model(self.model, "the state")
+        with self._lock:
+            self._observer.collide(self, state, contacts)
 
     def _in_one_call(self, runtime: Runtime, control: Attached, substeps: int) -> bool:
         brief = substeps <= _UNSLICED_SUBSTEPS or substeps * self.model.world_count <= _UNSLICED_WORLD_STEPS
@@ -347,6 +383,7 @@ class SolverMuJoCo:
             control: With a keyframe, a control that gets its `ctrl`.
             flags: `StateFlags` without JOINT_Q, JOINT_QD or BODY_F leave that part as it is; None: reset all.
         """
+        refuse_capture("reset")
         if isinstance(keyframe, StateFlags):  # Newton's third argument
             keyframe, flags = None, keyframe
         _check_state(state)

@@ -28,6 +28,15 @@ __all__ = ["SUFFIXES", "ModelRecorder", "Recorder"]
 _POSES_PER_BLOCK = 50_000
 
 
+def check_recording(path: PathLike, fps: float, sources: Iterable[PathLike]) -> Path:
+    """Return the folder that a recording goes to, or raise an error that says why it cannot be made."""
+    if Path(path).suffix.lower() not in SUFFIXES:
+        raise ValueError(f"cannot write {path} as USD: its name must end in {', '.join(SUFFIXES)}")
+    if not isinstance(fps, numbers.Real) or not 0 < fps < math.inf:
+        raise ValueError(f"fps must be positive and finite, got {fps!r}")
+    return check_output(path, sources).parent
+
+
 class _Recording(ABC):
     """Frames wait in a nameless file beside the output, so that memory holds them only once, while closing."""
 
@@ -36,13 +45,10 @@ class _Recording(ABC):
     _spool: io.BufferedRandom
 
     def __init__(self, path: PathLike, fps: float, sources: Iterable[PathLike]) -> None:
-        if Path(path).suffix.lower() not in SUFFIXES:
-            raise ValueError(f"cannot write {path} as USD: its name must end in {', '.join(SUFFIXES)}")
-        if not isinstance(fps, numbers.Real) or not 0 < fps < math.inf:
-            raise ValueError(f"fps must be positive and finite, got {fps!r}")
+        folder = check_recording(path, fps, sources)
         self.path, self.fps = Path(path).absolute(), float(fps)
         self._frames: list[tuple[float, int]] = []  # the time and the number of poses
-        self._spool = tempfile.TemporaryFile(dir=check_output(path, sources).parent)  # noqa: SIM115
+        self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
 
     @property
     def frame_count(self) -> int:
@@ -169,20 +175,25 @@ class ModelRecorder(_Recording):
         if world not in range(model.world_count):
             raise IndexError(f"world={world!r} is out of range: the model has {model.world_count} worlds")
         self._model = model
-        self._bodies, self._shapes = (
-            np.flatnonzero(np.isin(model.worlds_of(table), (-1, world))) for table in ("body", "shape")
-        )
-        self._labels = model.tables.read("body_label", self._bodies)
+        bodies, shapes = (np.flatnonzero(np.isin(model.worlds_of(table), (-1, world))) for table in ("body", "shape"))
+        self.arrange(bodies, shapes, np.zeros((model.world_count + 1, 3)))
         super().__init__(path, fps, sources)
+
+    def arrange(self, bodies: Arr, shapes: Arr, shifts: Arr) -> None:
+        """Before the first frame, choose other rows, and move each world aside by `shifts` [m], (worlds + 1, 3)."""
+        model, self._bodies, self._shapes = self._model, bodies, shapes
+        self._labels = model.tables.read("body_label", bodies)
+        self._body_shifts = np.pad(shifts[model.worlds_of("body")[bodies]], ((0, 0), (0, 4)))
+        self._shape_shifts = shifts[model.worlds_of("shape")[shapes]]
 
     def add_frame(self, state: State, time: float | None = None) -> None:
         """Record `state.body_q` as the next frame, at `time` [s]; by default frame k is at k / fps."""
         if not isinstance(state, State):
             raise TypeError(f"state must be a State, got {type(state).__name__}")
         state.check_model(self._model, "the state")
-        self._add(state.body_q.numpy()[self._bodies], self._labels, time)
+        self._add(state.body_q.numpy()[self._bodies] + self._body_shifts, self._labels, time)
 
     def _fill(self, layer: Any) -> "Tracks":
         from kinestage.stage import scenery
 
-        return scenery.draw(layer, self._model, self._bodies, self._shapes)
+        return scenery.draw(layer, self._model, self._bodies, self._shapes, self._shape_shifts)

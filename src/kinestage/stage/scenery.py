@@ -21,17 +21,22 @@ _ROUND = {GeoType.CAPSULE: "Capsule", GeoType.CYLINDER: "Cylinder", GeoType.CONE
 _SHAPE_KEYS = ("body", "label", "type", "transform", "scale", "source", "color", "opacity")
 
 
-def draw(layer: Any, model: Model, bodies: Arr, shapes: Arr) -> Tracks:
-    """Add one prim per body under `/World`, with its visible shapes below it, and return the bodies' tracks."""
+def draw(layer: Any, model: Model, bodies: Arr, shapes: Arr, shifts: Arr) -> Tracks:
+    """Add one prim per body under `/World`, with its visible shapes below it, and return the bodies' tracks.
+
+    The shapes on no body are moved by their `shifts` [m], (shapes, 3).
+    """
     read = model.tables.read
-    shapes = shapes[read("shape_flags", shapes) & ShapeFlags.VISIBLE != 0]
+    columns = {key: read(f"shape_{key}", shapes) for key in _SHAPE_KEYS}
+    columns["transform"] = columns["transform"] + np.pad(shifts * (columns["body"][:, None] < 0), ((0, 0), (0, 4)))
+    visible = read("shape_flags", shapes) & ShapeFlags.VISIBLE != 0
     with Sdf.ChangeBlock():
         drawing = _Drawing(layer, model.up_axis)
         owners = {-1: drawing.world}
         for body, label in zip(bodies.tolist(), read("body_label", bodies)):
             owners[body] = drawing.define(drawing.world, label, "Xform")
             set_ops(owners[body], pose_ops())
-        for body, *shape in zip(*(read(f"shape_{key}", shapes).tolist() for key in _SHAPE_KEYS)):
+        for body, *shape in zip(*(each[visible].tolist() for each in columns.values())):
             drawing.add_shape(owners[body], *shape)
     paths, poses = [str(owners[body].path) for body in bodies.tolist()], np.tile(IDENTITY, (len(bodies), 1))
     return Tracks(paths, np.arange(len(bodies)), np.full(len(bodies), -1), poses, poses)

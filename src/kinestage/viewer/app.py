@@ -62,10 +62,10 @@ class Viewer:
         self._requests: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._owed = 0.0
         self._problem = ""
-        self._server = server = _listen(host, port, printable(scene.path.name))
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{server.get_port()}"
+        server, self.url = listen(host, port, printable(scene.path.name))
+        self._server = server
         self._drawing = Drawing(server.scene, simulation.single, simulation.body_poses())
-        self._aim_camera()
+        aim_camera(server, simulation.model.up_axis, self._drawing)
         self._add_panel(server.gui)
         self._draw()
 
@@ -101,16 +101,7 @@ class Viewer:
         if waiting or self.playing:
             self._draw()
 
-    def _aim_camera(self) -> None:
-        up, drawing, camera = int(self.simulation.model.up_axis), self._drawing, self._server.initial_camera
-        self._server.scene.set_up_direction("+" + "xyz"[up])
-        away = np.roll((0.32, -0.83, 0.45), up + 1) * drawing.radius / math.sin(_FOV / 2)
-        camera.position, camera.look_at, camera.up = drawing.centre + away, drawing.centre, np.eye(3)[up]
-        camera.fov, camera.near, camera.far = _FOV, drawing.radius / 50, drawing.radius * 500
-
     def _add_panel(self, gui: Any) -> None:
-        gui.configure_theme(show_logo=False, show_share_button=False)
-        gui.main_panel.dock_right()
         self._play = gui.add_button("Play")
         self._play.on_click(self._later(self._toggle))
         gui.add_button("Step").on_click(self._later(self._step_once))
@@ -196,7 +187,18 @@ class Viewer:
             self._notice.value, self._notice.visible = self._problem, bool(self._problem)
 
 
-def _listen(host: str, port: int, title: str) -> Any:
+def aim_camera(server: Any, up: int, drawing: Drawing, *, keep_pose: bool = False) -> None:
+    """Make a new page's camera suit a drawing."""
+    camera = server.initial_camera
+    server.scene.set_up_direction("+" + "xyz"[up])
+    if not keep_pose:
+        away = np.roll((0.32, -0.83, 0.45), up + 1) * drawing.radius / math.sin(_FOV / 2)
+        camera.position, camera.look_at = drawing.centre + away, drawing.centre
+    camera.up, camera.fov, camera.near, camera.far = np.eye(3)[up], _FOV, drawing.radius / 50, drawing.radius * 500
+
+
+def listen(host: str, port: int, title: str) -> tuple[Any, str]:
+    """Return a server with an empty panel, and its URL."""
     if not host:
         raise ValueError("the host must not be empty; 127.0.0.1 is this machine alone, and 0.0.0.0 every network")
     try:  # viser would wait for ever on an address that it cannot take
@@ -208,4 +210,6 @@ def _listen(host: str, port: int, title: str) -> Any:
         server = viser.ViserServer(host, port, label=title, verbose=False)
     # Any connected page could otherwise ask viser to open a tunnel to the scene from the internet.
     server.request_share_url = lambda verbose=True: None
-    return server
+    server.gui.configure_theme(show_logo=False, show_share_button=False)
+    server.gui.main_panel.dock_right()
+    return server, f"http://{f'[{host}]' if ':' in host else host}:{server.get_port()}"

@@ -1,4 +1,4 @@
-"""One world's shapes, sites, tendons and contacts as nodes of a viser scene."""
+"""A model's shapes, sites, tendons and contacts as nodes of a viser scene."""
 
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 
 from kinestage import spatial
 from kinestage.model.enums import GeoType, ShapeFlags
+from kinestage.model.kinematics import poses_of
 from kinestage.model.model import Model
 from kinestage.spatial import Arr
 from kinestage.viewer.meshes import Form, form_of
@@ -25,17 +26,27 @@ class _Batch(NamedTuple):
 
 
 class Drawing:
-    """The nodes of a one-world model. All positions are in its world frame [m].
+    """The nodes of a model's shapes. All positions are in its world frame [m].
+
+    Args:
+        scene: viser's.
+        model: The model.
+        body_q: Where the bodies are at first, (bodies, 7).
+        shapes: The rows to draw; None: all.
+        shifts: How far each world is moved aside, (worlds + 1, 3); None: not at all.
 
     Attributes:
         centre: The middle of what is worth looking at, (3,).
         radius: How far that reaches from the centre [m].
     """
 
-    def __init__(self, scene: Any, single: Model, body_q: Arr) -> None:
-        self._scene, self._read = scene, single.tables.read
+    def __init__(
+        self, scene: Any, model: Model, body_q: Arr, shapes: Arr | None = None, shifts: Arr | None = None
+    ) -> None:
+        self._scene, self._tables, self._shapes = scene, model.tables, shapes
+        self._shifts = 0.0 if shifts is None else shifts[model.worlds_of("shape")[shapes]]
         self._bodies, self._frames = self._read("shape_body"), self._read("shape_transform")
-        self._colors = self._read("shape_color")
+        self._colors, opacities = np.array(self._read("shape_color")), self._read("shape_opacity").tolist()
         self._batches: list[_Batch] = []
         self._planes: list[_Batch] = []
         poses, reach = self._shape_poses(body_q), np.zeros(len(self._bodies))
@@ -44,7 +55,7 @@ class Drawing:
         for row, (sizes, source) in enumerate(zip(self._read("shape_scale").tolist(), self._read("shape_source"))):
             if kinds[row] != GeoType.PLANE and layers[row]:
                 form, factors = form_of(GeoType(kinds[row]), tuple(sizes), source)
-                groups[layers[row], form, float(self._read("shape_opacity")[row])].append((row, factors))
+                groups[layers[row], form, opacities[row]].append((row, factors))
         middles = poses[:, :3].copy()
         for (layer, form, opacity), members in groups.items():
             rows, factors_of_rows = (np.array(each) for each in zip(*members))
@@ -65,6 +76,9 @@ class Drawing:
         )
         self._contact_forces = self._add_lines("/contacts/forces", self.radius / 150)
 
+    def _read(self, key: str) -> Arr:
+        return self._tables.read(key, self._shapes)
+
     def _layers(self) -> list[str]:
         flags = self._read("shape_flags")
         visible = (flags & ShapeFlags.VISIBLE != 0) & (self._read("shape_opacity") > 0)
@@ -76,7 +90,9 @@ class Drawing:
         return list(np.select([is_site, visible, collides], ["Sites", "Shapes", "Hidden colliders"], "").tolist())
 
     def _shape_poses(self, body_q: Arr) -> Arr:
-        return spatial.transform_multiply(np.vstack([body_q, spatial.IDENTITY])[self._bodies], self._frames)
+        poses = spatial.transform_multiply(poses_of(body_q, self._bodies), self._frames)
+        poses[:, :3] += self._shifts
+        return poses
 
     def _add_batch(
         self, layer: str, form: Form, opacity: float, rows: Arr, factors: Arr, poses: Arr
@@ -91,7 +107,7 @@ class Drawing:
             poses[rows][:, _TO_WXYZ],
             poses[rows, :3],
             batched_scales=factors,
-            batched_colors=_linear(self._colors[rows]),
+            batched_colors=linear_colors(self._colors[rows]),
             opacity=opacity if opacity < 1 else None,
             flat_shading=not triangles.smooth,
             side="double" if form.source is not None else "front",
@@ -124,8 +140,11 @@ class Drawing:
 
     def show_shapes(self, body_q: Arr, layers: set[str]) -> None:
         """Move the shapes to their bodies' poses, (bodies, 7), and hide those outside `layers`."""
-        poses = self._shape_poses(body_q)
+        poses, colors = self._shape_poses(body_q), np.array(self._read("shape_color"))
+        repainted, self._colors = (colors != self._colors).any(1), colors
         for layer, rows, node in self._batches:
+            if repainted[rows].any():
+                node.batched_colors = linear_colors(colors[rows])
             node.visible = layer in layers
             if node.visible:
                 node.batched_positions = poses[rows, :3].astype(np.float32)
@@ -135,28 +154,28 @@ class Drawing:
 
     def show_tendons(self, tendons: Arr, lines: Arr) -> None:
         """Draw straight pieces, (n, 2, 3), each of the tendon in `tendons`, (n,)."""
-        widths, rgba = self._read("mujoco:tendon_width"), self._read("mujoco:tendon_rgba")
+        widths, rgba = self._tables.read("mujoco:tendon_width"), self._tables.read("mujoco:tendon_rgba")
         for width in set(widths.tolist()):
             if width not in self._tendons:
                 self._tendons[width] = self._add_lines(f"/tendons/{len(self._tendons)}", 2 * width)
             chosen = (widths[tendons] == width) & (rgba[tendons, 3] > 0)
-            _set_lines(self._tendons[width], lines[chosen], _linear(rgba[tendons[chosen], None, :3]))
+            set_lines(self._tendons[width], lines[chosen], linear_colors(rgba[tendons[chosen], None, :3]))
 
     def show_contacts(self, positions: Arr, forces: Arr) -> None:
         """Draw a dot at each position, (n, 3), and a line along its force [N], the longest for the largest."""
         self._contact_points.points = positions.astype(np.float32)
         largest = max(np.linalg.norm(forces, axis=1).max(initial=0), 1e-9)
         lines = np.stack([positions, positions + forces * (0.3 * self.radius / largest)], 1)
-        _set_lines(self._contact_forces, lines, _CONTACT_COLOR)
+        set_lines(self._contact_forces, lines, _CONTACT_COLOR)
 
 
-def _set_lines(node: Any, lines: Arr, colors: Any) -> None:
+def set_lines(node: Any, lines: Arr, colors: Any) -> None:
     node.visible = len(lines) > 0
     if len(lines):
         node.points, node.colors = lines.astype(np.float32), np.full(lines.shape, colors, np.uint8)
 
 
-def _linear(colors: Arr) -> Arr:
+def linear_colors(colors: Arr) -> Arr:
     """viser takes arrays of colours as linear light, from 0 to 255."""
     return np.asarray(np.rint(255 * colors.clip(0, 1) ** 2.2), np.uint8)
 

@@ -1,5 +1,7 @@
 """The worlds behind the viewer, and what it reads of the one on show."""
 
+import copy
+
 import mujoco
 import numpy as np
 
@@ -32,7 +34,7 @@ class Simulation:
         self.inputs = Inputs(self.single)
         self.values = np.tile(self.inputs.rest, (worlds, 1))
         self._stage = scene.stage
-        self._mj_model = self.solver.mj_model
+        self._mj_model = copy.copy(self.solver.mj_model)
         self._mj_model.opt.enableflags = 0  # with sleep enabled, MuJoCo would skip static bodies
         self._mj_data = mujoco.MjData(self._mj_model)
         self._reader = MujocoReader(compiled_now(self.model))

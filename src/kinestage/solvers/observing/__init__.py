@@ -1,0 +1,1 @@
+"""Newton's contacts and observables, which are computed when something reads them."""
