@@ -11,23 +11,22 @@ from kinestage.fused.physics.algebra import IDENTITY, ZERO3, Mat, Vec, norm, nor
 from kinestage.fused.physics.rays.primitives import FAR, Ray
 from kinestage.fused.physics.rays.surfaces import Packed
 from kinestage.fused.physics.rays.targets import TARGET_REALS, Nearest, RayTarget
-from kinestage.fused.physics.rays.tree import CHILDREN, NODE_LINKS, NODE_REALS, SLACK, items_met
+from kinestage.fused.physics.rays.tree import CHILDREN, EMPTY_BOX, NODE_LINKS, NODE_REALS, SLACK, beams, items_met
 from kinestage.jit import (
     Buffer,
     ForeignArray,
-    Index,
     Int,
     Real,
+    Records,
     equal,
     loop,
     maximum,
     minimum,
     stage,
-    to_index,
     when,
     where,
 )
-from kinestage.jit.foreign import get_lane, peek, poke, set_lane, to_int
+from kinestage.jit.foreign import get_lane, peek, poke, to_int
 from kinestage.jit.gathers import lane_of
 from kinestage.jit.pool import seat_of
 from kinestage.jit.trace import current
@@ -75,12 +74,14 @@ SCENE = (
 )
 """What the kernel is given for each world."""
 
+_TREE = ("reals", "ints", "boxes", "links")
+_BOUNDS = 12  # reals: the boxes about the two trees
 _AMBIENT, _HEADLIGHT, _SKYLIGHT = 0.3, 0.4, 0.3
 
 
 def room_needed(shapes: int, nodes: int) -> int:
     """Return how many reals a task needs for a world's moving shapes: their rows, their boxes and their tree's."""
-    return shapes * (TARGET_REALS + 6) + nodes * NODE_REALS
+    return _BOUNDS + shapes * (TARGET_REALS + 6) + nodes * NODE_REALS
 
 
 def _fields(address: Int, names: Sequence[str]) -> dict[str, Int]:
@@ -95,21 +96,17 @@ def trace_rays(results: Collection[str], seat: Int, task: Int) -> None:
         task = task + call["first_task"]
         place = task // call["tasks_per_world"]
         scene = _fields(call["scenes"] + 8 * len(SCENE) * peek(call["worlds"] + 8 * place), SCENE)
-        scene |= _place_moving(scene, call["body_q"], call["room"] + thread * call["room_stride"])
+        room = call["room"] + thread * call["room_stride"]
+        scene |= _place_moving(scene, call["body_q"], room + _BOUNDS * current().dtype.itemsize)
         first = (task - place * call["tasks_per_world"]) * call["packets_per_task"]
+        trees, lanes = _trees(scene), current().lanes
+        for index, kind in enumerate(("moving", "fixed")):
+            _store(room + index * (6 * current().dtype.itemsize), _about_children(scene[f"{kind}_boxes"], 0))
         with stage("rays"):
-            lanes = _lane_numbers()
             for packet in loop(minimum(call["packets"], first + call["packets_per_task"]), first):
-                rays = ForeignArray(call["order"], "int32").at(packet * current().lanes)[lanes]
-                nearest = _cast(call, scene, _load_ray(call, place, rays))
-                _store_results(results, call, scene, nearest, place * call["rays"], rays)
-
-
-def _lane_numbers() -> Index:
-    numbers = Buffer(1)
-    for lane in range(current().lanes):
-        set_lane(numbers, 0, lane, float(lane))
-    return to_index(numbers[0], float(current().lanes))
+                rays = ForeignArray(call["order"], "int32").row(packet, lanes)
+                nearest = _cast(call, scene["shape_rows"], trees, room, _load_ray(call, place, rays))
+                _store_results(results, call, nearest, [place * call["rays"] + ray for ray in rays])
 
 
 def _store(address: Int, values: Sequence[Real]) -> None:
@@ -149,33 +146,51 @@ def _fit_tree(links: ForeignArray, nodes: Int, item_corners: Int, boxes: Int) ->
         for child in loop(CHILDREN):
             link, slot = links[node * NODE_LINKS + child], boxes + size * (node * NODE_REALS + child * 6)
             with when(equal(link, 0)):
-                _store(slot, [FAR] * 3 + [-FAR] * 3)
+                _store(slot, EMPTY_BOX)
             with when(link < 0):
                 _store(slot, ForeignArray(item_corners).row(-1 - link, 6))
             with when(link > 0):
-                below = ForeignArray(boxes).row(link, NODE_REALS)
-                _store(slot, [reduce(minimum if i < 3 else maximum, below[i::6]) for i in range(6)])
+                _store(slot, _about_children(boxes, link))
 
 
-def _load_ray(call: dict[str, Int], place: Int, rays: Index) -> Ray:
+def _about_children(boxes: Int, node: Int) -> list[Real]:
+    below = ForeignArray(boxes).row(node, NODE_REALS)
+    return [reduce(minimum if i < 3 else maximum, below[i::6]) for i in range(6)]
+
+
+def _trees(scene: dict[str, Int]) -> Records:
+    """Return the moving shapes' tree and the fixed ones': their addresses, and where a walk through each begins."""
+    trees = Records(2, {}, (*_TREE, "root"))
+    for index, kind in enumerate(("moving", "fixed")):
+        for name in _TREE:
+            trees[index][name] = scene[f"{kind}_{name}"]
+        links = ForeignArray(scene[f"{kind}_links"], "int32").row(0, CHILDREN)
+        alone = equal(sum(where(equal(link, 0), 0, 1) for link in links), 1)  # as a floor is
+        trees[index]["root"] = where(alone, sum(links), 0)
+    return trees
+
+
+def _load_ray(call: dict[str, Int], place: Int, rays: list[Int]) -> Ray:
+    starts = (call[name] + place * call[f"{name}_stride"] for name in ("origins", "directions"))
     origin, direction = (
-        Vec(ForeignArray(call[name] + place * call[f"{name}_stride"]).row(rays, 3))
-        for name in ("origins", "directions")
+        Vec(ForeignArray(tuple(start + ray * (3 * current().dtype.itemsize) for ray in rays)).row(0, 3))
+        for start in starts
     )
     frame = ForeignArray(call["frames"] + place * call["frames_stride"])
     rows = [Vec(frame.row(axis, 4)) for axis in range(3)]
-    return Ray(Vec(row @ (*origin, 1.0) for row in rows), Vec(row[:3] @ direction for row in rows))
+    return Ray(Vec(vec(row[3], *row[:3]) @ (1.0, *origin) for row in rows), Vec(row[:3] @ direction for row in rows))
 
 
-def _cast(call: dict[str, Int], scene: dict[str, Int], ray: Ray) -> Nearest:
+def _cast(call: dict[str, Int], shape_rows: Int, trees: Records, bounds: Int, ray: Ray) -> Nearest:
     nearest = Nearest(ray, Packed.at(call["surface_reals"], call["surface_ints"]))
-    for turn in loop(2):
-        reals, ints, boxes, links = (
-            where(turn > 0, scene[f"fixed_{name}"], scene[f"moving_{name}"])
-            for name in ("reals", "ints", "boxes", "links")
-        )
-        for row in items_met(ForeignArray(boxes), ForeignArray(links, "int32"), ray, nearest.distance):
-            nearest.meet(RayTarget.read(Packed.at(reals, ints), row))
+    for beam in beams(ray):
+        for index in loop(2):
+            with when(beam.entry(ForeignArray(bounds).at(6 * index), nearest.distance.get()) <= FAR):
+                tree = trees[index]
+                boxes, links = Packed.at(tree["boxes"], tree["links"])
+                for row in items_met(boxes, links, beam, nearest.distance, tree["root"]):
+                    target = RayTarget.read(Packed.at(tree["reals"], tree["ints"]), row)
+                    nearest.meet(target._replace(number=peek(shape_rows + 8 * target.number)))
     return nearest
 
 
@@ -187,22 +202,18 @@ def _lit(nearest: Nearest, up: Vec) -> Vec:
     return Vec(nearest.colour.get() * (_AMBIENT + _HEADLIGHT * abs(facing) + _SKYLIGHT * overhead))
 
 
-def _store_results(
-    results: Collection[str], call: dict[str, Int], scene: dict[str, Int], nearest: Nearest, first: Int, rays: Index
-) -> None:
+def _store_results(results: Collection[str], call: dict[str, Int], nearest: Nearest, rays: list[Int]) -> None:
     size, up = current().dtype.itemsize, Vec(ForeignArray(call["up"]).row(0, 3))
     reals = {
         "distance": Buffer.of([where(nearest.found(), nearest.distance.get(), -1.0)]),
         "normal": Buffer.of(nearest.normal()),
     }
     rgb = Buffer.of([minimum(maximum(x, 0.0), 1.0) * 255 + 0.5 for x in _lit(nearest, up)])
-    for lane in range(current().lanes):
-        ray, number = first + lane_of(rays, lane), lane_of(nearest.number.get(), lane)
+    for lane, ray in enumerate(rays):
         for name in (name for name in reals if name in results):
             for i in range(width := reals[name].storage.size):
-                poke(call[name] + size * (ray * width + i), get_lane(reals[name], i, lane), "real")
+                poke(call[name] + ray * (size * width) + size * i, get_lane(reals[name], i, lane), "real")
         if "shape" in results:
-            row = peek(scene["shape_rows"] + 8 * maximum(number, 0))
-            poke(call["shape"] + 4 * ray, where(number < 0, -1, row), "int32")
+            poke(call["shape"] + 4 * ray, lane_of(nearest.number.get(), lane), "int32")
         for i in range(3 if "rgb" in results else 0):
             poke(call["rgb"] + 3 * ray + i, to_int(get_lane(rgb, i, lane)), "int8")

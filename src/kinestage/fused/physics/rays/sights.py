@@ -10,7 +10,7 @@ from mujoco import mjtSensor
 from kinestage.fused.physics.collision.primitives import PLANE
 from kinestage.fused.physics.collision.scenery import moved_scenery, scenery_boxes
 from kinestage.fused.physics.rays.surfaces import SurfacePacker, field_surface, mesh_surface
-from kinestage.fused.physics.rays.tree import BoxTree, build_tree, widen_boxes
+from kinestage.fused.physics.rays.tree import CHILDREN, BoxTree, build_tree, widen_boxes
 from kinestage.spatial import Arr
 
 
@@ -44,7 +44,7 @@ def sights(mj_model: mujoco.MjModel) -> Sights:
     """Return the arrays for a model."""
     m, geoms = mj_model, static_sights(mj_model)
     boxes, links = build_tree(*scenery_boxes(m, geoms, {}))
-    children = links[:, :-1]
+    children = links[:, :CHILDREN]
     children[children < 0] = ~geoms[~children[children < 0]]
     surfaces = []
     if seen_geoms(m).any():

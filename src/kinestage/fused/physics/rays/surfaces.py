@@ -6,7 +6,7 @@ import numpy as np
 
 from kinestage.fused.physics.algebra import ZERO3, Vars, Vec, cross, vec
 from kinestage.fused.physics.rays.primitives import FAR, TINY, Chord, Hit, Ray, box, slab
-from kinestage.fused.physics.rays.tree import NODE_REALS, build_tree, items_met
+from kinestage.fused.physics.rays.tree import NODE_REALS, build_tree, items_on
 from kinestage.jit import (
     ForeignArray,
     Int,
@@ -96,7 +96,7 @@ def meet_mesh(mesh: Packed, ray: Ray, within: Real) -> Hit:
     """Return the hit on the nearest triangle, from either side, or `FAR` if it is not `within` a distance."""
     nearest, found, normal = Var(within, Kind.REAL), Var(FAR), Vars(ZERO3)
     triangles, overlap = mesh.reals.at(mesh.ints[0] * NODE_REALS), max(1e-10, 500 * epsilon())
-    for item in items_met(mesh.reals, mesh.ints.at(1), ray, nearest):
+    for item in items_on(mesh.reals, mesh.ints.at(1), ray, nearest):
         numbers = Vec(triangles.at(item * _TRIANGLE_REALS).row(0, _TRIANGLE_REALS))
         offset, first, second, face = ray.origin - numbers[:3], numbers[3:6], numbers[6:9], numbers[9:]
         inverse, swept = divide(-1.0, ray.direction @ face), cross(offset, ray.direction)

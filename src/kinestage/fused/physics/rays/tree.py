@@ -1,7 +1,7 @@
 """A tree of bounding boxes over shapes or triangles, and the walk that the lanes' rays take through it together.
 
 A node has the boxes of its children, each as a lower and an upper corner. Its links say what the children are: a later
-node if positive, item `~link` if negative, and nothing if 0. A last link is the axis along which they are in order.
+node if positive, item `~link` if negative, and nothing if 0. Six more give their order along each axis.
 """
 
 from collections.abc import Iterator
@@ -9,16 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kinestage.fused.physics.algebra import Vec
 from kinestage.fused.physics.rays.primitives import FAR, Ray
 from kinestage.jit import (
     Buffer,
     ForeignArray,
     Int,
     Kind,
+    Real,
     Var,
     any_lane,
     divide,
     equal,
+    logical_not,
     maximum,
     minimum,
     only_if,
@@ -28,13 +31,14 @@ from kinestage.jit import (
 from kinestage.spatial import Arr
 
 CHILDREN = 4
-NODE_REALS, NODE_LINKS = 6 * CHILDREN, CHILDREN + 1
+NODE_REALS, NODE_LINKS = 6 * CHILDREN, CHILDREN + 6
+EMPTY_BOX = (FAR,) * 3 + (-FAR,) * 3
 SLACK = 2e-6
 """Boxes grow by this share of their coordinates, so that even in float32 no hit is lost to rounding."""
 
 _FREE_LEVELS = 16  # below these, nodes are split evenly, which bounds the depth
 _STACK = CHILDREN * (_FREE_LEVELS + 16)
-_LEAST_STEP = 1e-20
+_LEAST_STEP, _NEVER = 1e-20, 2 * FAR
 
 
 class BoxTree(NamedTuple):
@@ -47,7 +51,7 @@ class BoxTree(NamedTuple):
 def build_tree(low: Arr, high: Arr) -> BoxTree:
     """Return a tree over items with the given corners, (n, 3) each. A level is built at a time."""
     if not len(low):
-        return BoxTree(np.zeros((1, CHILDREN, 6)), np.zeros((1, NODE_LINKS), np.int32))
+        return BoxTree(np.tile(EMPTY_BOX, (1, CHILDREN, 1)), np.zeros((1, NODE_LINKS), np.int32))
     slack = SLACK * np.maximum(np.abs(low), np.abs(high)).max(1, keepdims=True)
     corners = np.hstack([low - slack, high + slack])
     items, sizes, nodes, levels = np.arange(len(low)), np.array([len(low)]), 1, list[BoxTree]()
@@ -58,10 +62,11 @@ def build_tree(low: Arr, high: Arr) -> BoxTree:
             items = items[order]
         used = parts > 0
         starts, inner = (np.cumsum(parts) - parts)[used], parts[used] > 1
-        boxes, links = np.tile(np.repeat([FAR, -FAR], 3), (len(parts), 1)), np.zeros(len(parts), np.int32)
+        boxes, links = np.tile(EMPTY_BOX, (len(parts), 1)), np.zeros(len(parts), np.int32)
         boxes[used] = _enclosing(corners[items], starts)
         links[used] = np.where(inner, nodes + np.cumsum(inner) - 1, ~items[starts])
-        levels.append(_in_order(boxes.reshape(-1, CHILDREN, 6), links.reshape(-1, CHILDREN)))
+        boxes = boxes.reshape(-1, CHILDREN, 6)
+        levels.append(BoxTree(boxes, np.hstack([links.reshape(-1, CHILDREN), _orders(boxes)])))
         items, sizes, nodes = items[np.repeat(parts > 1, parts)], parts[parts > 1], nodes + inner.sum()
     return BoxTree(*map(np.concatenate, zip(*levels)))
 
@@ -105,13 +110,11 @@ def _area(outward: Arr) -> Arr:
     return np.asarray(x * y + z * (x + y))
 
 
-def _in_order(boxes: Arr, links: Arr) -> BoxTree:
-    """Sort each node's children along the axis on which they are furthest apart."""
-    centres = np.where(links[..., None] != 0, boxes[..., :3] + boxes[..., 3:], np.nan)
-    axis = (np.nanmax(centres, 1) - np.nanmin(centres, 1)).argmax(1)
-    nodes = np.arange(len(links))
-    order = nodes[:, None], np.argsort(centres[nodes, :, axis], 1)
-    return BoxTree(boxes[order], np.column_stack([links[order], axis]).astype(np.int32))
+def _orders(boxes: Arr) -> Arr:
+    """Return each node's children from the last that a ray along X, Y, Z, -X, -Y or -Z meets, in two bits each."""
+    centres = boxes[..., :3] + boxes[..., 3:]
+    places = np.argsort(np.concatenate([-centres, centres], -1), 1)
+    return np.asarray((places << 2 * np.arange(CHILDREN)[:, None]).sum(1), np.int32)
 
 
 def widen_boxes(tree: BoxTree, items: Arr, low: Arr, high: Arr) -> None:
@@ -128,29 +131,80 @@ def widen_boxes(tree: BoxTree, items: Arr, low: Arr, high: Arr) -> None:
         slots, places = slots[slots >= 0], places[slots >= 0]
 
 
-def items_met(boxes: ForeignArray, links: ForeignArray, ray: Ray, nearest: Var) -> Iterator[Int]:
-    """In a `for` statement, visit the items whose boxes a ray of some lane meets within `nearest`, near ones first."""
-    inverse = [divide(1.0, where(abs(x) < _LEAST_STEP, _LEAST_STEP, x)) for x in ray.direction]
-    backward = sum(where(any_lane(x < 0), 1 << axis, 0) for axis, x in enumerate(ray.direction))
-    stack, height = Buffer(_STACK, Kind.INT), Var(1)
-    stack[0] = 0
+class Beam(NamedTuple):
+    """The lanes whose rays point into one octant. They meet a box's faces in the same order, so need not sort them.
+
+    Attributes:
+        inverse: Of the directions' components, (3,).
+        shift: The distance at which each coordinate is 0, (3,).
+        start: 0 in these lanes, and beyond any distance in the others.
+        near: For each axis, the place among a box's corners of the face that they meet first.
+        order: The place among a node's links of the order that suits them.
+    """
+
+    inverse: Vec
+    shift: Vec
+    start: Real
+    near: list[Int]
+    order: Int
+
+    def entry(self, corners: ForeignArray, within: Real) -> Real:
+        """Return where the rays enter a box, if they do so `within` a distance, or else beyond any."""
+        enter, leave = self.start, within
+        for axis, near in enumerate(self.near):
+            ends = (corners.at(at)[0] * self.inverse[axis] + self.shift[axis] for at in (near, 2 * axis + 3 - near))
+            enter, leave = maximum(next(ends), enter), minimum(next(ends), leave)
+        return where(enter <= leave, enter, _NEVER)
+
+
+def beams(ray: Ray) -> Iterator[Beam]:
+    """In a `for` statement, visit the beams that the lanes make up. Neighbouring rays mostly make one."""
+    direction = [where(abs(x) < _LEAST_STEP, _LEAST_STEP, x) for x in ray.direction]
+    inverse, (x, y, z) = Vec(divide(1.0, each) for each in direction), map(abs, direction)
+    shift = Vec(-a * b for a, b in zip(ray.origin, inverse))
+    left = Var(True, Kind.MASK)
+    for _ in repeat_while(left.get):
+        lanes, backward = left.get(), []
+        for each in direction:
+            backward.append(any_lane(lanes & (each < 0)))
+            lanes = lanes & ((each < 0) | logical_not(backward[-1]))
+        left.set(left.get() & logical_not(lanes))
+        orders = [where(flag, CHILDREN + 3 + axis, CHILDREN + axis) for axis, flag in enumerate(backward)]
+        order = where(any_lane((z >= x) & (z >= y)), orders[2], where(any_lane(y >= x), orders[1], orders[0]))
+        near = [where(flag, 3 + axis, axis) for axis, flag in enumerate(backward)]
+        yield Beam(inverse, shift, where(lanes, 0.0, _NEVER), near, order)
+
+
+def items_on(boxes: ForeignArray, links: ForeignArray, ray: Ray, nearest: Var) -> Iterator[Int]:
+    """As `items_met`, for all lanes. An item may come more than once."""
+    for beam in beams(ray):
+        yield from items_met(boxes, links, beam, nearest)
+
+
+def items_met(boxes: ForeignArray, links: ForeignArray, beam: Beam, nearest: Var, root: Int = 0) -> Iterator[Int]:
+    """In a `for` statement, visit the items whose boxes a ray of a beam meets within `nearest`, near ones first."""
+    # For each link that waits: the link, and the slot with the distances at which the rays enter its box.
+    stack, slots, entries, height = (
+        Buffer(_STACK, Kind.INT),
+        Buffer(_STACK, Kind.INT),
+        Buffer(CHILDREN * _STACK),
+        Var(1),
+    )
+    stack[0], slots[0], entries[0] = root, 0, beam.start
     for _ in repeat_while(lambda: height.get() > 0):
         top = height.get() - 1
-        link = stack[top]
+        link, wanted = stack[top], any_lane(entries[slots[top]] <= nearest.get())
         height.set(top)
-        for _ in only_if(link >= 0):
-            corners, children, met = boxes.at(link * NODE_REALS), links.at(link * NODE_LINKS), 0
+        for _ in only_if(wanted & (link >= 0)):
+            children, first, met = links.at(link * NODE_LINKS), top * CHILDREN, 0
             for child in range(CHILDREN):
-                enter, leave = 0.0, nearest.get()
-                for axis in range(3):
-                    ends = [(corners[6 * child + at] - ray.origin[axis]) * inverse[axis] for at in (axis, 3 + axis)]
-                    enter, leave = maximum(minimum(*ends), enter), minimum(maximum(*ends), leave)
-                met = met + where(any_lane(enter <= leave), 1 << child, 0)
-            is_backward = (backward >> children[CHILDREN]) & 1 > 0
+                entries[first + child] = entry = beam.entry(boxes.at(link * NODE_REALS + 6 * child), nearest.get())
+                met = met + where(any_lane(entry < _NEVER), 1 << child, 0)
+            order = children[beam.order]
             for turn in range(CHILDREN):
-                place = where(is_backward, turn, CHILDREN - 1 - turn)
-                stack[top] = below = children[place]
+                place = (order >> 2 * turn) & 3
+                stack[top], slots[top] = (below := children[place]), first + place
                 top = top + where(equal(below, 0), 0, (met >> place) & 1)
             height.set(top)
-        for _ in only_if(link < 0):
+        for _ in only_if(wanted & (link < 0)):
             yield -1 - link

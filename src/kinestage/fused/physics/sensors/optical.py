@@ -15,7 +15,7 @@ from kinestage.fused.physics.rays.primitives import Ray, may_meet_ball
 from kinestage.fused.physics.rays.sights import seen_geoms, static_sights
 from kinestage.fused.physics.rays.surfaces import Packed
 from kinestage.fused.physics.rays.targets import Nearest, RayTarget
-from kinestage.fused.physics.rays.tree import items_met
+from kinestage.fused.physics.rays.tree import items_on
 from kinestage.jit import (
     Buffer,
     Int,
@@ -153,7 +153,7 @@ class _SensedScene:
             near = equal(self._kinds[geom], PLANE) | may_meet_ball(ray, centre, self._radii[index])
             for _ in only_if(near & logical_not(equal(self._bodies[geom], own_body))):
                 self._meet(nearest, geom, Frame(centre, Mat(row[index] for row in self._axes)), self._listed)
-        for geom in items_met(*self._tree, ray, nearest.distance) if self._static else ():
+        for geom in items_on(*self._tree, ray, nearest.distance) if self._static else ():
             body = self._bodies[geom]
             for _ in only_if(logical_not(equal(body, own_body))):
                 turn = quat_to_mat(self._body_quat[body])
