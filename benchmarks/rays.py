@@ -24,7 +24,7 @@ def _agreement(ours, theirs):
 
 def height_scan(name):
     """Both sides get the same rays in the world's frame, centred on the first body, and cast them at all shapes."""
-    running = Running(MAKERS[name], 64)
+    running = Running(MAKERS[name])
     origins = GRID + running.state.body_q.reshape(running.worlds, -1, 7)[:, :1, :3] * (1, 1, 0)
     sides = (lambda: running.solver.raycast(running.state, origins, DOWN)), (lambda: running.batch.ray(origins, DOWN))
     return race(*sides)._replace(note=_agreement(*(side()[0] for side in sides)))
@@ -78,6 +78,6 @@ def rangefinders(name):
 
 add("rays: step go1_hfield with 187 rangefinders, 16 worlds", rangefinders, "go1_hfield", peer="Batch", ratio=4)
 for name in ("go1_hfield", "g1_hfield", "go1_stairs", "panda_cube"):
-    add(f"rays: height scan of {name}, 64 worlds", height_scan, name, peer="Batch.ray", ratio=5)
+    add(f"rays: height scan of {name}, 256 worlds", height_scan, name, peer="Batch.ray", ratio=5)
 for name in CAMERAS:
     add(f"rays: 64 x 64 depth of {name}, 16 worlds", depth_images, name, peer="mj_multiRay", ratio=4)

@@ -23,13 +23,17 @@ class RayBundle(NamedTuple):
     Attributes:
         origins: (1 or worlds, rays, 3).
         directions: (1 or worlds, rays, 3).
-        frames: The affine maps that take them to the world's frame, (1 or worlds, 3, 4).
+        frames: The affine maps that take them to the frame of a body, (1 or worlds, 3, 4).
+        carriers: That body's row, or -1 for the world, (1 or worlds,).
+        yaw: Whether they turn only with the heading of their frame.
         width: If they are the pixels of an image, how many a row has.
     """
 
     origins: Arr
     directions: Arr
     frames: Arr
+    carriers: Arr
+    yaw: bool = False
     width: int = 0
 
 
@@ -43,7 +47,7 @@ class RayCaster:
         self._launch = Launch(pool, [Part(kernel, self._arguments)])
         self._order: dict[tuple[int, int], Arr] = {}
 
-    def cast(self, rays: RayBundle, worlds: Arr, scene: Mapping[str, Arr], room: int) -> dict[str, Arr]:
+    def cast(self, rays: RayBundle, worlds: Arr, scene: Mapping[str, int], room: int) -> dict[str, Arr]:
         """Return the results, (worlds, rays, ...).
 
         Args:
@@ -67,8 +71,9 @@ class RayCaster:
         order = self._order[count, rays.width]
         stacked = {name: np.ascontiguousarray(each, self._dtype) for name, each in zip(rays._fields, rays[:3])}
         stacked["room"] = np.empty((threads, room + 64), self._dtype)  # the threads' do not share a cache line
-        arrays = {**scene, **stacked, **results, "worlds": worlds, "order": order}
-        numbers = {name: each.ctypes.data for name, each in arrays.items()}
+        stacked["carriers"] = np.ascontiguousarray(rays.carriers, np.int64)
+        arrays = {**stacked, **results, "worlds": worlds, "order": order}
+        numbers = {**scene, "yaw": rays.yaw} | {name: each.ctypes.data for name, each in arrays.items()}
         numbers |= {f"{name}_stride": each.strides[0] * (len(each) > 1) for name, each in stacked.items()}
         packets = len(order) // self._lanes
         share = min(_RAYS_PER_TASK // self._lanes, packets)

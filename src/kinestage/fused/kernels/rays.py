@@ -7,7 +7,7 @@ shapes that never move, which worlds share, and one over the rest, whose boxes e
 from collections.abc import Collection, Sequence
 from functools import reduce
 
-from kinestage.fused.physics.algebra import IDENTITY, ZERO3, Mat, Vec, norm, normalize, quat_to_mat, vec
+from kinestage.fused.physics.algebra import MINVAL, Frame, Mat, Vec, cross, norm, normalize, quat_to_mat, vec
 from kinestage.fused.physics.rays.primitives import FAR, Ray
 from kinestage.fused.physics.rays.surfaces import Packed
 from kinestage.fused.physics.rays.targets import TARGET_REALS, Nearest, RayTarget
@@ -29,6 +29,7 @@ from kinestage.jit import (
 from kinestage.jit.foreign import get_lane, peek, poke, to_int
 from kinestage.jit.gathers import lane_of
 from kinestage.jit.pool import seat_of
+from kinestage.jit.rows import RowMover
 from kinestage.jit.trace import current
 
 RESULTS = ("distance", "shape", "normal", "rgb")
@@ -41,18 +42,21 @@ RAY_ARGUMENTS = (
     "packets_per_task",  # a packet is the rays that share a vector
     "packets",  # in a world
     "rays",  # in a world
+    "yaw",  # whether the rays turn with their frame only about the up axis
     "worlds",  # this and all the rest but the strides are addresses. int64s: the worlds of the call
     "order",  # int32s: the rays of each packet
     "origins",  # reals, (rays, 3)
     "origins_stride",  # bytes from one world of the call to the next, or 0
     "directions",
     "directions_stride",
-    "frames",  # reals, (3, 4): the affine map from the rays' frame to the world's
+    "frames",  # reals, (3, 4): the affine map from the rays' frame to that of a body
     "frames_stride",
+    "carriers",  # an int64: that body's row
+    "carriers_stride",
     "scenes",  # int64s: `SCENE` for each world of the model
     "surface_reals",
     "surface_ints",
-    "body_q",
+    "body_q",  # its row -1 is the identity, for the world
     "up",  # 3 reals
     "room",  # for the moving shapes of one world
     "room_stride",  # bytes from one thread's to the next
@@ -99,13 +103,13 @@ def trace_rays(results: Collection[str], seat: Int, task: Int) -> None:
         room = call["room"] + thread * call["room_stride"]
         scene |= _place_moving(scene, call["body_q"], room + _BOUNDS * current().dtype.itemsize)
         first = (task - place * call["tasks_per_world"]) * call["packets_per_task"]
-        trees, lanes = _trees(scene), current().lanes
+        trees, frame, lanes = _trees(scene), _ray_frame(call, place), current().lanes
         for index, kind in enumerate(("moving", "fixed")):
             _store(room + index * (6 * current().dtype.itemsize), _about_children(scene[f"{kind}_boxes"], 0))
         with stage("rays"):
             for packet in loop(minimum(call["packets"], first + call["packets_per_task"]), first):
                 rays = ForeignArray(call["order"], "int32").row(packet, lanes)
-                nearest = _cast(call, scene["shape_rows"], trees, room, _load_ray(call, place, rays))
+                nearest = _cast(call, scene["shape_rows"], trees, room, _load_ray(call, place, frame, rays))
                 _store_results(results, call, nearest, [place * call["rays"] + ray for ray in rays])
 
 
@@ -116,26 +120,41 @@ def _store(address: Int, values: Sequence[Real]) -> None:
         poke(address + current().dtype.itemsize * i, get_lane(buffer, i, 0), "real")
 
 
+def _body_frame(pose: Sequence[Real]) -> Frame:
+    return Frame(Vec(pose[:3]), quat_to_mat(normalize(vec(pose[6], *pose[3:6]))[0]))
+
+
 def _place_moving(scene: dict[str, Int], body_q: Int, room: Int) -> dict[str, Int]:
     """Put a world's moving shapes in the world's frame, and return where their rows and their tree's boxes are."""
-    size, count = current().dtype.itemsize, scene["moving_count"]
+    size, lanes, count = current().dtype.itemsize, current().lanes, scene["moving_count"]
     corners, boxes = (room + count * (size * reals) for reals in (TARGET_REALS, TARGET_REALS + 6))
-    with stage("place"):
-        table = Packed.at(scene["moving_reals"], scene["moving_ints"])
-        for row in loop(count):
-            target = RayTarget.read(table, row)
-            pose = Vec(ForeignArray(body_q).row(peek(scene["body_rows"] + 8 * maximum(target.body, 0)), 7))
-            pose = where(target.body < 0, vec(*ZERO3, *IDENTITY), vec(*pose[:3], pose[6], *pose[3:6]))
-            turn = quat_to_mat(normalize(pose[3:])[0])
-            target = target._replace(pos=pose[:3] + turn @ target.pos, mat=turn @ target.mat)
-            _store(room + row * (size * TARGET_REALS), target.reals())
-            middle = target.pos + target.mat @ target.centre
-            reach = Mat(Vec(map(abs, axis)) for axis in target.mat) @ target.half
-            reach += [SLACK * reduce(maximum, reach + Vec(map(abs, middle)))] * 3
-            _store(corners + row * (size * 6), (*(middle - reach), *(middle + reach)))
+    with stage("place"):  # here the lanes hold shapes
+        mover, reals, pose = RowMover(), Buffer(TARGET_REALS), Buffer(7)
+        for group in loop((count + lanes - 1) // lanes):
+            rows = [minimum(group * lanes + lane, count - 1) for lane in range(lanes)]
+            bodies = (RayTarget.read(Packed.at(scene["moving_reals"], scene["moving_ints"]), row).body for row in rows)
+            mover.addresses.write(
+                body_q + (7 * size) * where(body < 0, -1, peek(scene["body_rows"] + 8 * maximum(body, 0)))
+                for body in bodies
+            )
+            mover.load(pose, 7)
+            mover.addresses.write(scene["moving_reals"] + row * (size * TARGET_REALS) for row in rows)
+            mover.load(reals, TARGET_REALS)
+            target, (pos, turn) = RayTarget.of(reals.read()), _body_frame(pose.read())
+            target = target._replace(pos=pos + turn @ target.pos, mat=turn @ target.mat)
+            for first, values in ((room, target.reals()), (corners, _corners(target))):
+                mover.addresses.write(first + row * (size * len(values)) for row in rows)
+                mover.store(Buffer.of(values), len(values))
     with stage("fit"):
         _fit_tree(ForeignArray(scene["moving_links"], "int32"), scene["moving_nodes"], corners, boxes)
     return {"moving_reals": room, "moving_boxes": boxes}
+
+
+def _corners(target: RayTarget) -> list[Real]:
+    middle = target.pos + target.mat @ target.centre
+    reach = Mat(Vec(map(abs, axis)) for axis in target.mat) @ target.half
+    reach += [SLACK * reduce(maximum, reach + Vec(map(abs, middle)))] * 3
+    return [*(middle - reach), *(middle + reach)]
 
 
 def _fit_tree(links: ForeignArray, nodes: Int, item_corners: Int, boxes: Int) -> None:
@@ -170,15 +189,30 @@ def _trees(scene: dict[str, Int]) -> Records:
     return trees
 
 
-def _load_ray(call: dict[str, Int], place: Int, rays: list[Int]) -> Ray:
+def _ray_frame(call: dict[str, Int], place: Int) -> Frame:
+    """Return the map from the frame of one world's rays to the world's."""
+    numbers = ForeignArray(call["frames"] + place * call["frames_stride"])
+    own = Mat(Vec(numbers.row(axis, 4)) for axis in range(3)).T
+    pos, turn = _body_frame(
+        ForeignArray(call["body_q"]).row(peek(call["carriers"] + place * call["carriers_stride"]), 7)
+    )
+    axes, up = turn @ Mat(own[:3]).T, Vec(ForeignArray(call["up"]).row(0, 3))
+    # Under yaw alone, the first level axis stays in its vertical plane.
+    first = where(up[0] > 0, vec(0.0, 1.0, 0.0), vec(1.0, 0.0, 0.0))
+    level = axes @ first - up * (up @ (axes @ first))
+    ahead = where(norm(level) < MINVAL, first, normalize(level)[0])
+    second, left = cross(up, first), cross(up, ahead)
+    yaw = Mat(first * a + second * b + up * c for a, b, c in zip(ahead, left, up))
+    return Frame(pos + turn @ own[3], where(call["yaw"] > 0, yaw, axes))
+
+
+def _load_ray(call: dict[str, Int], place: Int, frame: Frame, rays: list[Int]) -> Ray:
     starts = (call[name] + place * call[f"{name}_stride"] for name in ("origins", "directions"))
     origin, direction = (
         Vec(ForeignArray(tuple(start + ray * (3 * current().dtype.itemsize) for ray in rays)).row(0, 3))
         for start in starts
     )
-    frame = ForeignArray(call["frames"] + place * call["frames_stride"])
-    rows = [Vec(frame.row(axis, 4)) for axis in range(3)]
-    return Ray(Vec(vec(row[3], *row[:3]) @ (1.0, *origin) for row in rows), Vec(row[:3] @ direction for row in rows))
+    return Ray(frame.pos + frame.mat @ origin, frame.mat @ direction)
 
 
 def _cast(call: dict[str, Int], shape_rows: Int, trees: Records, bounds: Int, ray: Ray) -> Nearest:

@@ -15,7 +15,7 @@ from kinestage.solvers.rays.scene import ShapeChoice
 from kinestage.spatial import Arr, normalize, quat_to_matrix
 
 _ALIGNMENTS = ("full", "yaw")
-_WORLD_FRAME = np.eye(3, 4)[None]
+_IN_THE_WORLD = {"frames": np.eye(3, 4)[None], "carriers": np.array([-1])}
 
 
 class RayHits(NamedTuple):
@@ -50,18 +50,12 @@ def cast_rays(
     elif align != "full":
         raise ValueError(f"align={align!r} needs a frame to turn with")
     rays = _checked_rays(origins, directions, len(worlds))
-    optics.place_bodies(source, worlds)
-    frames = _WORLD_FRAME
+    where = _IN_THE_WORLD
     if frame is not None:
-        fixture = optics.keep(("frame", frame), lambda: _frame_fixture(optics.columns, frame))
-        values = fixture.read(worlds)
-        if fixture.table == "body":
-            frames = affine(optics.body_q[values["row"]])
-        else:
-            frames = carried(optics.body_q[values["shape_body"]], values["shape_transform"])
-        if align == "yaw":
-            frames[..., :3] = _heading(frames[..., :3], int(optics.model.up_axis))
-    return RayHits(**optics.cast(RayBundle(rays[0], rays[1], frames), worlds, choice, RayHits._fields))
+        where = optics.keep(("frame", frame), lambda: _frame_fixture(optics.columns, frame)).read(worlds)
+    optics.place_bodies(source, worlds)
+    bundle = RayBundle(rays[0], rays[1], where["frames"], where["carriers"], align == "yaw")
+    return RayHits(**optics.cast(bundle, worlds, choice, RayHits._fields))
 
 
 def affine(poses: Arr) -> Arr:
@@ -70,35 +64,24 @@ def affine(poses: Arr) -> Arr:
     return np.concatenate([quat_to_matrix(normalize(poses[:, 3:])), poses[:, :3, None]], -1)
 
 
-def carried(body_q: Arr, in_body: Arr) -> Arr:
-    """Return the frames that have the poses `in_body` on bodies, (n, 3, 4)."""
-    body, own = np.split(affine(np.vstack([body_q, in_body])), 2)
-    frames = (body[:, :, :3, None] * own[:, None]).sum(2)
-    frames[..., 3] += body[..., 3]
-    return np.asarray(frames)
-
-
-def _heading(axes: Arr, up: int) -> Arr:
-    """Return the turns about the up axis that keep the first level axis, X unless that is up, in its vertical plane."""
-    ahead = int(up == 0)
-    left = 3 - up - ahead
-    angle = np.arctan2(axes[:, left, ahead], axes[:, ahead, ahead])
-    turns = np.zeros_like(axes)
-    turns[:, ahead, ahead] = turns[:, left, left] = np.cos(angle)
-    turns[:, left, ahead], turns[:, ahead, left], turns[:, up, up] = np.sin(angle), -np.sin(angle), 1.0
-    return turns
-
-
 def _frame_fixture(columns: TakenColumns, frame: str | int) -> Fixture:
     sites = [columns.of_group(group, "shape_flags") & ShapeFlags.SITE != 0 for group in columns.groups]
     try:
         rows = columns.row_in_each_world("shape", frame, "site", sites)
     except KeyError as no_site:
         try:
-            return Fixture(columns, "body", columns.row_in_each_world("body", frame, "body"), (), f"body {frame!r}")
+            return Fixture(columns, columns.row_in_each_world("body", frame, "body"), (), _on_body, f"body {frame!r}")
         except KeyError as no_body:
             raise KeyError(f"frame: {no_site.args[0]}, and {no_body.args[0]}") from None
-    return Fixture(columns, "shape", rows, ("shape_body", "shape_transform"), f"site {frame!r}")
+    return Fixture(columns, rows, ("shape_body", "shape_transform"), _on_site, f"site {frame!r}")
+
+
+def _on_body(body: dict[str, Arr]) -> dict[str, Arr]:
+    return {"frames": _IN_THE_WORLD["frames"].repeat(len(body["row"]), 0), "carriers": body["row"]}
+
+
+def _on_site(site: dict[str, Arr]) -> dict[str, Arr]:
+    return {"frames": affine(site["shape_transform"]), "carriers": site["shape_body"]}
 
 
 def _checked_rays(origins: ArrayLike, directions: ArrayLike, worlds: int) -> list[Arr]:
@@ -108,7 +91,7 @@ def _checked_rays(origins: ArrayLike, directions: ArrayLike, worlds: int) -> lis
     if counts[0] != counts[1] and 1 not in counts:
         raise ValueError(f"origins has {counts[0]} rays but directions has {counts[1]}")
     count = counts[counts[0] == 1]
-    return [np.broadcast_to(each, (len(each), count, 3)) for each in (origins, directions)]
+    return [each if each.shape[1] == count else each.repeat(count, 1) for each in (origins, directions)]
 
 
 def _vectors(given: ArrayLike, name: str, worlds: int) -> Arr:

@@ -7,8 +7,8 @@ import numpy as np
 
 from kinestage.fused.kernels.ports import Addresses
 from kinestage.solvers.outputs import Outputs
-from kinestage.solvers.rays.casting import carried
-from kinestage.solvers.rays.lenses import LENS_KEYS, pixel_rays
+from kinestage.solvers.rays.casting import affine
+from kinestage.solvers.rays.lenses import LENS_KEYS, lenses_of, pixel_rays
 from kinestage.solvers.rays.optics import Optics
 from kinestage.solvers.rays.reading import Fixture, TakenColumns, check_name
 from kinestage.solvers.rays.scene import ShapeChoice
@@ -19,7 +19,7 @@ IMAGES = {"depth": "distance", "shape": "shape", "rgb": "rgb"}
 """The kernel's name for each."""
 
 MAX_SIDE, MAX_PIXELS = 4096, 1 << 28
-_CAMERA_KEYS = ("mujoco:cam_body", "mujoco:cam_transform", "mujoco:cam_mode", *LENS_KEYS)
+_PLACE_KEYS = ("mujoco:cam_body", "mujoco:cam_transform", "mujoco:cam_mode")
 
 
 def check_size(width: int, height: int, worlds: int) -> None:
@@ -49,12 +49,12 @@ def render_images(
     """Return some of `IMAGES`, of a width and a height that have been checked."""
     check_name(camera, "camera")
     width, height = map(int, size)
-    values = optics.keep(("camera", camera), lambda: _camera_fixture(optics.columns, camera)).read(worlds)
+    fixture = optics.keep(("camera", camera, width / height), lambda: _fixture(optics.columns, camera, width / height))
+    cameras = fixture.read(worlds)
     optics.place_bodies(source, worlds)
-    frames = carried(optics.body_q[values["mujoco:cam_body"]], values["mujoco:cam_transform"])
-    if values["mujoco:cam_mode"].any():
-        optics.keep(("tracker", camera), lambda: Tracker(optics.compiled)).move(frames, values, worlds, optics.body_q)
-    rays, dark = pixel_rays(values, frames, width, height)
+    if cameras["tracks"].any():
+        optics.keep(("tracker", camera), lambda: Tracker(optics.compiled)).move(cameras, worlds, optics.body_q)
+    rays, dark = pixel_rays(cameras, width, height)
     results = optics.cast(rays, worlds, choice, tuple(IMAGES[name] for name in IMAGES if name in names))
     if dark is not None:
         for name, each in results.items():
@@ -63,8 +63,18 @@ def render_images(
     return Outputs({name: each.reshape(len(worlds), height, width, *each.shape[2:]) for name, each in images.items()})
 
 
-def _camera_fixture(columns: TakenColumns, camera: str | int) -> Fixture:
+def _fixture(columns: TakenColumns, camera: str | int, aspect: float) -> Fixture:
     if not columns.model.tables.count("mujoco:camera"):
         raise KeyError(f"there is no camera {camera!r}, as the model has none; add one with builder.add_camera")
+
+    def derive(values: dict[str, Arr]) -> dict[str, Arr]:
+        body, pose, mode = (values[key] for key in _PLACE_KEYS)
+        return lenses_of(values, aspect) | {
+            "frames": affine(pose),
+            "carriers": body,
+            "tracks": mode > 0,
+            "row": values["row"],
+        }
+
     rows = columns.row_in_each_world("mujoco:camera", camera, "camera")
-    return Fixture(columns, "mujoco:camera", rows, _CAMERA_KEYS, f"camera {camera!r}")
+    return Fixture(columns, rows, (*_PLACE_KEYS, *LENS_KEYS), derive, f"camera {camera!r}")

@@ -14,31 +14,34 @@ LENS_KEYS = tuple(f"mujoco:cam_{name}" for name in ("projection", "fovy", "senso
 _NEWTON_STEPS, _NUDGE, _TOLERANCE = 30, 1e-7, 1e-10
 
 
-def pixel_rays(values: Mapping[str, Arr], frames: Arr, width: int, height: int) -> tuple[RayBundle, Arr | None]:
-    """Return the rays of some worlds' cameras, whose distances are depths, and any pixels that a lens leaves dark.
-
-    Args:
-        values: `LENS_KEYS`, each (worlds, ...).
-        frames: The cameras' frames, (worlds, 3, 4).
-        width: Pixels.
-        height: Pixels.
-    """
-    projection, fovy, sensor, intrinsic, distortion = (values[key] for key in LENS_KEYS)
+def lenses_of(values: Mapping[str, Arr], aspect: float) -> dict[str, Arr]:
+    """Return what `pixel_rays` needs of some cameras, given their `LENS_KEYS` and the image's width per height."""
+    projection, fovy, sensor, intrinsic, distortion = (values[key].astype(float) for key in LENS_KEYS)
     flat = projection == Projection.ORTHOGRAPHIC
     sized = (sensor.all(1) & ~flat)[:, None]
     focal = np.where(sized, intrinsic[:, :2], 1.0)
     rise = np.where(flat, fovy / 2, np.tan(np.radians(fovy) / 2))
-    half = np.where(sized, sensor / (2 * focal), np.outer(rise, (width / height, 1.0)))
+    half = np.where(sized, sensor / (2 * focal), np.outer(rise, (aspect, 1.0)))
     centre = np.where(sized, intrinsic[:, 2:] / focal * (1, -1), 0.0)
-    if flat.all() or not (projection.any() or distortion.any()):  # one grid serves all, with the lens in the frame
-        lensed = frames.copy()
-        lensed[..., :2] *= half[:, None]
-        lensed[..., 2] -= (frames[..., :2] * centre[:, None]).sum(2)
-        return RayBundle(*_grid_rays(width, height, bool(flat.all())), lensed, width), None
-    lenses, which = np.unique(np.column_stack([projection, half, centre, distortion]), axis=0, return_inverse=True)
+    stretch = np.tile(np.eye(4), (len(half), 1, 1))  # from the grid of `_grid_rays` to the lens's, if that is a grid
+    stretch[:, (0, 1), (0, 1)], stretch[:, :2, 2] = half, -centre
+    lens = np.column_stack([projection, half, centre, distortion])
+    return {"lens": lens, "stretch": stretch, "flat": flat, "pinhole": ~((projection > 0) | distortion.any(1))}
+
+
+def pixel_rays(cameras: Mapping[str, Arr], width: int, height: int) -> tuple[RayBundle, Arr | None]:
+    """Return rays whose distances are depths, and any pixels that a lens leaves dark.
+
+    Each world's camera is given by the results of `lenses_of`, and by the "frames" and "carriers" of a `RayBundle`.
+    """
+    frames, carriers, pinhole = cameras["frames"], cameras["carriers"], bool(cameras["pinhole"].all())
+    if pinhole or cameras["flat"].all():  # one grid serves all, with the lens in the frame
+        origins, directions = _grid_rays(width, height, not pinhole)
+        return RayBundle(origins, directions, frames @ cameras["stretch"], carriers, width=width), None
+    lenses, which = np.unique(cameras["lens"], axis=0, return_inverse=True)
     origins, directions, dark = _curved_rays(lenses.tobytes(), len(lenses), width, height)
     chosen = which.ravel() if len(lenses) > 1 else slice(None)
-    return RayBundle(origins[chosen], directions[chosen], frames, width), dark[chosen]
+    return RayBundle(origins[chosen], directions[chosen], frames, carriers, width=width), dark[chosen]
 
 
 def _pixels(width: int, height: int) -> Arr:

@@ -42,7 +42,6 @@ class Optics:
 
     Attributes:
         body_q: The poses that `place_bodies` has found, (bodies + 1, 7). The last is the world's own.
-        up: The model's up axis, (3,).
     """
 
     def __init__(self, compiled: CompiledModel, threads: int, shared_poses: Arr | None) -> None:
@@ -51,8 +50,10 @@ class Optics:
         self.compiled, self.model, self.columns = compiled, compiled.model, TakenColumns(compiled)
         self._pool, dtype = Pool(threads), self.model.dtype
         self._poser = Transfer(compiled.plans(), dtype, compiled=True, trace=trace_poses, pool=self._pool)
-        self.body_q = np.tile(np.array(IDENTITY, dtype), (self.model.tables.count("body") + 1, 1))
-        self.up = np.eye(3, dtype=dtype)[int(self.model.up_axis)]
+        # Row -1 is the world's pose both to NumPy and to the kernel.
+        self.body_q = np.tile(np.array(IDENTITY, dtype), (self.model.tables.count("body") + 2, 1))[1:]
+        self._up = np.eye(3, dtype=dtype)[int(self.model.up_axis)]
+        self._arguments = {"body_q": self.body_q.ctypes.data, "up": self._up.ctypes.data}
         self._poses = Addresses(PORTS, {"body_q": self.body_q})
         self._casters: dict[Sequence[str], RayCaster] = {}
         self._kept: dict[object, FollowsEdits] = {}
@@ -88,5 +89,4 @@ class Optics:
         scene.refresh(self.body_q, worlds)
         if results not in self._casters:
             self._casters[results] = RayCaster(results, self.model.dtype, self._pool)
-        arguments = scene.arguments | {"body_q": self.body_q, "up": self.up}
-        return self._casters[results].cast(rays, worlds, arguments, scene.room)
+        return self._casters[results].cast(rays, worlds, scene.arguments | self._arguments, scene.room)

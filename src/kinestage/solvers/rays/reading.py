@@ -1,7 +1,7 @@
 """The model's columns as the solver last took them up, and its rows by label."""
 
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -77,34 +77,49 @@ class TakenColumns:
 
 
 class Fixture:
-    """Some columns of a site, a body or a camera, with a value for each world.
+    """What follows from some columns of a site, a body or a camera, for each world.
 
-    Attributes:
-        table: The table that it is a row of.
+    Args:
+        columns: The model.
+        rows: Its row in each world, or -1.
+        keys: The columns.
+        derive: Returns arrays by name, (worlds, ...), given the columns by key, and "row".
+        description: Names it in an error.
     """
 
-    def __init__(self, columns: TakenColumns, table: str, rows: Arr, keys: Iterable[str], description: str) -> None:
-        self.table, self._columns, self._rows, self._description = table, columns, rows, description
-        schema = columns.model.tables.schema
-        forms = {key: schema.columns[key] for key in keys}
-        self._values = {
-            key: np.zeros((len(rows), *each.shape), float if each.storage.kind == "f" else int)
-            for key, each in forms.items()
-        }
-        self._stale = rows >= 0
+    def __init__(
+        self,
+        columns: TakenColumns,
+        rows: Arr,
+        keys: Sequence[str],
+        derive: Callable[[dict[str, Arr]], dict[str, Arr]],
+        description: str,
+    ) -> None:
+        self._columns, self._rows, self._keys, self._derive, self._description = (
+            columns,
+            rows,
+            keys,
+            derive,
+            description,
+        )
+        self._values, self._stale = dict[str, Arr](), np.ones(len(rows), bool)
 
     def note_edits(self, keys: frozenset[str], worlds: Arr) -> None:
         """Have some worlds read again when they are next needed."""
-        if not keys.isdisjoint(self._values):
-            self._stale[worlds] = self._rows[worlds] >= 0
+        if not keys.isdisjoint(self._keys):
+            self._stale[worlds] = True
 
     def read(self, worlds: Arr) -> dict[str, Arr]:
-        """Return the columns by key, and "row", each (worlds, ...)."""
-        rows = self._rows[worlds]
-        if (rows < 0).any():
-            raise KeyError(f"world {worlds[rows.argmin()]} has no {self._description}; choose others with worlds=")
-        if len(stale := worlds[self._stale[worlds]]):
-            for key, values in self._values.items():
-                values[stale] = self._columns.of_rows(key, self._rows[stale], stale)
+        """Return what is derived for some worlds."""
+        stale = worlds[self._stale[worlds]]
+        if len(stale) or not self._values:
+            rows = self._rows[stale]
+            if (rows < 0).any():
+                raise KeyError(f"world {stale[rows.argmin()]} has no {self._description}; choose others with worlds=")
+            given = {key: self._columns.of_rows(key, rows, stale) for key in self._keys}
+            for name, each in self._derive(given | {"row": rows}).items():
+                if name not in self._values:
+                    self._values[name] = np.zeros((len(self._rows), *each.shape[1:]), each.dtype)
+                self._values[name][stale] = each
             self._stale[stale] = False
-        return {key: values[worlds] for key, values in self._values.items()} | {"row": rows}
+        return {name: each.take(worlds, 0) for name, each in self._values.items()}

@@ -85,8 +85,9 @@ class RayScene:
         self._gather()
 
     def _gather(self) -> None:
-        reals, ints = self._store.packer.arrays(self._dtype)
-        self.arguments = {"scenes": self._table, "surface_reals": reals, "surface_ints": ints}
+        reals, ints = self._surfaces = self._store.packer.arrays(self._dtype)
+        arrays = {"scenes": self._table, "surface_reals": reals, "surface_ints": ints}
+        self.arguments = {name: each.ctypes.data for name, each in arrays.items()}
         self.room = room_needed(*self._table[:, :2].max(0).tolist())
 
     def _named(self) -> list[Arr]:

@@ -26,26 +26,26 @@ class Tracker:
         """Have some worlds derived again when they are next needed."""
         self._stale[worlds] = True
 
-    def move(self, frames: Arr, camera: Mapping[str, Arr], worlds: Arr, body_q: Arr) -> None:
-        """Replace the frames, (worlds, 3, 4), that the cameras would have if they were fixed to their bodies."""
+    def move(self, camera: Mapping[str, Arr], worlds: Arr, body_q: Arr) -> None:
+        """Where a camera "tracks", replace its "frames" on its "carriers" by those that it has in the world."""
+        frames, carriers = camera["frames"], camera["carriers"]
         position = np.zeros(len(self._stale), int)
         position[worlds] = np.arange(len(worlds))
-        for index, places in self._compiled.choose(worlds).items():
+        for index, places in self._compiled.choose(worlds[camera["tracks"]]).items():
             cohort = self._compiled.cohorts[index]
             at, rows = position[cohort.ids[places]], cohort.translation.cohort.rows["mujoco:camera"].index[places]
             cameras = cohort.translation.layout.ids["cam"][(rows == camera["row"][at, None]).argmax(1)]
             for number in np.unique(cameras).tolist():
                 among, chosen = places[cameras == number], at[cameras == number]
-                frames[chosen] = self._frames(cohort, among, number, frames[chosen], body_q)
+                eyes = transform_point(body_q[carriers[chosen]], frames[chosen, :, 3])
+                frames[chosen], carriers[chosen] = self._frames(cohort, among, number, eyes, body_q), -1
 
-    def _frames(self, cohort: CompiledCohort, places: Arr, camera: int, fixed: Arr, body_q: Arr) -> Arr:
+    def _frames(self, cohort: CompiledCohort, places: Arr, camera: int, eyes: Arr, body_q: Arr) -> Arr:
         m = cohort.mj_model
         mode = m.cam_mode[camera]
-        if mode == CameraMode.FIXED:
-            return fixed
         by_mass = mode in (CameraMode.TRACKCOM, CameraMode.TARGETBODYCOM)
         if mode >= CameraMode.TARGETBODY:
-            return _aimed(fixed[..., 3], _centre(cohort, places, m.cam_targetbodyid[camera], by_mass, body_q))
+            return _aimed(eyes, _centre(cohort, places, m.cam_targetbodyid[camera], by_mass, body_q))
         worlds = cohort.ids[places]
         if len(stale := places[self._stale[worlds]]):
             models = cohort.models(stale)

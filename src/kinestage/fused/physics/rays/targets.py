@@ -1,6 +1,6 @@
 """Shapes of any type that rays are cast at, and the nearest hit among them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,9 +50,14 @@ class RayTarget(NamedTuple):
     @classmethod
     def read(cls, table: Packed, row: Int) -> "RayTarget":
         """Return a row of the arrays that `target_rows` makes."""
-        reals = Vec(table.reals.at(row * TARGET_REALS).row(0, TARGET_REALS))
-        pos, *axes, size, colour, centre, half = (reals[at : at + 3] for at in range(0, TARGET_REALS, 3))
-        return cls(pos, Mat(axes), size, colour, centre, half, *table.ints.at(row * TARGET_INTS).row(0, TARGET_INTS))
+        reals, ints = table.reals.at(row * TARGET_REALS), table.ints.at(row * TARGET_INTS)
+        return cls.of(reals.row(0, TARGET_REALS), ints.row(0, TARGET_INTS))
+
+    @classmethod
+    def of(cls, reals: Sequence[Real], ints: Sequence[Int] = (0,) * TARGET_INTS) -> "RayTarget":
+        """Return the shape that has these numbers."""
+        pos, *axes, size, colour, centre, half = (Vec(reals[at : at + 3]) for at in range(0, TARGET_REALS, 3))
+        return cls(pos, Mat(axes), size, colour, centre, half, *ints)
 
     def reals(self) -> list[Real]:
         """Return its row of reals."""
