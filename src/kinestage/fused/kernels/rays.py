@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from functools import reduce
 
 from kinestage.fused.physics.algebra import MINVAL, Frame, Mat, Vec, cross, norm, normalize, quat_to_mat, vec
-from kinestage.fused.physics.rays.primitives import FAR, Ray
+from kinestage.fused.physics.rays.primitives import Ray
 from kinestage.fused.physics.rays.surfaces import Packed
 from kinestage.fused.physics.rays.targets import TARGET_REALS, Nearest, RayTarget
 from kinestage.fused.physics.rays.tree import CHILDREN, EMPTY_BOX, NODE_LINKS, NODE_REALS, SLACK, beams, items_met
@@ -219,7 +219,7 @@ def _cast(call: dict[str, Int], shape_rows: Int, trees: Records, bounds: Int, ra
     nearest = Nearest(ray, Packed.at(call["surface_reals"], call["surface_ints"]))
     for beam in beams(ray):
         for index in loop(2):
-            with when(beam.entry(ForeignArray(bounds).at(6 * index), nearest.distance.get()) <= FAR):
+            with when(beam.meets(ForeignArray(bounds).at(6 * index), 0, nearest.distance.get())[0]):
                 tree = trees[index]
                 boxes, links = Packed.at(tree["boxes"], tree["links"])
                 for row in items_met(boxes, links, beam, nearest.distance, tree["root"]):

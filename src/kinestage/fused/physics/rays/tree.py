@@ -16,6 +16,7 @@ from kinestage.jit import (
     ForeignArray,
     Int,
     Kind,
+    Mask,
     Real,
     Var,
     any_lane,
@@ -148,13 +149,14 @@ class Beam(NamedTuple):
     near: list[Int]
     order: Int
 
-    def entry(self, corners: ForeignArray, within: Real) -> Real:
-        """Return where the rays enter a box, if they do so `within` a distance, or else beyond any."""
+    def meets(self, boxes: ForeignArray, box: int, within: Real) -> tuple[Mask, Real]:
+        """Return where the rays enter one of some boxes `within` a distance, and at which."""
         enter, leave = self.start, within
         for axis, near in enumerate(self.near):
-            ends = (corners.at(at)[0] * self.inverse[axis] + self.shift[axis] for at in (near, 2 * axis + 3 - near))
-            enter, leave = maximum(next(ends), enter), minimum(next(ends), leave)
-        return where(enter <= leave, enter, _NEVER)
+            faces = (boxes.at(at)[6 * box] for at in (near, 2 * axis + 3 - near))
+            first, last = (face * self.inverse[axis] + self.shift[axis] for face in faces)
+            enter, leave = maximum(first, enter), minimum(last, leave)
+        return enter <= leave, enter
 
 
 def beams(ray: Ray) -> Iterator[Beam]:
@@ -198,8 +200,9 @@ def items_met(boxes: ForeignArray, links: ForeignArray, beam: Beam, nearest: Var
         for _ in only_if(wanted & (link >= 0)):
             children, first, met = links.at(link * NODE_LINKS), top * CHILDREN, 0
             for child in range(CHILDREN):
-                entries[first + child] = entry = beam.entry(boxes.at(link * NODE_REALS + 6 * child), nearest.get())
-                met = met + where(any_lane(entry < _NEVER), 1 << child, 0)
+                lanes, distance = beam.meets(boxes.at(link * NODE_REALS), child, nearest.get())
+                entries[first + child] = where(lanes, distance, _NEVER)
+                met = met + where(any_lane(lanes), 1 << child, 0)
             order = children[beam.order]
             for turn in range(CHILDREN):
                 place = (order >> 2 * turn) & 3
