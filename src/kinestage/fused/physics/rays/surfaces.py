@@ -6,7 +6,7 @@ import numpy as np
 
 from kinestage.fused.physics.algebra import ZERO3, Vars, Vec, cross, vec
 from kinestage.fused.physics.rays.primitives import FAR, TINY, Chord, Hit, Ray, box, slab
-from kinestage.fused.physics.rays.tree import NODE_REALS, build_tree, items_on
+from kinestage.fused.physics.rays.tree import NODE_REALS, build_clustered_tree, items_on
 from kinestage.jit import (
     ForeignArray,
     Int,
@@ -32,6 +32,7 @@ from kinestage.jit import (
 from kinestage.spatial import Arr
 
 _TRIANGLE_REALS = 12
+_CLUSTER = 2  # triangles that share a box
 _HEADROOM = 1e-4  # of a height field's height: a ray starts its walk clear of the highest point
 
 
@@ -86,10 +87,11 @@ class SurfacePacker:
 def mesh_surface(vertices: Arr, faces: Arr) -> RaySurface:
     """Return a tree, and for each triangle a corner, the two edges from it and their cross product."""
     points = np.asarray(vertices, float)[faces]
-    tree, edges = build_tree(points.min(1), points.max(1)), points[:, 1:] - points[:, :1]
+    tree, members = build_clustered_tree(points.min(1), points.max(1), _CLUSTER)
+    edges = points[:, 1:] - points[:, :1]
     triangles = np.hstack([points[:, 0], edges[:, 0], edges[:, 1], np.cross(edges[:, 0], edges[:, 1])])
     corners = np.array([vertices.min(0), vertices.max(0)], float)
-    return RaySurface(np.append(tree.boxes, triangles), np.append(len(tree.links), tree.links), corners)
+    return RaySurface(np.append(tree.boxes, triangles[members]), np.append(len(tree.links), tree.links), corners)
 
 
 def meet_mesh(mesh: Packed, ray: Ray, within: Real) -> Hit:
@@ -97,15 +99,16 @@ def meet_mesh(mesh: Packed, ray: Ray, within: Real) -> Hit:
     nearest, found, normal = Var(within, Kind.REAL), Var(FAR), Vars(ZERO3)
     triangles, overlap = mesh.reals.at(mesh.ints[0] * NODE_REALS), max(1e-10, 500 * epsilon())
     for item in items_on(mesh.reals, mesh.ints.at(1), ray, nearest):
-        numbers = Vec(triangles.at(item * _TRIANGLE_REALS).row(0, _TRIANGLE_REALS))
-        offset, first, second, face = ray.origin - numbers[:3], numbers[3:6], numbers[6:9], numbers[9:]
-        inverse, swept = divide(-1.0, ray.direction @ face), cross(offset, ray.direction)
-        u, v, distance = (second @ swept) * inverse, -(first @ swept) * inverse, (offset @ face) * inverse
-        inside = (u >= -overlap) & (v >= -overlap) & (u + v <= 1 + overlap)  # so that no ray slips through an edge
-        closer = inside & (distance >= 0) & (distance <= nearest.get())
-        nearest.set(where(closer, distance, nearest.get()))
-        found.set(where(closer, distance, found.get()))
-        normal.set(where(closer, face, normal.get()))
+        for member in range(_CLUSTER):
+            numbers = Vec(triangles.at(item * (_CLUSTER * _TRIANGLE_REALS)).row(member, _TRIANGLE_REALS))
+            offset, first, second, face = ray.origin - numbers[:3], numbers[3:6], numbers[6:9], numbers[9:]
+            inverse, swept = divide(-1.0, ray.direction @ face), cross(offset, ray.direction)
+            u, v, distance = (second @ swept) * inverse, -(first @ swept) * inverse, (offset @ face) * inverse
+            inside = (u >= -overlap) & (v >= -overlap) & (u + v <= 1 + overlap)  # so that no ray slips through an edge
+            closer = inside & (distance >= 0) & (distance <= nearest.get())
+            nearest.set(where(closer, distance, nearest.get()))
+            found.set(where(closer, distance, found.get()))
+            normal.set(where(closer, face, normal.get()))
     return Hit(found.get(), normal.get())
 
 

@@ -50,34 +50,45 @@ class BoxTree(NamedTuple):
 
 
 def build_tree(low: Arr, high: Arr) -> BoxTree:
-    """Return a tree over items with the given corners, (n, 3) each. A level is built at a time."""
+    """Return a tree over items with the given corners, (n, 3) each."""
+    tree, members = build_clustered_tree(low, high, 1)
+    children = tree.links[:, :CHILDREN]
+    children[children < 0] = ~members[~children[children < 0], 0]
+    return tree
+
+
+def build_clustered_tree(low: Arr, high: Arr, most: int) -> tuple[BoxTree, Arr]:
+    """Return a tree whose items are clusters of the given boxes, and their members, (clusters, most), with repeats."""
     if not len(low):
-        return BoxTree(np.tile(EMPTY_BOX, (1, CHILDREN, 1)), np.zeros((1, NODE_LINKS), np.int32))
+        empty = BoxTree(np.tile(EMPTY_BOX, (1, CHILDREN, 1)), np.zeros((1, NODE_LINKS), np.int32))
+        return empty, np.zeros((0, most), int)
     slack = SLACK * np.maximum(np.abs(low), np.abs(high)).max(1, keepdims=True)
     corners = np.hstack([low - slack, high + slack])
-    items, sizes, nodes, levels = np.arange(len(low)), np.array([len(low)]), 1, list[BoxTree]()
-    while len(sizes):
+    items, sizes, levels, members = np.arange(len(low)), np.array([len(low)]), list[BoxTree](), list[Arr]()
+    nodes, clusters = 1, 0
+    while len(sizes):  # a level at a time
         parts = sizes
         for _ in range(2):
-            order, parts = _halve(corners[items], parts, evenly=len(levels) >= _FREE_LEVELS)
+            order, parts = _halve(corners[items], parts, most, evenly=len(levels) >= _FREE_LEVELS)
             items = items[order]
-        used = parts > 0
-        starts, inner = (np.cumsum(parts) - parts)[used], parts[used] > 1
-        boxes, links = np.tile(EMPTY_BOX, (len(parts), 1)), np.zeros(len(parts), np.int32)
-        boxes[used] = _enclosing(corners[items], starts)
-        links[used] = np.where(inner, nodes + np.cumsum(inner) - 1, ~items[starts])
+        starts, inner, last = np.cumsum(parts) - parts, parts > most, (parts > 0) & (parts <= most)
+        boxes = np.tile(EMPTY_BOX, (len(parts), 1))
+        boxes[parts > 0] = _enclosing(corners[items], starts[parts > 0])
         boxes = boxes.reshape(-1, CHILDREN, 6)
-        levels.append(BoxTree(boxes, np.hstack([links.reshape(-1, CHILDREN), _orders(boxes)])))
-        items, sizes, nodes = items[np.repeat(parts > 1, parts)], parts[parts > 1], nodes + inner.sum()
-    return BoxTree(*map(np.concatenate, zip(*levels)))
+        links = inner * (nodes + np.cumsum(inner) - 1) - last * (clusters + np.cumsum(last))
+        levels.append(BoxTree(boxes, np.hstack([links.reshape(-1, CHILDREN), _orders(boxes)], dtype=np.int32)))
+        members.append(items[starts[last, None] + np.minimum(np.arange(most), parts[last, None] - 1)])
+        items, sizes = items[np.repeat(inner, parts)], parts[inner]
+        nodes, clusters = nodes + inner.sum(), clusters + last.sum()
+    return BoxTree(*map(np.concatenate, zip(*levels))), np.concatenate(members)
 
 
 def _enclosing(corners: Arr, starts: Arr) -> Arr:
     return np.hstack([np.minimum.reduceat(corners[:, :3], starts), np.maximum.reduceat(corners[:, 3:], starts)])
 
 
-def _halve(corners: Arr, sizes: Arr, *, evenly: bool) -> tuple[Arr, Arr]:
-    """Cut each run of boxes in two, where the halves' areas, weighted by their counts, are least.
+def _halve(corners: Arr, sizes: Arr, most: int, *, evenly: bool) -> tuple[Arr, Arr]:
+    """Cut each run of more than `most` boxes in two, where the halves' areas, weighted by their clusters, are least.
 
     Returns the boxes' new order, and the sizes of twice as many runs.
     """
@@ -98,8 +109,9 @@ def _halve(corners: Arr, sizes: Arr, *, evenly: bool) -> tuple[Arr, Arr]:
 
     count, size = np.arange(len(run)) - starts[run] + 1, filled[run]
     uneven = np.abs(2 * count - size) / size
-    cost = (up_to * count + np.roll(onward, -1) * (size - count)) / size + 1e-6 * uneven
-    cost = np.where(count == size, 9.0, np.where(evenly | (size <= CHILDREN), uneven, cost))
+    cost = (up_to * -(-count // most) + np.roll(onward, -1) * -((count - size) // most)) / size + 1e-6 * uneven
+    cost = np.where(evenly | (size <= CHILDREN * most), uneven, cost)
+    cost = np.where(count == size, np.where(size > most, np.inf, -np.inf), cost)
     best = np.flatnonzero(cost == np.minimum.reduceat(cost, starts)[run])
     first = np.zeros_like(sizes)
     first[sizes > 0] = count[best[np.searchsorted(best, starts)]]
