@@ -199,6 +199,22 @@ def test_edits_count_once_notified_and_match_a_new_solver():
         assert all(map(np.array_equal, after, fresh))
 
 
+def test_a_visual_mesh_may_be_swapped():
+    world, scene, rays = ks.ModelBuilder(), ks.ModelBuilder(), random_rays(7, 300, spread=1)
+    body, cfg = world.add_body(mass=1.0), ks.ShapeConfig(has_shape_collision=False)
+    world.add_shape_mesh(body, mesh=ks.Mesh(*torus()), cfg=cfg)
+    scene.replicate(world, 3)
+    model = scene.finalize()
+    solver, state = SolverMuJoCo(model, backend="native"), model.state()
+    for rings in (4, 5):
+        before = solver.raycast(state, *rays)
+        model.shape_source[1] = ks.Mesh(*torus(rings))
+        solver.notify_model_changed(worlds=[1])
+        after = solver.raycast(state, *rays)
+        assert (after.distance != before.distance).any(1).tolist() == [False, True, False]
+        assert all(map(np.array_equal, after, SolverMuJoCo(model, backend="native").raycast(state, *rays)))
+
+
 def test_a_shared_shape_may_differ_by_world():
     scene = ks.ModelBuilder()
     scene.add_shape_sphere(-1, radius=1, label="dome")
@@ -253,7 +269,7 @@ def test_a_mocap_body_and_a_world_with_nans():
         ({"frame": "*i*"}, ValueError, "must name one site in a world, but it matches .*imu.* and .*tip"),
         ({"frame": 0}, KeyError, "world 0 has no site 0"),
         ({"frame": 9999}, IndexError, "no site 9999"),
-        ({"frame": ["imu"]}, TypeError, "frame must be a label or a row"),
+        ({"frame": ["imu"]}, TypeError, "frame must be a label or an index"),
         ({"frame": "imu", "align": "roll"}, ValueError, "align must be one of full, yaw"),
         ({"align": "yaw"}, ValueError, "needs a frame"),
         ({"worlds": [3]}, IndexError, "worlds has 3"),

@@ -121,6 +121,19 @@ def test_each_world_has_its_own_camera_and_colours():
     assert after.depth[0].max() == pytest.approx(3) and not after.rgb[0, ..., :2].any()
 
 
+def test_an_index_counts_own_cameras_and_then_shared_ones():
+    world, scene = ks.ModelBuilder(), ks.ModelBuilder()
+    scene.add_ground_plane()
+    scene.add_camera(xform=ks.transform((0, 0, 5)), label="ceiling")
+    own = world.add_camera(world.add_body(xform=ks.transform((0, 0, 1)), mass=1.0))
+    scene.replicate(world, 2)
+    model = scene.finalize()
+    model.view(cameras="ceiling").set(model, "cam_transform", [[(0, 0, z, 0, 0, 0, 1)] for z in (5, 6)])
+    solver, state = SolverMuJoCo(model, backend="native"), model.state()
+    depths = [solver.render(state, camera, 1, 1).depth.ravel().tolist() for camera in (own, 1, "ceiling")]
+    assert depths == [[1, 1], [5, 6], [5, 6]]
+
+
 def test_a_large_image_on_several_threads():
     solver, state = build(clutter(1), 2, threads=2)
     large, small = (solver.render(state, "eye", 200 * scale, 150 * scale).depth for scale in (5, 1))
@@ -136,8 +149,8 @@ def test_a_large_image_on_several_threads():
         ({"width": 4096, "height": 4096}, ValueError, "17 images .* at most 16 at a time"),
         ({"names": ["colour"]}, ValueError, "the choices are depth, shape, rgb"),
         ({"camera": "eyes"}, KeyError, r"no camera label matches 'eyes'; the nearest are \['eye'\]"),
-        ({"camera": 17}, IndexError, "there is no camera 17"),
-        ({"camera": None}, TypeError, "camera must be a label or a row"),
+        ({"camera": 1}, IndexError, "there is no camera 1: a world has at most 1"),
+        ({"camera": None}, TypeError, "camera must be a label or an index"),
     ],
 )
 def test_refusals(arguments, error, message):

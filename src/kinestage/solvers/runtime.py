@@ -79,13 +79,21 @@ class Runtime:
 
     @cached_property
     def optics(self) -> Optics:
-        """What rays and images need."""
-        return Optics(self.compiled, self._threads, self._shared_poses)
+        """What rays and images need. Even one world's rays keep all threads busy."""
+        return Optics(
+            self.compiled,
+            self._pool if self._pool.threads == self._threads else Pool(self._threads),
+            self._shared_poses,
+        )
+
+    @cached_property
+    def _pool(self) -> Pool:
+        return getattr(self.backend, "pool", None) or Pool(self._threads)
 
     @cached_property
     def posture(self) -> PostureQueries:
         """Site poses, Jacobians and mass matrices."""
-        return PostureQueries(self.compiled, getattr(self.backend, "pool", None) or Pool(self._threads))
+        return PostureQueries(self.compiled, self._pool)
 
     @cached_property
     def idle(self) -> Control:

@@ -550,7 +550,7 @@ class SolverMuJoCo(SolverBase):
             state: Where the bodies are, by its joints.
             origins: [m], (chosen worlds, rays, 3); or (rays, 3) or (3,), which serve for all.
             directions: Likewise. Distances are in multiples of their lengths, so in metres for unit vectors.
-            frame: The site in whose frame they are given, by label or row, or a body's label; None: the world's frame.
+            frame: The site in whose frame they are given, by label or index, or a body's label; None: the world's.
             align: "full" turns them with that frame; "yaw" only with its heading about the up axis.
             shapes: Label patterns of the shapes to cast at, as in `Model.view`; None: all.
             exclude_bodies: Label patterns of bodies whose shapes are left out.
@@ -577,7 +577,7 @@ class SolverMuJoCo(SolverBase):
 
         Args:
             state: Where the bodies are, by its joints.
-            camera: Its label or its row.
+            camera: Its label, or its index within a world.
             width: Pixels, at most 4096.
             height: Likewise. All images of a call may have 2**28 pixels together.
             names: "depth" [m], along the camera's axis, or -1 for none; "shape", the model's row, or -1; and "rgb",

@@ -41,6 +41,9 @@ class SurfaceStore:
     def __init__(self) -> None:
         self.packer, self._known = SurfacePacker(), dict[Asset, Arr]()
 
+    def __len__(self) -> int:
+        return len(self._known)
+
     def facts(self, types: Arr, sources: Arr) -> Arr:
         """Return `FACTS` for shapes of any `GeoType`, (..., FACTS)."""
         types, sources = np.broadcast_arrays(types, sources)

@@ -37,18 +37,18 @@ class Optics:
 
     Args:
         compiled: The model.
-        threads: How many threads cast.
+        pool: The threads that cast.
         shared_poses: Those of the bodies that all worlds share, if any.
 
     Attributes:
         body_q: The poses that `place_bodies` has found, (bodies + 1, 7). The last is the world's own.
     """
 
-    def __init__(self, compiled: CompiledModel, threads: int, shared_poses: Arr | None) -> None:
+    def __init__(self, compiled: CompiledModel, pool: Pool, shared_poses: Arr | None) -> None:
         if reason := why_no_machine_code():
             raise UnsupportedPhysicsError(f"raycast and render need machine code, but {reason}")
         self.compiled, self.model, self.columns = compiled, compiled.model, TakenColumns(compiled)
-        self._pool, dtype = Pool(threads), self.model.dtype
+        self._pool, dtype = pool, self.model.dtype
         self._poser = Transfer(compiled.plans(), dtype, compiled=True, trace=trace_poses, pool=self._pool)
         # Row -1 is the world's pose both to NumPy and to the kernel.
         self.body_q = np.tile(np.array(IDENTITY, dtype), (self.model.tables.count("body") + 2, 1))[1:]

@@ -12,9 +12,9 @@ from kinestage.spatial import Arr
 
 
 def check_name(name: object, argument: str) -> None:
-    """Refuse what is neither a label nor a row."""
+    """Refuse what is neither a label nor an index."""
     if not isinstance(name, str | numbers.Integral) or isinstance(name, bool):
-        raise TypeError(f"{argument} must be a label or a row of the model, got {name!r}")
+        raise TypeError(f"{argument} must be a label or an index within a world, got {name!r}")
 
 
 class TakenColumns:
@@ -51,13 +51,13 @@ class TakenColumns:
         return [np.isfinite(rank).reshape(each.shape) for rank, each in zip(ranks, labels)]
 
     def row_in_each_world(self, table: str, name: str | int, noun: str, among: Sequence[Arr] | None = None) -> Arr:
-        """Return the row that a label stands for in each world, or -1. A row stands for those at its place."""
+        """Return the row that a label, or an index within a world, stands for in each world, or -1."""
         among = among or [np.ones((1, group.counts[table]), bool) for group in self.groups]
         if isinstance(name, str):
             found = self.matching(table, [name], among, noun)
         else:
-            place = self._place(table, name, noun)
-            found = [counts & (np.arange(counts.shape[1]) == place) for counts in among]
+            at = self._rows_at(table, name, noun)
+            found = [each & (group.rows[table].index == at[group.ids, None]) for group, each in zip(self.groups, among)]
         rows = np.full(self.model.world_count, -1)
         for group, matches in zip(self.groups, found):
             index = group.rows[table].index
@@ -68,12 +68,15 @@ class TakenColumns:
             rows[group.ids[worlds]] = index[worlds, places]
         return rows
 
-    def _place(self, table: str, row: int, noun: str) -> int:
-        count = self.model.tables.count(table)
-        if not 0 <= row < count:
-            raise IndexError(f"there is no {noun} {row}: the model has {count} rows of {table.rpartition(':')[2]}")
-        world = max(0, int(self.model.worlds_of(table)[row]))
-        return int(np.flatnonzero(self.model.rows_seen(table, np.array([world])) == row)[0])
+    def _rows_at(self, table: str, index: int, noun: str) -> Arr:
+        """Return the row at an index among each world's own rows and then the shared ones, or -1."""
+        starts, sizes = self.model.own_extent(table)
+        shared = np.setdiff1d(self.model.rows_seen(table, np.zeros(1, int)), starts[0] + np.arange(sizes[0]))
+        if not 0 <= index < (most := sizes.max() + len(shared)):
+            raise IndexError(
+                f"there is no {noun} {index}: a world has at most {most} rows of {table.rpartition(':')[2]}"
+            )
+        return np.where(index < sizes, starts + index, np.append(shared, -1)[np.clip(index - sizes, 0, len(shared))])
 
 
 class Fixture:

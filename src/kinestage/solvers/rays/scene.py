@@ -83,11 +83,14 @@ class RayScene:
         self._groups = [self._lay_out(index, body_q, posed) for index in range(len(columns.groups))]
         self._stale, self._any_stale = np.zeros(columns.model.world_count, bool), False
         self._gather()
+        self._measure_room()
 
     def _gather(self) -> None:
         reals, ints = self._surfaces = self._store.packer.arrays(self._dtype)
         arrays = {"scenes": self._table, "surface_reals": reals, "surface_ints": ints}
         self.arguments = {name: each.ctypes.data for name, each in arrays.items()}
+
+    def _measure_room(self) -> None:
         self.room = room_needed(*self._table[:, :2].max(0).tolist())
 
     def _named(self) -> list[Arr]:
@@ -172,11 +175,14 @@ class RayScene:
         """Take up the edits: at the cost of the edited worlds, if they keep to shapes that differ by world already."""
         if not self._any_stale:
             return
+        surfaces = len(self._store)
         for index, group in enumerate(self._columns.groups):
             places = np.flatnonzero(self._stale[group.ids])
             if len(places) and not self._patch(index, places):
                 self._groups[index] = self._lay_out(index, body_q, posed)
-                self._gather()
+                self._measure_room()
+        if len(self._store) > surfaces:
+            self._gather()
         self._stale[:] = self._any_stale = False
 
     def _patch(self, index: int, places: Arr) -> bool:

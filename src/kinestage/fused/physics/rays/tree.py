@@ -75,7 +75,7 @@ def build_clustered_tree(low: Arr, high: Arr, most: int) -> tuple[BoxTree, Arr]:
         boxes = np.tile(EMPTY_BOX, (len(parts), 1))
         boxes[parts > 0] = _enclosing(corners[items], starts[parts > 0])
         boxes = boxes.reshape(-1, CHILDREN, 6)
-        links = inner * (nodes + np.cumsum(inner) - 1) - last * (clusters + np.cumsum(last))
+        links: Arr = inner * (nodes + np.cumsum(inner) - 1) - last * (clusters + np.cumsum(last))
         levels.append(BoxTree(boxes, np.hstack([links.reshape(-1, CHILDREN), _orders(boxes)], dtype=np.int32)))
         members.append(items[starts[last, None] + np.minimum(np.arange(most), parts[last, None] - 1)])
         items, sizes = items[np.repeat(inner, parts)], parts[inner]
@@ -94,10 +94,12 @@ def _halve(corners: Arr, sizes: Arr, most: int, *, evenly: bool) -> tuple[Arr, A
     """
     filled = sizes[sizes > 0]
     starts, run = np.cumsum(filled) - filled, np.repeat(np.arange(len(filled)), filled)
-    centres = np.tile(corners[:, :3] + corners[:, 3:], 2)
-    spread = _enclosing(centres, starts)
-    axis = (spread[:, 3:] - spread[:, :3]).argmax(1)
-    order = np.lexsort((centres[np.arange(len(run)), axis[run]], run))
+    centres = corners[:, :3] + corners[:, 3:]
+    least = np.minimum.reduceat(centres, starts)
+    spread = np.maximum.reduceat(centres, starts) - least
+    axis = spread.argmax(1)[run]
+    along = (centres[np.arange(len(run)), axis] - least[run, axis]) / np.maximum(spread[run, axis], _LEAST_STEP)
+    order = np.argsort(2 * run + along)
 
     # Within its run's box, each coordinate lies in [0, 1]. Shifting the runs apart lets one pass accumulate them all.
     whole = _enclosing(corners, starts)
