@@ -16,10 +16,12 @@ from numpy.typing import NDArray
 from kinestage.fused.abi import interface_mismatch
 from kinestage.fused.physics.actuation.servo import controller_states
 from kinestage.fused.physics.collision.pairs import dynamic_pairs
+from kinestage.fused.physics.collision.primitives import HFIELD, MESH
 from kinestage.fused.physics.collision.scenery import scenery_classes
 from kinestage.fused.physics.collision.speculative import is_speculative
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.sensors.contact import ContactForm, Sides
+from kinestage.fused.physics.sensors.distance import DISTANCE_SENSORS, members
 from kinestage.fused.physics.smooth.tiling import MAX_TILES, Tiling
 
 
@@ -130,7 +132,7 @@ _CHOICES = {
         " ACTUATORPOS ACTUATORVEL ACTUATORFRC JOINTACTFRC TENDONACTFRC BALLQUAT BALLANGVEL JOINTLIMITPOS JOINTLIMITVEL"
         " JOINTLIMITFRC TENDONLIMITPOS TENDONLIMITVEL TENDONLIMITFRC FRAMEPOS FRAMEQUAT FRAMEXAXIS FRAMEYAXIS"
         " FRAMEZAXIS FRAMELINVEL FRAMEANGVEL FRAMELINACC FRAMEANGACC SUBTREECOM SUBTREELINVEL SUBTREEANGMOM"
-        " E_POTENTIAL E_KINETIC CLOCK CONTACT RANGEFINDER CAMPROJECTION",
+        " E_POTENTIAL E_KINETIC CLOCK CONTACT RANGEFINDER CAMPROJECTION GEOMDIST GEOMNORMAL GEOMFROMTO",
     ),
     "sensor_objtype": ("sensor on", "mjtObj", "UNKNOWN BODY XBODY JOINT GEOM SITE CAMERA TENDON ACTUATOR"),
     "sensor_reftype": ("sensor relative to", "mjtObj", "UNKNOWN BODY XBODY GEOM SITE CAMERA"),
@@ -152,6 +154,7 @@ _LAWS = {
     "SO3": (("NONE", "INTEGRATOR"), ("SO3",)),
 }
 _ITERATIONS_TO_CONVERGE = 10
+_MOST_MEASURED = 400  # each is placed by code of its own
 _CALLBACKS = ("act_bias", "act_dyn", "act_gain", "contactfilter", "control", "passive", "sensor")
 
 GATED = frozenset({*_ABSENT, "tendon_frictionloss", "opt.ccd_tolerance"})
@@ -177,7 +180,7 @@ def unsupported(model: mujoco.MjModel, varying: Varying | None = None) -> str | 
             as (worlds, ...) arrays.
     """
     varying = varying or {}
-    for check in (_features, _choices, _variation, _tendons, _actuators, _sensors, _contact_order):
+    for check in (_features, _choices, _variation, _tendons, _actuators, _sensors, _distances, _contact_order):
         for reason in check(model, varying):
             return reason
     return None
@@ -343,6 +346,23 @@ def _sensors(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
         zone = _members("mjtGeom")[model.site_type[model.sensor_objid[s]]]
         if sensor in ("TOUCH", "CONTACT") and zone not in ("SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX"):
             yield f"a {sensor.lower()} sensor on a {zone.lower()} site (site_type)"
+
+
+def _distances(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
+    m, sensors = TracedModel(model), np.flatnonzero(np.isin(model.sensor_type, DISTANCE_SENSORS)).tolist()
+    shapes = {member for s in sensors for side in members(m, s) for member in side}
+    if shapes and m.disabled(mujoco.mjtDisableBit.mjDSBL_NATIVECCD):
+        yield "a distance sensor without nativeccd (opt.disableflags)"
+    if len(shapes) > _MOST_MEASURED:
+        yield f"distance sensors on more than {_MOST_MEASURED} shapes (sensor_objid)"
+    meshes = varying.get("geom_dataid", model.geom_dataid)
+    for kind, is_site, index in sorted(shapes):
+        if kind == HFIELD:
+            yield "a distance sensor on a height field (geom_type)"
+        elif kind == MESH and is_site:
+            yield "a distance sensor on a mesh site (site_type)"
+        elif kind == MESH and (model.mesh_graphadr[meshes[..., index].astype(int)] < 0).any():
+            yield "a distance sensor on a mesh that has no convex hull (mesh_graphadr)"
 
 
 def _contact_order(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mujoco import mjtDisableBit, mjtSensor
 
-from kinestage.fused.physics.algebra import MINVAL, UNTURNED, ZERO3, Vars, Vec, norm, vec
+from kinestage.fused.physics.algebra import UNTURNED, ZERO3, Vars, Vec, norm, normalize, vec
 from kinestage.fused.physics.collision.epa import overlap
 from kinestage.fused.physics.collision.footprints import Footprint, Side
 from kinestage.fused.physics.collision.gjk import Approach, Simplex, approach
@@ -32,7 +32,6 @@ from kinestage.jit import (
     epsilon,
     equal,
     logical_not,
-    maximum,
     minimum,
     only_if,
     stage,
@@ -49,7 +48,7 @@ def plane_mesh(m: TracedModel, plane: Geom, mesh: Geom, margin: Real, lanes: Mas
 
     Corners above the mesh's centre do not count.
     """
-    hull, down = Polytope.numbered(m.array("polytopes"), to_real(mesh.dataid)), -(mesh.mat.T @ plane.mat.column(2))
+    hull, down = _hull_and_down(m, plane, mesh)
     lowest = hull.support(down, lanes)
     touch = lanes & hull.known & plane_ball(plane, mesh.pos + mesh.mat @ lowest[:3], 0.0, margin).found
     yield deferred(logical_not(hull.known))
@@ -64,6 +63,16 @@ def plane_mesh(m: TracedModel, plane: Geom, mesh: Geom, margin: Real, lanes: Mas
             offset = corner(chosen[k])
             point = plane_ball(plane, mesh.pos + mesh.mat @ offset, 0.0, margin)
             yield point._replace(found=present & point.found & (equal(k, 0) | (offset @ down >= 0)))
+
+
+def lowest_of_mesh(m: TracedModel, plane: Geom, mesh: Geom, margin: Real) -> Point:
+    """Return just the lowest vertex's contact."""
+    hull, down = _hull_and_down(m, plane, mesh)
+    return plane_ball(plane, mesh.pos + mesh.mat @ hull.support(down, True)[:3], 0.0, margin)
+
+
+def _hull_and_down(m: TracedModel, plane: Geom, mesh: Geom) -> tuple[Polytope, Vec]:
+    return Polytope.numbered(m.array("polytopes"), to_real(mesh.dataid)), -(mesh.mat.T @ plane.mat.column(2))
 
 
 def _lowest_face(hull: Polytope, vertex: Real, down: Vec, lanes: Mask) -> tuple[Callable[[Real], Vec], Real]:
@@ -88,7 +97,7 @@ def _lowest_face(hull: Polytope, vertex: Real, down: Vec, lanes: Mask) -> tuple[
 class Gap(NamedTuple):
     """The shortest way between two solids, or out of each other, in the first one's frame."""
 
-    solved: Mask
+    solved: Mask  # elsewhere the rest is the best that was found
     dist: Real
     normal: Vec  # from the first solid to the second
     simplex: Simplex
@@ -118,8 +127,8 @@ class ConvexPair:
             return approach(self._support, guess, margin + self._balls, self._rounding, lanes, precise)
 
     def _gap(self, near: Approach, lanes: Mask) -> Gap:
-        length = norm(near.offset)
-        way, solved = Vars((length, *(-near.offset / maximum(MINVAL, length)))), Var(lanes & near.close)
+        normal, length = normalize(-near.offset)
+        way, solved = Vars((length, *normal)), Var(lanes & near.close)
         vertices, weights = [Vars(vertex) for vertex in near.simplex.vertices], Vars(near.simplex.weights)
         for _ in only_if(sunk := lanes & near.overlapping):
             tolerance = 4 * self._rounding + where(self._has(ELLIPSOID, CYLINDER), _CURVED_TOLERANCE, 0.0)
@@ -127,7 +136,7 @@ class ConvexPair:
                 deep = overlap(self._support, near.simplex.vertices, tolerance, self._rounding, sunk)
             values = (vec(-deep.depth, *deep.normal), deep.simplex.weights, *deep.simplex.vertices)
             for variables, value in zip((way, weights, *vertices), values):
-                variables.set(where(deep.found, value, variables.get()))
+                variables.set(where(deep.begun, value, variables.get()))
             solved.set(solved.get() | deep.found)
         simplex = Simplex([vertex.get() for vertex in vertices], weights.get())
         return Gap(solved.get(), way.get()[0] - self._balls, way.get()[1:], simplex)
@@ -139,6 +148,13 @@ class ConvexPair:
     def _single(self, gap: Gap, lanes: Mask) -> Point:
         pos = gap.simplex.on_first() + gap.normal * (self._a.ball + 0.5 * gap.dist)
         return self._in_world(Point(lanes, gap.dist, pos, gap.normal))
+
+    def nearest(self, reach: Real) -> Iterator[Point]:
+        """Yield the one contact that joins the nearest points, or the deepest, if they are within `reach` [m]."""
+        near = self._approach(reach, True, True)
+        for _ in only_if(lanes := logical_not(near.apart)):
+            gap = self._gap(near, lanes)
+            yield self._single(gap, lanes & (gap.dist < reach))
 
     def contacts(self, margin: Real, lanes: Mask, *, to_rounding: bool) -> Iterator[Point]:
         """Yield the contacts.

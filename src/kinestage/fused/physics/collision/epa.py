@@ -1,5 +1,6 @@
 """How deep two convex shapes overlap, by growing a polytope inside their Minkowski difference."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from kinestage.jit import (
     Real,
     Var,
     equal,
+    if_any,
     logical_not,
     loop,
     minimum,
@@ -34,6 +36,7 @@ _MOST_FACES = 2 * _MOST_VERTICES
 class Overlap(NamedTuple):
     """The shortest way to part two shapes."""
 
+    begun: Mask  # where the rest means something; it is a lower bound unless `found`
     found: Mask
     depth: Real
     normal: Vec  # from the first shape to the second
@@ -42,20 +45,36 @@ class Overlap(NamedTuple):
 
 def overlap(support: Support, triangle: list[Vec], tolerance: Real, rounding: Real, lanes: Mask) -> Overlap:
     """Find the depth to within `tolerance` [m], starting from three vertices of the difference around the origin."""
-    hull, found, plane = _Growing(triangle, lanes), Var(False), Vars(zeros(4))
-    active = Var(lanes & hull.sound.get())
+    hull, found, face = _Growing(_widened(support, triangle, lanes), lanes), Var(False), Vars(zeros(5))
+    begun = hull.sound.get()
+    active = Var(begun)
     for _ in repeat_while(lambda: active.get() & (hull.vertex_count.get() < _MOST_VERTICES)):
-        nearest = hull.nearest_plane()
+        nearest = hull.nearest_face()
+        face.set(where(active.get(), nearest, face.get()))
         new = support(nearest[:3], active.get())
         done = active.get() & (nearest[:3] @ new[:3] - nearest[3] <= tolerance)
-        plane.set(where(done, nearest, plane.get()))
         found.set(found.get() | done)
         growing = active.get() & logical_not(done)
         for _ in only_if(growing):
-            hull.add(new, rounding, growing)
+            hull.add(new, nearest[3], 0.25 * tolerance, growing)
         active.set(growing & hull.sound.get())
-    depth = plane.get()[3]
-    return Overlap(found.get(), depth, plane.get()[:3], hull.foot(plane.get(), rounding, found.get()))
+    last = face.get()
+    return Overlap(begun, found.get(), last[3], last[:3], hull.foot(last, rounding, found.get()))
+
+
+def _widened(support: Support, triangle: list[Vec], lanes: Mask) -> list[Vec]:
+    """Give a triangle that is only a segment, as between shapes with one centre, a corner off its line."""
+    a, b, c = triangle
+    ab, ac = (b - a)[:3], (c - a)[:3]
+    flat = lanes & logical_not(has_area(ab, ac, cross(ab, ac)))
+
+    def corners() -> Vec:
+        end = where(ab @ ab < ac @ ac, c, b)
+        x, y, z = (end - a)[:3]
+        return vec(*end, *support(where(abs(x) > abs(z), vec(-y, x, 0.0), vec(0.0, -z, y)), flat))
+
+    rest = Vec(if_any(flat, corners, (*b, *c)))
+    return [a, rest[:VERTEX], rest[VERTEX:]]
 
 
 class _Growing:
@@ -84,19 +103,19 @@ class _Growing:
     def _vertex(self, number: Index, size: int = 3) -> Vec:
         return Vec(self._vertices.at(VERTEX * number).read(size))
 
-    def nearest_plane(self) -> Vec:
-        """Return the normal and the distance of the nearest face."""
-        best = Vars(vec(1.0, 0.0, 0.0, math.inf))
-        for face in loop(self._face_count()):
-            plane = Vec(self._faces.read(4, 5 * face))
-            best.set(where(plane[3] < best.get()[3], plane, best.get()))
+    def nearest_face(self) -> Vec:
+        """Return the face that is nearest to the origin."""
+        best = Vars(vec(1.0, 0.0, 0.0, math.inf, 0.0))
+        for place in loop(self._face_count()):
+            face = Vec(self._faces.read(5, 5 * place))
+            best.set(where(face[3] < best.get()[3], face, best.get()))
         return best.get()
 
-    def add(self, vertex: Vec, rounding: Real, lanes: Mask) -> None:
-        """In `lanes`, replace the faces that a vertex sees with a cone from it to their rim."""
+    def add(self, vertex: Vec, nearest: Real, slack: Real, lanes: Mask) -> None:
+        """In `lanes`, replace the faces that a vertex is more than `slack` above with a cone from it to their rim."""
         number, places = self.vertex_count.get(), self._face_count()
         self._vertices.write(vertex, VERTEX * number)
-        seen = self._remove_seen(vertex[:3], rounding, lanes)
+        seen = self._remove_seen(vertex[:3], slack, lanes)
         rim = self._find_rim(seen)
         for k in range(2):
             self._faces.write([0.0, 0.0, 0.0, math.inf, 0.0], 5 * (places + k))
@@ -105,18 +124,19 @@ class _Growing:
         self.sound.set(self.sound.get() & (logical_not(lanes) | ((rim > 2) & (rim <= seen + 2))))
         for k, present in each_below(minimum(rim, seen + 2)):
             i, j, _ = _unpack(where(present, self._rim[k], 0.0))
-            plane, sound = _plane(self._vertex(i), self._vertex(j), vertex[:3])
-            self.sound.set(self.sound.get() & (sound | logical_not(present)))
+            plane, _ = _plane(self._vertex(i), self._vertex(j), vertex[:3])
+            # The surface only grows, so a face that is nearer than the nearest was has been turned over.
+            self.sound.set(self.sound.get() & ((plane[3] >= nearest - 16 * slack) | logical_not(present)))
             place = to_index(where(present, self._seen[k], float(_MOST_FACES)), _MOST_FACES)
             self._faces.at(5 * place).write([*plane, to_real(_pack(i, j, per_lane(number)))])
         self.vertex_count.add(1)
 
-    def _remove_seen(self, point: Vec, rounding: Real, lanes: Mask) -> Index:
+    def _remove_seen(self, point: Vec, slack: Real, lanes: Mask) -> Index:
         """List the faces that look at a point, empty their places, and return their number."""
         count = Var(0, Kind.INDEX)
         for face in loop(self._face_count()):
             *normal, distance = self._faces.read(4, 5 * face)
-            sees = lanes & (point @ normal - distance > rounding)
+            sees = lanes & (point @ normal - distance > slack)
             self._faces[5 * face + 3] = where(sees, math.inf, distance)
             self._seen[count.get()] = to_real(face)
             count.set(where(sees, count.get() + 1, count.get()))
@@ -138,19 +158,22 @@ class _Growing:
             count.set(where(shared.get(), count.get(), minimum(count.get() + 1, _MOST_FACES)))
         return count.get()
 
-    def foot(self, plane: Vec, rounding: Real, lanes: Mask) -> Simplex:
-        """Return the origin's projection on a plane, in the nearest face on it that holds it, or nearly does."""
-        best = Vars(vec(-math.inf, 0.0, 0.0, 0.0))
-        for face in loop(self._face_count()):
-            *normal, distance, corners = self._faces.read(5, 5 * face)
-            for _ in only_if(tied := lanes & (distance <= plane[3] + 4 * rounding) & (plane[:3] @ normal > 0.9999)):
-                a, b, c = map(self._vertex, _unpack(where(tied, corners, 0.0)))
-                u, v = triangle_weights(a, b - a, c - a, cross(b - a, c - a))
-                least = minimum(1 - u - v, minimum(u, v))
-                merit = where(least < 0, least, plane[3] + 4 * rounding - distance)
-                best.set(where(tied & (merit > best.get()[0]), vec(merit, u, v, corners), best.get()))
-        _, u, v, corners = best.get()
-        return Simplex([self._vertex(number, VERTEX) for number in _unpack(corners)], vec(1 - u - v, u, v))
+    def foot(self, face: Vec, rounding: Real, lanes: Mask) -> Simplex:
+        """Return the origin's projection on a face or, in `lanes`, on the nearest in its plane that holds it."""
+        best, limit = Vars(vec(-math.inf, face[4])), face[3] + 4 * rounding
+        for place in loop(self._face_count()):
+            *normal, distance, corners = self._faces.read(5, 5 * place)
+            for _ in only_if(tied := lanes & (distance <= limit) & (face[:3] @ normal > 0.9999)):
+                least = functools.reduce(minimum, self._weights(where(tied, corners, 0.0)))
+                merit = where(least < 0, least, limit - distance)
+                best.set(where(tied & (merit > best.get()[0]), vec(merit, corners), best.get()))
+        corners = best.get()[1]
+        return Simplex([self._vertex(number, VERTEX) for number in _unpack(corners)], self._weights(corners))
+
+    def _weights(self, corners: Real) -> Vec:
+        a, b, c = map(self._vertex, _unpack(corners))
+        u, v = triangle_weights(a, b - a, c - a, cross(b - a, c - a))
+        return vec(1 - u - v, u, v)
 
 
 def _plane(a: Vec, b: Vec, c: Vec) -> tuple[Vec, Mask]:

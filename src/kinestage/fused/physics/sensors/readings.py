@@ -23,6 +23,7 @@ from kinestage.fused.physics.data import Data, Limit
 from kinestage.fused.physics.history import History
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.sensors.contact import contact_readings
+from kinestage.fused.physics.sensors.distance import distance_readings
 from kinestage.fused.physics.sensors.loads import proper_acceleration, subtree, support_wrench
 from kinestage.fused.physics.sensors.optical import camera_frame, camera_projection, rangefinder_readings
 from kinestage.fused.physics.sensors.touch import touch
@@ -63,12 +64,13 @@ def sensors(m: TracedModel, d: Data, history: History | None = None) -> None:
 def measure(m: TracedModel, d: Data, chosen: Iterable[int]) -> dict[int, Sequence[Real]]:
     """Return what some sensors read now."""
     kinds = {s: mjtSensor(m.sensor_type[s]).name.removeprefix("mjSENS_") for s in chosen}
-    contacts = contact_readings(m, d, (s for s, kind in kinds.items() if kind == "CONTACT"))  # these have no cutoff
+    contacts = contact_readings(m, d, (s for s, kind in kinds.items() if kind == "CONTACT"))
+    uncut = {**contacts, **distance_readings(m, d, kinds)}  # these have no cutoff, or give it another meaning
     ranges = rangefinder_readings(m, d, (s for s, kind in kinds.items() if kind == "RANGEFINDER"))
     support = cache(partial(support_wrench, m, d))  # it loops over the contacts, and force and torque sensors share it
     return {
-        s: contacts[s]
-        if s in contacts
+        s: uncut[s]
+        if s in uncut
         else [
             _cut_off(m, s, value) for value in (ranges[s].read() if s in ranges else _reading(m, d, s, kind, support))
         ]
