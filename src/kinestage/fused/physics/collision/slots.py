@@ -23,13 +23,17 @@ from kinestage.jit import (
     Records,
     Var,
     equal,
+    highest_bit,
+    lane_bits,
     logical_not,
     loop,
+    per_lane,
     repeat_while,
     to_index,
     when,
     where,
 )
+from kinestage.jit.gathers import lane_of
 
 POINT: dict[str, int | None] = {"dist": None, "pos": 3, "normal": 3, "tangent": 3}
 """The fields of a record that holds a `Point`. An infinite `dist` marks a lane that has none."""
@@ -106,7 +110,7 @@ class Packer:
 
     def __init__(self, contacts: Contacts) -> None:
         self.slots, self.labels, self.count = contacts.slots, contacts.labels, contacts.count
-        self.swept, self.group, self.first_slot = contacts.swept, Var(-1), Var(0)
+        self.swept, self.group, self.free = contacts.swept, Var(-1), Var(0, Kind.INDEX)
         self._clear(0)
 
     def _clear(self, index: Int) -> None:
@@ -116,22 +120,21 @@ class Packer:
 
     def add(self, group: Int, label: Vec, point: Record, swept: Mask) -> None:
         """Add a point of a group. All points of one group must come in a row."""
-        self.first_slot.set(where(equal(group, self.group.get()), self.first_slot.get(), self.count.get()))
+        free = where(equal(group, self.group.get()), self.free.get(), per_lane(self.count.get()))
+        found = point["dist"] < math.inf
         self.group.set(group)
-        waiting, index = Var(point["dist"] < math.inf), Var(self.first_slot.get())
-        for _ in repeat_while(waiting.get):
-            slot = self.slots[index.get()]
-            taken = slot["dist"] < math.inf
-            here = waiting.get() & logical_not(taken)
+        self.free.set(where(found, free + 1, free))
+        waiting = Var(lane_bits(found))
+        for _ in repeat_while(lambda: waiting.get() > 0):
+            index = lane_of(free, highest_bit(waiting.get()))
+            slot, labels, here = self.slots[index], self.labels[index], found & equal(free, per_lane(index))
             slot["group"] = group
             slot["dist"] = where(here, point["dist"], slot["dist"])
             for name in ("pos", "normal", "tangent"):
                 slot[name] = where(here, Vec(point[name]), Vec(slot[name]))
-            labels = self.labels[index.get()]
             labels["label"] = where(here, label, Vec(labels["label"]))
-            self.swept[index.get()] = where(here, where(swept, 1.0, 0.0), self.swept[index.get()])
-            waiting.set(waiting.get() & taken)
-            index.add(1)
-        with when(index.get() > self.count.get()):
+            self.swept[index] = where(here, where(swept, 1.0, 0.0), self.swept[index])
+            waiting.add(-lane_bits(here))
+        with when(self.free.get() > per_lane(self.count.get())):
             self.count.add(1)
             self._clear(self.count.get())

@@ -56,6 +56,7 @@ class Rows:
         reals |= {"x": self.dim, "dx": self.dim, "D": None, "jacobian": most_tiles * self.stride, "scale": self.dim}
         self._records, self.count = Records(capacity, reals, ["tiles", "output", *ints]), Var(0)
         self._chosen, self._chosen_count = Buffer(capacity + 1, Kind.INT), Var(None, Kind.INT)
+        self._keeps = Buffer(capacity, Kind.INT)
 
     def append(self, tiles: Int, output: Int, rank: Real) -> Record:
         """Return a new record. MuJoCo lists constraints in order of `rank`, and as they are appended where it ties."""
@@ -89,14 +90,15 @@ class Rows:
 
     def choose(self, wanted: Callable[[Record], Mask]) -> None:
         """Zero the weights in the lanes that are not wanted, and drop the constraints that have none left."""
-        kept = Var(0)
-        for position in loop(self._chosen_count.get()):
-            index = self._chosen[position]
-            row = self._records[index]
+        kept, count = Var(0), self._chosen_count.get()
+        for position in loop(count):
+            row = self._records[self._chosen[position]]
             keep = wanted(row) & (row["weight"] > 0)
-            row["weight"] = where(keep, row["weight"], 0.0)
+            row["weight"], self._keeps[position] = where(keep, row["weight"], 0.0), where(any_lane(keep), 1, 0)
+        for position in loop(count):  # apart, since a store that waits for a comparison holds up the next loads
+            index, keep = self._chosen[position], self._keeps[position]
             self._chosen[kept.get()] = index
-            kept.add(where(any_lane(keep), 1, 0))
+            kept.add(keep)
         self._chosen_count.set(kept.get())
 
     def each_tile(self, row: Record, tiles: Int) -> Iterator[tuple[Int, Buffer]]:
