@@ -86,7 +86,7 @@ def starts_in(models, spread=0.3):
 
 
 def all_reductions():
-    whole = (f'<contact reduce="{reduce}" num="200" data="{everything(reduce)}"/>' for reduce in REDUCTIONS)
+    whole = (f'<contact reduce="{reduce}" num="70" data="{everything(reduce)}"/>' for reduce in REDUCTIONS)
     counts = '<contact body1="c" num="4"/> <contact geom1="floor" geom2="a0" reduce="mindist"/>'
     return "".join((*whole, counts, *(every_match(reduce, 2) for reduce in REDUCTIONS)))
 

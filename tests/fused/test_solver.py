@@ -141,7 +141,13 @@ def test_hulls_separate_most_near_misses_and_no_contact(first, second):
     outcomes = collections.Counter()
     for seed in range(150):
         _, mj_data, m, d = pair(mj_model, seed, spread=0.3)
-        sides = [(Geom(d.geom_xpos[g], d.geom_xmat[g], m.geom_size[g]), Hull.of(hull_numbers(m, g))) for g in (0, 1)]
+        sides = [
+            (
+                Geom(d.geom_xpos[g], d.geom_xmat[g], m.geom_size[g]),
+                Hull.of(hull_numbers(m.geom_type[g], m.geom_size[g], m.geom_aabb[g])),
+            )
+            for g in (0, 1)
+        ]
         hulls = HullPair(*sides[0], *sides[1], 0.0)
         outcomes[mj_data.ncon > 0, hulls.boxes_overlap() and hulls.may_touch()] += 1
     assert outcomes[True, False] == 0 < outcomes[True, True]
