@@ -45,6 +45,7 @@ def test_a_capsule_and_a_box_have_mujocos_contacts(turn):
         close(rows(points), oracle(a, b, margin), "contacts", 1e-8)
         counts.append(len(rows(points)))
     assert set(counts) == {0, 1, 2} and np.count_nonzero(counts) > 50
+    assert len(counts) == 700 or turn != "any"
 
 
 @pytest.mark.parametrize("turn", TURNS)

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial, reduce
 from typing import Any
 
-from kinestage.fused.physics.algebra import CYCLE, MINVAL, UNTURNED, Mat, Vars, Vec, cross, norm, vec
+from kinestage.fused.physics.algebra import CYCLE, MINVAL, UNTURNED, ZERO3, Mat, Vars, Vec, cross, norm, vec
 from kinestage.fused.physics.collision.polygons import Polygon
 from kinestage.fused.physics.collision.primitives import (
     BOX,
@@ -21,6 +22,7 @@ from kinestage.jit import (
     clip,
     divide,
     epsilon,
+    if_any,
     logical_not,
     loop,
     maximum,
@@ -53,28 +55,42 @@ def _beyond(point: Vec, half: Vec) -> Vec:
 def capsule_box(capsule: Geom, box: Geom, margin: Real) -> Iterator[Point]:
     """Yield the contact at the nearest point of the axis, and one as far along as the axis stays over the box.
 
-    Left to MuJoCo is an axis that enters the box, or is level with an edge or with a face that it overhangs.
+    If the axis enters the box, those are found with the capsule lifted out until it just touches, and then sunk again.
+    Left to MuJoCo is an axis that is level with an edge, or with a face that it overhangs or is inside.
     """
     centre, axis = box.mat.T @ (capsule.pos - box.pos), box.mat.T @ capsule.mat.column(2)
     (radius, length), half = capsule.size[:2], box.size
     gaps = _sizes(centre) - _sizes(axis) * length - half
-    bounds_touch = maximum(gaps[0], maximum(gaps[1], gaps[2])) <= radius + margin
-    for _ in only_if(bounds_touch):
-        first, outward = _nearest_to_box(centre, axis, length, half)
-        height = norm(_beyond(centre + axis * first, half))
-        near = bounds_touch & (height <= radius + margin)
-        for _ in only_if(near):
-            feature = _with_corner(centre, axis, half, outward)
-            second, has_second, overhangs = _along_box(centre, axis, length, half, first, feature)
-            enters = height <= 16 * epsilon() * (length + total(half))
-            unsure = near & (enters | (overhangs & _level(axis, length, half, outward)))
+    widest, grazing = reduce(maximum, gaps), 16 * epsilon() * (length + total(half))
+    for _ in only_if(bounds_touch := widest <= radius + margin):
+        gap, *out = if_any(widest < grazing, partial(_way_out, centre, axis, half, gaps), (grazing, *ZERO3))
+        sunk = where(gap < grazing, radius - gap, 0.0)
+        lift = Vec(out) * sunk
+        lifted = centre + lift
+        first, outward = _nearest_to_box(lifted, axis, length, half)
+        for _ in only_if(near := bounds_touch & (norm(_beyond(lifted + axis * first, half)) - sunk <= radius + margin)):
+            feature = _with_corner(lifted, axis, half, outward)
+            second, has_second, overhangs = _along_box(lifted, axis, length, half, first, feature)
+            tied = (sunk > 0) & (reduce(minimum, _sizes(axis)) < _LEVEL)
+            unsure = near & (tied | (overhangs & _level(axis, length, half, outward)))
             yield deferred(unsure)
             for along, lanes in ((first, near), (second, near & has_second)):
-                ball = centre + axis * along
+                ball = lifted + axis * along
                 offset = _beyond(ball, half)
                 normal, dist = -offset / maximum(MINVAL, norm(offset)), norm(offset) - radius
-                pos = box.pos + box.mat @ (ball + normal * (radius + 0.5 * dist))
-                yield Point(lanes & logical_not(unsure) & (dist <= margin), dist, pos, box.mat @ normal)
+                pos = box.pos + box.mat @ (ball + normal * (radius + 0.5 * dist) - lift * 0.5)
+                yield Point(lanes & logical_not(unsure) & (dist - sunk <= margin), dist - sunk, pos, box.mat @ normal)
+
+
+def _way_out(centre: Vec, axis: Vec, half: Vec, face_gaps: Vec) -> Vec:
+    """Return the widest gap between a segment and a box, over a face or across an edge, and its direction."""
+    candidates = [vec(gap, *(normal * _side(x))) for gap, normal, x in zip(face_gaps, UNTURNED, centre)]
+    for edge in UNTURNED:
+        across = cross(edge, axis)
+        normal = across * divide(_side(across @ centre), norm(across))
+        gap = where(norm(across) > _PARALLEL, normal @ centre - _sizes(normal) @ half, -math.inf)
+        candidates.append(vec(gap, *normal))
+    return _best(candidates)
 
 
 def _nearest_to_box(centre: Vec, axis: Vec, length: Real, half: Vec) -> tuple[Real, Vec]:
@@ -132,7 +148,7 @@ def _along_box(centre: Vec, axis: Vec, length: Real, half: Vec, first: Real, out
         span = where(abs(outward[k]) > 0, 2 * half[k], half[k] - x * _side(way * axis[k]))
         bounded = (abs(outward[k]) < 1) | (logical_not(on_face) & (way * leaving[k] < 0))
         travel = where(bounded & (span < travel * abs(axis[k])), divide(span, abs(axis[k])), travel)
-    lowest, highest = (pick(leaving[0], pick(leaving[1], leaving[2])) for pick in (minimum, maximum))
+    lowest, highest = reduce(minimum, leaving), reduce(maximum, leaving)
     lies_on_face = on_face & (travel >= room) & (abs(first) >= length)
     return first + way * travel, on_face | ((lowest < 0) & (highest > 0)), logical_not(lies_on_face)
 
