@@ -10,7 +10,7 @@ from fused.rollouts import check_steps
 
 import kinestage as ks
 from kinestage.fused.physics.algebra import Vec
-from kinestage.fused.physics.collision.box_tree import Box, build_tree, search_tree, widen_tree
+from kinestage.fused.physics.box_tree import Box, build_tree, items_within, widen_boxes
 from kinestage.fused.physics.collision.scenery import scenery_classes
 from kinestage.jit import ForeignArray
 
@@ -61,14 +61,15 @@ def dropped(models, seed):
 
 @pytest.mark.parametrize("count", [1, 2, 5, 64, 333])
 def test_a_search_finds_the_boxes_that_overlap(count):
-    rng, items = np.random.default_rng(count), np.arange(count) * 3
+    rng, items = np.random.default_rng(count), np.arange(count)
     low = rng.normal(size=(count, 3))
     high = low + rng.exponential(0.4, (count, 3))
-    tree = build_tree(items, low, high).ravel()
+    tree = build_tree(low, high)
     high[::2] += 0.5
-    widen_tree(tree, items[::2], low[::2] + 0.5, high[::2])
+    widen_boxes(tree, items[::2], low[::2] + 0.5, high[::2])
+    arrays = ForeignArray(tree.boxes.ravel()), ForeignArray(tree.links.ravel(), "int32")
     for corner in rng.normal(size=(20, 3)):
-        found = [item for _, item, _ in search_tree(ForeignArray(tree), Box(Vec(corner), Vec(corner + 1)))]
+        found = [item for _, item, _ in items_within(*arrays, Box(Vec(corner), Vec(corner + 1)))]
         assert sorted(found) == items[((low <= corner + 1) & (corner <= high)).all(1)].tolist()
 
 

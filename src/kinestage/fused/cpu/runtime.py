@@ -19,19 +19,18 @@ from kinestage.fused.kernels.group import Host
 from kinestage.fused.kernels.ports import SPANS, Addresses, Mode
 from kinestage.fused.kernels.step import trace_step
 from kinestage.fused.physics.arrays import MODEL_ARRAYS, model_arrays
-from kinestage.fused.physics.collision.box_tree import widen_tree
-from kinestage.fused.physics.collision.scenery import PLACEMENT, moved_scenery, scenery_boxes
+from kinestage.fused.physics.box_tree import BoxTree
+from kinestage.fused.physics.collision.scenery import PLACEMENT, follow_static
 from kinestage.fused.physics.constants import derived_fields
 from kinestage.fused.physics.history import TIMING
-from kinestage.fused.physics.rays.sights import follow_sights, static_sights
-from kinestage.fused.physics.rays.tree import BoxTree
+from kinestage.fused.physics.rays.sights import static_sights
 from kinestage.jit import Int, loading
 from kinestage.jit.pool import Pool
 from kinestage.spatial import Arr
 
 _FLOAT64 = np.dtype(np.float64)
 _CONTACTS_PER_WORLD = 16  # a first guess
-_WIDENED = ("scenery_tree", "sight_boxes")  # the arrays that follow the worlds
+_WIDENED = ("scenery_boxes", "sight_boxes")  # the arrays that follow the worlds
 _WORLDS_AT_ONCE = 64  # bounds the memory for their scenery
 
 
@@ -145,10 +144,8 @@ class Kernels:
         mj_model, live = self._plans[index].mj_model, self._parameters[index].live
         for first in range(0, len(places), _WORLDS_AT_ONCE):
             fields = {name: live[name][places[first : first + _WORLDS_AT_ONCE]] for name in PLACEMENT if name in live}
-            moved = moved_scenery(mj_model, self._scenery[index], fields)
-            if len(moved):
-                widen_tree(arrays["scenery_tree"], moved, *scenery_boxes(mj_model, moved, fields))
-            follow_sights(mj_model, self._sights[index], BoxTree(arrays["sight_boxes"], arrays["sight_links"]), fields)
+            for name, geoms in (("scenery", self._scenery[index]), ("sight", self._sights[index])):
+                follow_static(mj_model, geoms, BoxTree(arrays[f"{name}_boxes"], arrays[f"{name}_links"]), fields)
 
     def take_error(self) -> str:
         """Return an error that MuJoCo has raised since this was last called, or an empty string."""

@@ -8,10 +8,11 @@ from collections.abc import Collection, Sequence
 from functools import reduce
 
 from kinestage.fused.physics.algebra import MINVAL, Frame, Mat, Vec, cross, norm, normalize, quat_to_mat, vec
+from kinestage.fused.physics.box_tree import CHILDREN, EMPTY_BOX, NODE_LINKS, NODE_REALS, SLACK
 from kinestage.fused.physics.rays.primitives import Ray
 from kinestage.fused.physics.rays.surfaces import Packed
 from kinestage.fused.physics.rays.targets import TARGET_REALS, Nearest, RayTarget
-from kinestage.fused.physics.rays.tree import CHILDREN, EMPTY_BOX, NODE_LINKS, NODE_REALS, SLACK, beams, items_met
+from kinestage.fused.physics.rays.walk import beams, items_met
 from kinestage.jit import (
     Buffer,
     ForeignArray,

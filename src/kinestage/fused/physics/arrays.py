@@ -9,9 +9,9 @@ import mujoco
 import numpy as np
 from mujoco import mjtSameFrame
 
-from kinestage.fused.physics.collision.box_tree import build_tree
+from kinestage.fused.physics.box_tree import BoxTree
 from kinestage.fused.physics.collision.polytope_table import polytope_table
-from kinestage.fused.physics.collision.scenery import scenery_boxes, scenery_classes
+from kinestage.fused.physics.collision.scenery import scenery_classes, static_tree
 from kinestage.fused.physics.rays.sights import sights
 from kinestage.jit.gathers import ArrayCell
 
@@ -42,9 +42,8 @@ def snapped(mj_model: mujoco.MjModel, name: str, varying: Collection[str] = ()) 
     return value
 
 
-def _scenery_tree(mj_model: mujoco.MjModel) -> np.ndarray:
-    geoms = np.flatnonzero(scenery_classes(mj_model) >= 0)
-    return build_tree(geoms, *scenery_boxes(mj_model, geoms, {}))
+def _scenery_tree(mj_model: mujoco.MjModel) -> BoxTree:
+    return static_tree(mj_model, np.flatnonzero(scenery_classes(mj_model) >= 0))
 
 
 _GEOM_REALS = (
@@ -70,7 +69,8 @@ MODEL_ARRAYS = {
     "geom_type": ModelArray("int32", attrgetter("geom_type")),
     "scenery_class": ModelArray("int32", scenery_classes),
     "polytopes": ModelArray("real", polytope_table),
-    "scenery_tree": ModelArray("real", _scenery_tree),
+    "scenery_boxes": ModelArray("real", _scenery_tree, "boxes"),
+    "scenery_links": ModelArray("int32", _scenery_tree, "links"),
     "hfield_adr": ModelArray("int32", attrgetter("hfield_adr")),
     "hfield_size": ModelArray("real", attrgetter("hfield_size")),
     "hfield_cells": ModelArray("real", lambda model: np.column_stack([model.hfield_ncol, model.hfield_nrow]) - 1),

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from kinestage.fused.physics.algebra import MINVAL, ZERO3, Mat, Vec, norm, vec
-from kinestage.fused.physics.collision.box_tree import Box
+from kinestage.fused.physics.box_tree import Box
 from kinestage.fused.physics.collision.primitives import CAPSULE, CYLINDER, SPHERE, Geom
 from kinestage.jit import Int, Mask, Real, clip, epsilon, equal, if_any, maximum, minimum, where
 

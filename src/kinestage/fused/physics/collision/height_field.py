@@ -8,8 +8,8 @@ import mujoco
 from mujoco import mjtDisableBit
 
 from kinestage.fused.physics.algebra import ZERO3, Mat, Vars, Vec, cross, vec
+from kinestage.fused.physics.box_tree import Box
 from kinestage.fused.physics.collision.bounds import Hull, bounding_box, padded
-from kinestage.fused.physics.collision.box_tree import Box
 from kinestage.fused.physics.collision.height_grid import HeightGrid
 from kinestage.fused.physics.collision.primitives import CAPSULE, HFIELD, SPHERE, Collider, Geom, Point, deferred
 from kinestage.fused.physics.collision.prism import Prism, Rod

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kinestage.fused.physics.algebra import Vec, cross, norm, vec
-from kinestage.fused.physics.collision.box_tree import Box
+from kinestage.fused.physics.box_tree import Box
 from kinestage.fused.physics.collision.primitives import Geom
 from kinestage.fused.physics.model import TracedModel
 from kinestage.jit import Kind, Mask, Real, Var, clip, equal, floor, maximum, repeat_while, to_index, where

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator
 
 from kinestage.fused.physics.algebra import Vars, Vec, vec
+from kinestage.fused.physics.box_tree import Box, items_within
 from kinestage.fused.physics.collision.bounds import bounding_box
-from kinestage.fused.physics.collision.box_tree import Box, search_tree
 from kinestage.fused.physics.collision.broad_phase import Geoms
 from kinestage.fused.physics.collision.pairs import Pairs
 from kinestage.fused.physics.model import TracedModel
@@ -80,10 +80,10 @@ class _Nearby:
     def search(self, wanted: Box) -> None:
         m, count = self._m, self._count
         count.set(0)
-        for found, geom, box in search_tree(m.array("scenery_tree"), wanted):
+        for found, geom, box in items_within(m.array("scenery_boxes"), m.array("scenery_links"), wanted):
             entry = self._list[count.get()]
             entry["low"], entry["high"] = box
-            entry["geom"], entry["class"] = geom, to_real(m.array("scenery_class")[to_index(geom, m.ngeom - 1)])
+            entry["geom"], entry["class"] = to_real(geom), to_real(m.array("scenery_class")[geom])
             count.set(where(found, count.get() + 1, count.get()))
 
     def within(self, wanted: Box, kind: Int) -> Iterator[tuple[Mask, Index]]:

@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 from mujoco import mjtGeom, mjtSensor, mjtTrn
 
+from kinestage.fused.physics.box_tree import CHILDREN, BoxTree, build_tree, widen_boxes
 from kinestage.spatial import POSE_FROM_MUJOCO, Arr, quat_to_matrix, transform_multiply, transform_point
 
 _FEWEST = 8  # static geoms, from which a tree is quicker than a list of pairs
@@ -39,6 +40,20 @@ def _body_classes(mj_model: mujoco.MjModel) -> Arr:
         return np.arange(mj_model.nbody)
     apart[mj_model.exclude_signature >> 16] = apart[mj_model.exclude_signature & 0xFFFF] = True
     return np.cumsum(apart | np.roll(apart, 1))
+
+
+def static_tree(mj_model: mujoco.MjModel, geoms: Arr) -> BoxTree:
+    """Return a tree over some static geoms, ascending, whose items are their ids."""
+    tree = build_tree(*scenery_boxes(mj_model, geoms, {}))
+    children = tree.links[:, :CHILDREN]
+    children[children < 0] = ~geoms[~children[children < 0]]
+    return tree
+
+
+def follow_static(mj_model: mujoco.MjModel, geoms: Arr, tree: BoxTree, fields: Mapping[str, Arr]) -> None:
+    """Widen such a tree in place, to hold its geoms where some worlds have them; see `scenery_boxes`."""
+    if len(moved := moved_scenery(mj_model, geoms, fields)):
+        widen_boxes(tree, moved, *scenery_boxes(mj_model, moved, fields))
 
 
 def moved_scenery(mj_model: mujoco.MjModel, geoms: Arr, fields: Mapping[str, Arr]) -> Arr:

@@ -1,6 +1,5 @@
 """What the rangefinders of an `MjModel` can see, as the arrays that a step's kernel reads."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import mujoco
@@ -8,9 +7,8 @@ import numpy as np
 from mujoco import mjtSensor
 
 from kinestage.fused.physics.collision.primitives import PLANE
-from kinestage.fused.physics.collision.scenery import moved_scenery, scenery_boxes
+from kinestage.fused.physics.collision.scenery import static_tree
 from kinestage.fused.physics.rays.surfaces import SurfacePacker, field_surface, mesh_surface
-from kinestage.fused.physics.rays.tree import CHILDREN, BoxTree, build_tree, widen_boxes
 from kinestage.spatial import Arr
 
 
@@ -42,10 +40,7 @@ def static_sights(mj_model: mujoco.MjModel) -> Arr:
 
 def sights(mj_model: mujoco.MjModel) -> Sights:
     """Return the arrays for a model."""
-    m, geoms = mj_model, static_sights(mj_model)
-    boxes, links = build_tree(*scenery_boxes(m, geoms, {}))
-    children = links[:, :CHILDREN]
-    children[children < 0] = ~geoms[~children[children < 0]]
+    m = mj_model
     surfaces = []
     if seen_geoms(m).any():
         vertices, faces = np.split(m.mesh_vert, m.mesh_vertadr[1:]), np.split(m.mesh_face, m.mesh_faceadr[1:])
@@ -56,10 +51,4 @@ def sights(mj_model: mujoco.MjModel) -> Sights:
     places = [packer.add(each.reals, each.ints) for each in surfaces]
     reals, ints = packer.arrays(np.dtype(np.float64))
     ints[2 : 2 + len(places)] = places
-    return Sights(boxes, links, reals, ints)
-
-
-def follow_sights(mj_model: mujoco.MjModel, geoms: Arr, tree: BoxTree, fields: Mapping[str, Arr]) -> None:
-    """Widen the tree in place, to hold the static geoms where some worlds have them; see `scenery_boxes`."""
-    if len(moved := moved_scenery(mj_model, geoms, fields)):
-        widen_boxes(tree, moved, *scenery_boxes(mj_model, moved, fields))
+    return Sights(*static_tree(m, static_sights(m)), reals, ints)

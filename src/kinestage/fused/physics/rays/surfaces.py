@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kinestage.fused.physics.algebra import ZERO3, Vars, Vec, cross, vec
+from kinestage.fused.physics.box_tree import NODE_REALS, build_clustered_tree
 from kinestage.fused.physics.rays.primitives import FAR, TINY, Chord, Hit, Ray, box, slab
-from kinestage.fused.physics.rays.tree import NODE_REALS, build_clustered_tree, items_on
+from kinestage.fused.physics.rays.walk import items_on
 from kinestage.jit import (
     ForeignArray,
     Int,

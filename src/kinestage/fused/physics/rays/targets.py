@@ -7,10 +7,10 @@ import numpy as np
 from mujoco import mjtGeom
 
 from kinestage.fused.physics.algebra import ZERO3, Mat, Vars, Vec, norm
+from kinestage.fused.physics.box_tree import BoxTree, build_tree
 from kinestage.fused.physics.collision.primitives import CAPSULE, CYLINDER, PLANE, SPHERE
 from kinestage.fused.physics.rays.primitives import FAR, PRIMITIVES, TINY, Hit, Ray, stretched
 from kinestage.fused.physics.rays.surfaces import Packed, meet_field, meet_mesh
-from kinestage.fused.physics.rays.tree import BoxTree, build_tree
 from kinestage.jit import Int, Kind, Mask, Real, Var, equal, maximum, only_if, per_lane, where
 from kinestage.spatial import Arr, quat_to_matrix, transform_point
 

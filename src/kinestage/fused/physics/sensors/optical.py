@@ -15,7 +15,7 @@ from kinestage.fused.physics.rays.primitives import Ray, may_meet_ball
 from kinestage.fused.physics.rays.sights import seen_geoms, static_sights
 from kinestage.fused.physics.rays.surfaces import Packed
 from kinestage.fused.physics.rays.targets import Nearest, RayTarget
-from kinestage.fused.physics.rays.tree import items_on
+from kinestage.fused.physics.rays.walk import items_on
 from kinestage.jit import (
     Buffer,
     Int,

@@ -1,4 +1,4 @@
-"""A tree of bounding boxes over shapes or triangles, and the walk that the lanes' rays take through it together.
+"""A tree of axis-aligned boxes over shapes or triangles, which NumPy builds and kernels search.
 
 A node has the boxes of its children, each as a lower and an upper corner. Its links say what the children are: a later
 node if positive, item `~link` if negative, and nothing if 0. Six more give their order along each axis.
@@ -10,36 +10,31 @@ from typing import NamedTuple
 import numpy as np
 
 from kinestage.fused.physics.algebra import Vec
-from kinestage.fused.physics.rays.primitives import FAR, Ray
-from kinestage.jit import (
-    Buffer,
-    ForeignArray,
-    Int,
-    Kind,
-    Mask,
-    Real,
-    Var,
-    any_lane,
-    divide,
-    equal,
-    logical_not,
-    maximum,
-    minimum,
-    only_if,
-    repeat_while,
-    where,
-)
+from kinestage.jit import Buffer, ForeignArray, Index, Kind, Mask, Var, loop, only_if, per_lane, repeat_while, where
 from kinestage.spatial import Arr
 
 CHILDREN = 4
 NODE_REALS, NODE_LINKS = 6 * CHILDREN, CHILDREN + 6
-EMPTY_BOX = (FAR,) * 3 + (-FAR,) * 3
+EMPTY_BOX = (1e30,) * 3 + (-1e30,) * 3
 SLACK = 2e-6
-"""Boxes grow by this share of their coordinates, so that even in float32 no hit is lost to rounding."""
+"""Boxes grow by this share of their coordinates, so that even in float32 nothing is lost to rounding."""
 
 _FREE_LEVELS = 16  # below these, nodes are split evenly, which bounds the depth
-_STACK = CHILDREN * (_FREE_LEVELS + 16)
-_LEAST_STEP, _NEVER = 1e-20, 2 * FAR
+LONGEST_STACK = CHILDREN * (_FREE_LEVELS + 16)
+
+
+class Box(NamedTuple):
+    """The corners of an axis-aligned box."""
+
+    low: Vec
+    high: Vec
+
+    def overlaps(self, other: "Box") -> Mask:
+        """Return where the boxes have a point in common."""
+        common: Mask = True
+        for low, high in (*zip(self.low, other.high), *zip(other.low, self.high)):
+            common &= low <= high
+        return common
 
 
 class BoxTree(NamedTuple):
@@ -98,12 +93,12 @@ def _halve(corners: Arr, sizes: Arr, most: int, *, evenly: bool) -> tuple[Arr, A
     least = np.minimum.reduceat(centres, starts)
     spread = np.maximum.reduceat(centres, starts) - least
     axis = spread.argmax(1)[run]
-    along = (centres[np.arange(len(run)), axis] - least[run, axis]) / np.maximum(spread[run, axis], _LEAST_STEP)
+    along = (centres[np.arange(len(run)), axis] - least[run, axis]) / np.maximum(spread[run, axis], 1e-20)
     order = np.argsort(2 * run + along)
 
     # Within its run's box, each coordinate lies in [0, 1]. Shifting the runs apart lets one pass accumulate them all.
     whole = _enclosing(corners, starts)
-    reach = np.maximum((whole[:, 3:] - whole[:, :3]).max(1), _LEAST_STEP)[run, None]
+    reach = np.maximum((whole[:, 3:] - whole[:, :3]).max(1), 1e-20)[run, None]
     outward = (corners[order] - np.tile(whole[run, :3], 2)) / reach * np.repeat([-1, 1], 3)
     shift = 4.0 * run[:, None]
     up_to = _area(np.maximum.accumulate(outward + shift) - shift)
@@ -146,82 +141,21 @@ def widen_boxes(tree: BoxTree, items: Arr, low: Arr, high: Arr) -> None:
         slots, places = slots[slots >= 0], places[slots >= 0]
 
 
-class Beam(NamedTuple):
-    """The lanes whose rays point into one octant. They meet a box's faces in the same order, so need not sort them.
+def items_within(boxes: ForeignArray, links: ForeignArray, wanted: Box) -> Iterator[tuple[Mask, Index, Box]]:
+    """In a `for` statement, visit the items whose boxes overlap `wanted`: the lanes that have one, it, and its box.
 
-    Attributes:
-        inverse: Of the directions' components, (3,).
-        shift: The distance at which each coordinate is 0, (3,).
-        start: 0 in these lanes, and beyond any distance in the others.
-        near: For each axis, the place among a box's corners of the face that they meet first.
-        order: The place among a node's links of the order that suits them.
+    Each lane searches on its own, since their worlds may be far apart.
     """
-
-    inverse: Vec
-    shift: Vec
-    start: Real
-    near: list[Int]
-    order: Int
-
-    def meets(self, boxes: ForeignArray, box: int, within: Real) -> tuple[Mask, Real]:
-        """Return where the rays enter one of some boxes `within` a distance, and at which."""
-        enter, leave = self.start, within
-        for axis, near in enumerate(self.near):
-            faces = (boxes.at(at)[6 * box] for at in (near, 2 * axis + 3 - near))
-            first, last = (face * self.inverse[axis] + self.shift[axis] for face in faces)
-            enter, leave = maximum(first, enter), minimum(last, leave)
-        return enter <= leave, enter
-
-
-def beams(ray: Ray) -> Iterator[Beam]:
-    """In a `for` statement, visit the beams that the lanes make up. Neighbouring rays mostly make one."""
-    direction = [where(abs(x) < _LEAST_STEP, _LEAST_STEP, x) for x in ray.direction]
-    inverse, (x, y, z) = Vec(divide(1.0, each) for each in direction), map(abs, direction)
-    shift = Vec(-a * b for a, b in zip(ray.origin, inverse))
-    left = Var(True, Kind.MASK)
-    for _ in repeat_while(left.get):
-        lanes, backward = left.get(), []
-        for each in direction:
-            backward.append(any_lane(lanes & (each < 0)))
-            lanes = lanes & ((each < 0) | logical_not(backward[-1]))
-        left.set(left.get() & logical_not(lanes))
-        orders = [where(flag, CHILDREN + 3 + axis, CHILDREN + axis) for axis, flag in enumerate(backward)]
-        order = where(any_lane((z >= x) & (z >= y)), orders[2], where(any_lane(y >= x), orders[1], orders[0]))
-        near = [where(flag, 3 + axis, axis) for axis, flag in enumerate(backward)]
-        yield Beam(inverse, shift, where(lanes, 0.0, _NEVER), near, order)
-
-
-def items_on(boxes: ForeignArray, links: ForeignArray, ray: Ray, nearest: Var) -> Iterator[Int]:
-    """As `items_met`, for all lanes. An item may come more than once."""
-    for beam in beams(ray):
-        yield from items_met(boxes, links, beam, nearest)
-
-
-def items_met(boxes: ForeignArray, links: ForeignArray, beam: Beam, nearest: Var, root: Int = 0) -> Iterator[Int]:
-    """In a `for` statement, visit the items whose boxes a ray of a beam meets within `nearest`, near ones first."""
-    # For each link that waits: the link, and the slot with the distances at which the rays enter its box.
-    stack, slots, entries, height = (
-        Buffer(_STACK, Kind.INT),
-        Buffer(_STACK, Kind.INT),
-        Buffer(CHILDREN * _STACK),
-        Var(1),
-    )
-    stack[0], slots[0], entries[0] = root, 0, beam.start
+    stack, height = Buffer(1 + LONGEST_STACK, Kind.INDEX), Var(1, Kind.INDEX)
+    stack.write([0, 0])  # the first entry is for lanes that have finished
     for _ in repeat_while(lambda: height.get() > 0):
-        top = height.get() - 1
-        link, wanted = stack[top], any_lane(entries[slots[top]] <= nearest.get())
-        height.set(top)
-        for _ in only_if(wanted & (link >= 0)):
-            children, first, met = links.at(link * NODE_LINKS), top * CHILDREN, 0
-            for child in range(CHILDREN):
-                lanes, distance = beam.meets(boxes.at(link * NODE_REALS), child, nearest.get())
-                entries[first + child] = where(lanes, distance, _NEVER)
-                met = met + where(any_lane(lanes), 1 << child, 0)
-            order = children[beam.order]
-            for turn in range(CHILDREN):
-                place = (order >> 2 * turn) & 3
-                stack[top], slots[top] = (below := children[place]), first + place
-                top = top + where(equal(below, 0), 0, (met >> place) & 1)
-            height.set(top)
-        for _ in only_if(wanted & (link < 0)):
-            yield -1 - link
+        searching, node = height.get() > 0, stack[height.get()]
+        height.set(where(searching, height.get() - 1, height.get()))
+        for child in loop(CHILDREN):
+            corners = Vec(boxes.row(node * CHILDREN + per_lane(child), 6))
+            box, link = Box(corners[:3], corners[3:]), links[node * NODE_LINKS + per_lane(child)]
+            overlaps = searching & box.overlaps(wanted)
+            stack[height.get() + 1] = link
+            height.set(where(overlaps & (link > 0), height.get() + 1, height.get()))
+            for _ in only_if(found := overlaps & (link < 0)):
+                yield found, where(found, -1 - link, 0), box
