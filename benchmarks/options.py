@@ -18,6 +18,7 @@ CASES = {
     "PGS, RK4": ("humanoid", {**_PGS, "integrator": int(mujoco.mjtIntegrator.mjINT_RK4)}, 2.5),
     "PGS, elliptic": ("unitree_go1", _PGS | _ELLIPTIC, 2.5),
     "CG": ("humanoid", {"solver": int(mujoco.mjtSolver.mjSOL_CG)}, None),
+    "the discrete integrator": ("unitree_g1", {"integrator": int(mujoco.mjtIntegrator.mjINT_DISCRETE)}, None),
     "speculative contacts": ("humanoid", {"enableflags": int(mujoco.mjtEnableBit.mjENBL_SPECULATIVE)}, None),
 }
 

@@ -593,7 +593,7 @@ class _Scene:
         )
 
     def add_coatings(self):
-        for element in (*self.root.iter("geom"), *self.root.iter("pair")):
+        for element in (*self.root.find("worldbody").iter("geom"), *self.root.iter("pair")):
             if self.chance():
                 element.set("adhesion", str(self.uniform(0.5, 10)))
                 element.set("gap", str(self.uniform(0.01, 0.05)))

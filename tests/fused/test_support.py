@@ -46,7 +46,9 @@ def test_accepts_the_covered_features(seed):
 @pytest.mark.parametrize(
     ("parts", "words"),
     [
-        ({"top": '<option integrator="discrete"/>'}, "discrete"),
+        ({"top": '<option integrator="discrete" solver="CG"/>'}, "other than Newton"),
+        ({"top": '<option integrator="discrete"/>', "geom": 'fluidshape="ellipsoid"'}, "ellipsoid"),
+        ({"top": '<option integrator="discrete" iterations="2"/>' + tendon("")}, "fewer than 10"),
         ({"top": '<option noslip_iterations="2"><flag primalnoslip="enable"/></option>'}, "primalnoslip"),
         ({"top": '<option><flag sleep="enable"/></option>'}, "sleep"),
         ({"top": '<option><flag diagexact="enable"/></option>'}, "diagexact"),

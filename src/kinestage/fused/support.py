@@ -22,6 +22,7 @@ from kinestage.fused.physics.collision.speculative import is_speculative
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.sensors.contact import ContactForm, Sides
 from kinestage.fused.physics.sensors.distance import DISTANCE_SENSORS, members
+from kinestage.fused.physics.smooth.tendon import ON_JOINT
 from kinestage.fused.physics.smooth.tiling import MAX_TILES, Tiling
 
 
@@ -111,7 +112,7 @@ _ABSENT = {
 
 # field: (what it selects, MuJoCo's enum, the allowed members)
 _CHOICES = {
-    "opt.integrator": ("integrator", "mjtIntegrator", "EULER RK4 IMPLICIT IMPLICITFAST"),
+    "opt.integrator": ("integrator", "mjtIntegrator", "EULER RK4 IMPLICIT IMPLICITFAST DISCRETE"),
     "opt.solver": ("solver", "mjtSolver", "PGS CG NEWTON"),
     "opt.cone": ("friction cone", "mjtCone", "PYRAMIDAL ELLIPTIC"),
     "opt.fricmix": ("friction mixing rule", "mjtFricMix", "MAX GEOMETRIC MIN"),
@@ -180,7 +181,8 @@ def unsupported(model: mujoco.MjModel, varying: Varying | None = None) -> str | 
             as (worlds, ...) arrays.
     """
     varying = varying or {}
-    for check in (_features, _choices, _variation, _tendons, _actuators, _sensors, _distances, _contact_order):
+    checks = (_features, _choices, _variation, _discrete, _tendons, _actuators, _sensors, _distances, _contact_order)
+    for check in checks:
         for reason in check(model, varying):
             return reason
     return None
@@ -282,6 +284,30 @@ def _variation(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
                 yield f"worlds that differ in {subject}"
 
 
+def _discrete(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
+    if model.opt.integrator != mujoco.mjtIntegrator.mjINT_DISCRETE:
+        return
+    subject = "the integrator 'discrete' (opt.integrator) together with"
+    if not _is_plain_newton(model):
+        yield f"{subject} noslip or a solver other than Newton"
+    if model.geom_fluid[:, 0].any():
+        yield f"{subject} the ellipsoid model of fluids (geom_fluid)"
+    # With terms that join DOFs, MuJoCo forms its islands and picks its start by rules that we do not follow.
+    on_joints = np.isin(model.actuator_trntype, [int(kind) for kind in ON_JOINT])
+    on_one_dof = (
+        on_joints.all() and (model.jnt_type[model.actuator_trnid[:, 0]] >= int(mujoco.mjtJoint.mjJNT_SLIDE)).all()
+    )
+    if model.opt.iterations < _ITERATIONS_TO_CONVERGE and (model.ntendon or not on_one_dof or not model.opt.iterations):
+        yield (
+            f"{subject} no solver iterations, or fewer than {_ITERATIONS_TO_CONVERGE} (opt.iterations) and a tendon or"
+            " an actuator that is not on a hinge or a slide"
+        )
+
+
+def _is_plain_newton(model: mujoco.MjModel) -> bool:
+    return bool(model.opt.solver == mujoco.mjtSolver.mjSOL_NEWTON and model.opt.noslip_iterations <= 0)
+
+
 def _tendons(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
     on_geom = _on_geom(model)
     armed = np.asarray(per_world(model, varying, "tendon_armature").any(axis=0))
@@ -300,8 +326,7 @@ def _tendons(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
     )
     constrained[coupled[coupled >= 0]] = True
     bridges = np.repeat(constrained & (model.tendon_treenum > 1), model.tendon_num) & on_geom
-    is_newton = model.opt.solver == mujoco.mjtSolver.mjSOL_NEWTON and model.opt.noslip_iterations <= 0
-    if bridges.any() and not (is_newton and model.opt.iterations >= _ITERATIONS_TO_CONVERGE):
+    if bridges.any() and not (_is_plain_newton(model) and model.opt.iterations >= _ITERATIONS_TO_CONVERGE):
         yield (
             f"fewer than {_ITERATIONS_TO_CONVERGE} solver iterations (opt.iterations), noslip or a solver other than"
             " Newton, together with a limit, friction or an equality on a tendon that wraps a geom and joins several"

@@ -133,6 +133,11 @@ class Data:
     qfrc_actuator: list[Real] = field(init=False)
     qfrc_smooth: list[Real] = field(init=False)
 
+    # the discrete integrator
+    stiffening: Row = field(default_factory=dict)  # what it adds to the diagonal of M
+    couplings: list[tuple[Real, Row]] = field(default_factory=list)  # (s, J) of its terms s J' J between branches
+    trusts_warm_start: bool = False  # whether the solver starts there whatever it costs
+
     # constraints
     contacts: Iterable[Contact] = ()  # iterating emits a loop over the slots
     contact_bodies: Iterable[tuple[int, int]] = ()  # the (body1, body2) that can occur

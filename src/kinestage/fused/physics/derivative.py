@@ -27,6 +27,7 @@ from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.smooth.fluid import fluid_slopes
 from kinestage.fused.physics.smooth.kinematics import BALL, FREE
+from kinestage.fused.physics.smooth.linalg import solve_unsymmetric
 from kinestage.fused.physics.smooth.motion import subtree_sums
 from kinestage.fused.physics.smooth.passive import damping_derivative, tendon_force
 from kinestage.fused.physics.smooth.tendon import ON_JOINT, add_outer
@@ -40,27 +41,49 @@ def smooth_derivative(m: TracedModel, d: Data) -> Matrix:
     """
     lower: Matrix = {(dof, dof): -slope for dof, slope in enumerate(damping_derivative(m, d))}
     for t, row in enumerate(d.ten_J):
-        if _on_one_chain(m, _tendon_dofs(m, t)):
+        if on_one_chain(m, _tendon_dofs(m, t)):
             add_outer(m, lower, tendon_force(m, d, t)[1], row)
-    for i, slope in enumerate(force_slopes(m, d)):
+    for i, (slope, _) in enumerate(force_slopes(m, d)):
         for row in d.actuator_moment[m.actuator_outadr[i] :][: m.actuator_outnum[i]] if not is_zero(slope) else ():
             add_outer(m, lower, where(_actuator_on_one_chain(m, i, row), slope, 0.0), row)
     matrix = lower | {(j, i): entry for (i, j), entry in lower.items()}
 
     is_fast = m.opt.integrator == mjtIntegrator.mjINT_IMPLICITFAST
-    for dof, block in _per_dof(m, subtree_sums(m, fluid_slopes(m, d)), range(m.nv)):
-        below, above = block.T @ d.cdof[dof], block @ d.cdof[dof]
-        if is_fast and not _is_free_body(m, dof):
-            below = above = (below + above) * 0.5
-        for j in m.dof_chain(dof):
-            for key, entry in {(j, dof): above @ d.cdof[j], (dof, j): below @ d.cdof[j]}.items():
-                matrix[key] = matrix.get(key, 0.0) + entry
+    for key, entry in fluid_derivative(m, d, symmetric=is_fast).items():
+        matrix[key] = matrix.get(key, 0.0) + entry
 
     def kept(i: int, j: int) -> bool:
         """MuJoCo stores a simple body's inertia as a diagonal, and implicitfast has no room for more."""
         return i == j or not (is_fast and m.dof_simplenum[i] and not _is_free_body(m, i))
 
     return {key: entry for key, entry in matrix.items() if kept(*key) and not is_zero(entry)}
+
+
+def fluid_derivative(m: TracedModel, d: Data, *, symmetric: bool = False) -> Matrix:
+    """Return the fluid's part of that, or its symmetric part on all but free bodies."""
+    matrix: Matrix = {}
+    for dof, block in _per_dof(m, subtree_sums(m, fluid_slopes(m, d)), range(m.nv)):
+        below, above = block.T @ d.cdof[dof], block @ d.cdof[dof]
+        if symmetric and not _is_free_body(m, dof):
+            below = above = (below + above) * 0.5
+        for j in m.dof_chain(dof):
+            matrix |= {(j, dof): above @ d.cdof[j], (dof, j): below @ d.cdof[j]}
+    return matrix
+
+
+def solve_with_bias(m: TracedModel, d: Data, added: Matrix, force: Row) -> Row:
+    """Solve (M + added + h d qfrc_bias / d qvel) qacc = force, over the whole trees that `force` has."""
+    bias, matrix = bias_derivative(m, d, force), {}
+    for i in force:
+        for j in m.dof_chain(i):
+            for key in {(i, j), (j, i)}:
+                matrix[key] = d.M[i, j] + added.get(key, 0.0) + m.opt.timestep * bias.get(key, 0.0)
+    return solve_unsymmetric(matrix, force)
+
+
+def free_bodies(m: TracedModel) -> list[range]:
+    """Return the DOFs of each free joint with nothing that moves beyond it."""
+    return [range(first, first + 6) for first in m.tree_dofadr if _is_free_body(m, first)]
 
 
 def bias_derivative(m: TracedModel, d: Data, dofs: Collection[int]) -> Matrix:
@@ -117,17 +140,18 @@ def _tendon_dofs(m: TracedModel, t: int) -> list[int]:
     return list(m.ten_J_colind[m.ten_J_rowadr[t] :][: m.ten_J_rownnz[t]])
 
 
-def _on_one_chain(m: TracedModel, dofs: list[int]) -> bool:
+def on_one_chain(m: TracedModel, dofs: list[int]) -> bool:
+    """Return whether, of any two of some DOFs, one is an ancestor of the other."""
     return not dofs or set(dofs) <= set(m.dof_chain(max(dofs)))
 
 
 def _actuator_on_one_chain(m: TracedModel, i: int, row: Row) -> Mask:
     kind, (target, other) = m.actuator_trntype[i], m.actuator_trnid[i]
     if kind == mjtTrn.mjTRN_TENDON:
-        return _on_one_chain(m, _tendon_dofs(m, target))
+        return on_one_chain(m, _tendon_dofs(m, target))
     if kind == mjtTrn.mjTRN_BODY:  # it depends on what the body touches
-        pairs = [(a, b) for a, b in combinations(row, 2) if not _on_one_chain(m, [a, b])]
+        pairs = [(a, b) for a, b in combinations(row, 2) if not on_one_chain(m, [a, b])]
         return reduce(and_, (equal(row[a], 0.0) | equal(row[b], 0.0) for a, b in pairs), True)
     if other < 0 or kind in ON_JOINT:
         return True
-    return _on_one_chain(m, m.body_chain(m.site_bodyid[target]) + m.body_chain(m.site_bodyid[other]))
+    return on_one_chain(m, m.body_chain(m.site_bodyid[target]) + m.body_chain(m.site_bodyid[other]))

@@ -12,6 +12,7 @@ from kinestage.fused.physics.constraint.assembly import Constraints
 from kinestage.fused.physics.constraint.equality import equalities
 from kinestage.fused.physics.constraint.solvers import solve
 from kinestage.fused.physics.data import Data
+from kinestage.fused.physics.discrete import StepMetric
 from kinestage.fused.physics.history import History
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.sensors.readings import sensors
@@ -91,12 +92,17 @@ def forward(m: TracedModel, d: Data, env: Environment) -> Evaluation:
 
 def _accelerate(m: TracedModel, d: Data, env: Environment, contacts: Contacts, motions: Motions) -> Evaluation:
     system = env.system
+    with stage("step_metric"):
+        metric = StepMetric(m, d, system) if m.is_discrete else None
     system.make_room(system.all_tiles)
     system.solve(system.all_tiles, False)
     qacc = Buffer.of(system.solution.read())
     constraints = Constraints(m, d, system, contacts, motions, qacc)
     solved = solve(m, d, system, constraints, qacc)
     d.qfrc_constraint, d.qacc = system.unpad(solved.qfrc), system.unpad(qacc)
+    if metric:
+        with stage("lone_bodies"):
+            metric.finish(constraints.blocks)
     return Evaluation(contacts, constraints, solved.failed | is_bad(d.qacc), solved.effort, env.history)
 
 

@@ -1,4 +1,4 @@
-"""One timestep, by each of MuJoCo's continuous-time integrators."""
+"""One timestep, by each of MuJoCo's integrators."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,13 +9,13 @@ from mujoco import mjtDisableBit, mjtIntegrator
 from kinestage.fused.physics.actuation.forces import controls, next_activation
 from kinestage.fused.physics.algebra import MINVAL, Matrix, Vec, cross, normalize, quat_integrate, zeros
 from kinestage.fused.physics.data import Data
-from kinestage.fused.physics.derivative import bias_derivative, smooth_derivative
+from kinestage.fused.physics.derivative import free_bodies, smooth_derivative, solve_with_bias
 from kinestage.fused.physics.dynamics import Environment, Evaluation, is_bad
 from kinestage.fused.physics.history import History
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.sensors.readings import measure
 from kinestage.fused.physics.smooth.kinematics import BALL, FREE
-from kinestage.fused.physics.smooth.linalg import System, solve_unsymmetric
+from kinestage.fused.physics.smooth.linalg import System
 from kinestage.fused.physics.smooth.passive import damping_derivative
 from kinestage.jit import (
     Buffer,
@@ -61,7 +61,7 @@ def step(m: TracedModel, state: Integrated, env: Environment, evaluate: Evaluate
         _record_sensors(m, d, evaluation)
     with stage("implicit_update"):
         euler = m.opt.integrator == int(mjtIntegrator.mjINT_EULER)
-        qacc = _euler(m, d, env.system) if euler else _implicit(m, d, env.system)
+        qacc = d.qacc if m.is_discrete else (_euler if euler else _implicit)(m, d, env.system)
     with stage("advance"):
         qvel = d.qvel + Vec(qacc) * m.opt.timestep
         state.qpos.write(integrate_positions(m, d.qpos, qvel, m.opt.timestep))
@@ -103,16 +103,6 @@ def _solve_symmetric(m: TracedModel, d: Data, system: System, derivative: Matrix
     return system.unpad(system.solution)
 
 
-def _solve_full(m: TracedModel, d: Data, derivative: Matrix, dofs: Sequence[int]) -> dict[int, Real]:
-    """Solve the same for whole trees, with both triangles and with the bias force's derivative."""
-    bias, matrix = bias_derivative(m, d, dofs), {}
-    for i in dofs:
-        for j in m.dof_chain(i):
-            for key in {(i, j), (j, i)}:
-                matrix[key] = d.M[i, j] - m.opt.timestep * (derivative.get(key, 0.0) - bias.get(key, 0.0))
-    return solve_unsymmetric(matrix, {dof: d.qfrc_smooth[dof] + d.qfrc_constraint[dof] for dof in dofs})
-
-
 def _euler(m: TracedModel, d: Data, system: System) -> Sequence[Real]:
     damping = damping_derivative(m, d)
     if m.disabled(mjtDisableBit.mjDSBL_EULERDAMP) or all(map(is_zero, damping)):
@@ -128,12 +118,13 @@ def _implicit(m: TracedModel, d: Data, system: System) -> Sequence[Real]:
     derivative = smooth_derivative(m, d)
     trees = [range(first, first + count) for first, count in zip(m.tree_dofadr, m.tree_dofnum)]
     if m.opt.integrator == int(mjtIntegrator.mjINT_IMPLICITFAST):
-        # A free body with nothing jointed to it keeps its gyroscopic terms.
-        trees = [dofs for dofs in trees if len(dofs) == 6 and m.jnt_type[m.dof_jntid[dofs[0]]] == FREE]
+        trees = free_bodies(m)  # these keep their gyroscopic terms
     qacc = _solve_symmetric(m, d, system, derivative) if sum(map(len, trees)) < m.nv else list(zeros(m.nv))
     for dofs in trees:
         with stage("unsymmetric_update"):
-            for dof, value in _solve_full(m, d, derivative, dofs).items():
+            added = {key: -m.opt.timestep * entry for key, entry in derivative.items() if key[0] in dofs}
+            force = {dof: d.qfrc_smooth[dof] + d.qfrc_constraint[dof] for dof in dofs}
+            for dof, value in solve_with_bias(m, d, added, force).items():
                 qacc[dof] = value
     return qacc
 

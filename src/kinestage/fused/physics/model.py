@@ -8,7 +8,7 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from mujoco import mjtBias, mjtEq, mjtGain, mjtObj, mjtSolver
+from mujoco import mjtBias, mjtEq, mjtGain, mjtIntegrator, mjtObj, mjtSolver
 
 from kinestage.fused.physics.algebra import Vec
 from kinestage.fused.physics.arrays import MODEL_ARRAYS, SNAPPED, model_arrays, snapped
@@ -228,6 +228,11 @@ class TracedModel:
     def is_dual(self) -> bool:
         """Whether the constraints' forces are unknowns of their own, rather than following from the accelerations."""
         return self.has_noslip or self.opt.solver == int(mjtSolver.mjSOL_PGS)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether the integrator is `discrete`."""
+        return bool(self.opt.integrator == int(mjtIntegrator.mjINT_DISCRETE))
 
     def disabled(self, flag: mujoco.mjtDisableBit) -> bool:
         """Return whether a disable flag is set."""

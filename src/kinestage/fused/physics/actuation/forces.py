@@ -6,6 +6,7 @@ from mujoco import mjtBias, mjtDisableBit, mjtDyn, mjtGain
 
 from kinestage.fused.physics.actuation import muscle
 from kinestage.fused.physics.actuation.servo import (
+    NO_SLOPE,
     Response,
     acting,
     activations,
@@ -48,14 +49,14 @@ def controls(m: TracedModel, d: Data) -> dict[int, Vec]:
     return {i: _controls_of(m, d, i) for i in range(m.nactuator)}
 
 
-def force_slopes(m: TracedModel, d: Data) -> list[Real]:
-    """Return d force / d velocity for each actuator. It is zero for one that a limit holds."""
+def force_slopes(m: TracedModel, d: Data) -> list[Vec]:
+    """Return d force / d velocity and d force / d length for each actuator; zeros for one that a limit holds."""
     if m.disabled(mjtDisableBit.mjDSBL_ACTUATION):
-        return [0.0] * m.nactuator
+        return [NO_SLOPE] * m.nactuator
     slopes = [response.slope + response.drag_slope for response in _limited_responses(m, d)]
     for joint, dof in enumerate(m.jnt_dofadr):
         for i in actuators_on(m, ON_JOINT, joint) if m.jnt_actfrclimited[joint] else ():
-            slopes[i] = where(_at_limit(d.qfrc_actuator[dof], m.jnt_actfrcrange[joint]), 0.0, slopes[i])
+            slopes[i] = where(_at_limit(d.qfrc_actuator[dof], m.jnt_actfrcrange[joint]), NO_SLOPE, slopes[i])
     return slopes
 
 
@@ -105,7 +106,7 @@ def _limited_responses(m: TracedModel, d: Data) -> list[Response]:
         pull = total(responses[i].force[0] for i in group)
         held = _at_limit(pull, m.tendon_actfrcrange[t], 100 * epsilon())  # scaled forces add up only to rounding
         for i in group:
-            responses[i] = responses[i]._replace(slope=where(held, 0.0, responses[i].slope))
+            responses[i] = responses[i]._replace(slope=where(held, NO_SLOPE, responses[i].slope))
     return responses
 
 
@@ -119,7 +120,7 @@ def _within_range(m: TracedModel, i: int, response: Response) -> Response:
         force = response.force * where(held, bounds[1] / maximum(MINVAL, size), 1.0)
     else:
         held, force = _at_limit(response.force[0], bounds), vec(clip(response.force[0], *bounds))
-    return response._replace(force=force, slope=where(held, 0.0, response.slope))
+    return response._replace(force=force, slope=where(held, NO_SLOPE, response.slope))
 
 
 def _response(m: TracedModel, d: Data, i: int) -> Response:
@@ -131,7 +132,7 @@ def _response(m: TracedModel, d: Data, i: int) -> Response:
     laws = {mjtGain.mjGAIN_DCMOTOR: dc_motor, mjtGain.mjGAIN_SO3: orientation_servo}
     response = laws.get(m.actuator_gaintype[i], _gain_and_bias)(m, d, i, ctrl)
     acts = _enabled(m, i) and i not in d.drives
-    return response if acts else Response(zeros(len(response.force)), 0.0, response.act_dot)
+    return response if acts else Response(zeros(len(response.force)), NO_SLOPE, response.act_dot)
 
 
 def _gain_and_bias(m: TracedModel, d: Data, i: int, ctrl: Vec) -> Response:
@@ -155,22 +156,22 @@ def _activation_rate(m: TracedModel, i: int, ctrl: Real, act: Real) -> Real:
     return ctrl
 
 
-def _affine(d: Data, out: int, prm: Vec) -> tuple[Real, Real]:
-    return prm[0] + prm[1] * d.actuator_length[out] + prm[2] * d.actuator_velocity[out], prm[2]
+def _affine(d: Data, out: int, prm: Vec) -> tuple[Real, Vec]:
+    return prm[0] + prm[1] * d.actuator_length[out] + prm[2] * d.actuator_velocity[out], vec(prm[2], prm[1])
 
 
-def _gain(m: TracedModel, d: Data, i: int) -> tuple[Real, Real]:
-    """The gain, and its slope in velocity."""
+def _gain(m: TracedModel, d: Data, i: int) -> tuple[Real, Vec]:
+    """The gain, and its slopes."""
     kind, out, prm = m.actuator_gaintype[i], m.actuator_outadr[i], m.actuator_gainprm[i]
     if kind == mjtGain.mjGAIN_MUSCLE:
         length, velocity = d.actuator_length[out], d.actuator_velocity[out]
         return muscle.gain(length, velocity, m.actuator_lengthrange[out], m.actuator_acc0[out], prm)
-    return _affine(d, out, prm) if kind == mjtGain.mjGAIN_AFFINE else (prm[0], 0.0)
+    return _affine(d, out, prm) if kind == mjtGain.mjGAIN_AFFINE else (prm[0], NO_SLOPE)
 
 
-def _bias(m: TracedModel, d: Data, i: int) -> tuple[Real, Real]:
-    """The bias, and its slope in velocity."""
+def _bias(m: TracedModel, d: Data, i: int) -> tuple[Real, Vec]:
+    """The bias, and its slopes."""
     kind, out, prm = m.actuator_biastype[i], m.actuator_outadr[i], m.actuator_biasprm[i]
     if kind == mjtBias.mjBIAS_MUSCLE:
-        return muscle.passive_force(d.actuator_length[out], m.actuator_lengthrange[out], m.actuator_acc0[out], prm), 0.0
-    return _affine(d, out, prm) if kind == mjtBias.mjBIAS_AFFINE else (0.0, 0.0)
+        return muscle.passive_force(d.actuator_length[out], m.actuator_lengthrange[out], m.actuator_acc0[out], prm)
+    return _affine(d, out, prm) if kind == mjtBias.mjBIAS_AFFINE else (0.0, NO_SLOPE)

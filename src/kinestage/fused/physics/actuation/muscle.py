@@ -1,7 +1,7 @@
 """MuJoCo's muscle model: activation dynamics and force curves. Muscles pull, so forces are <= 0."""
 
-from kinestage.fused.physics.algebra import MINVAL, Vec
-from kinestage.jit import Real, clip, maximum, where
+from kinestage.fused.physics.algebra import MINVAL, Vec, vec
+from kinestage.jit import Real, clip, maximum, minimum, where
 
 
 def _ratio(a: Real, b: Real) -> Real:
@@ -26,13 +26,14 @@ def _scales(length: Real, lengthrange: Vec, acc0: Real, prm: Vec) -> tuple[Real,
     return where(force < 0, _ratio(scale, acc0), force), optimal, shortest + _ratio(length - lengthrange[0], optimal)
 
 
-def gain(length: Real, velocity: Real, lengthrange: Vec, acc0: Real, prm: Vec) -> tuple[Real, Real]:
-    """Return the force at full activation, and its derivative with respect to `velocity`."""
+def gain(length: Real, velocity: Real, lengthrange: Vec, acc0: Real, prm: Vec) -> tuple[Real, Vec]:
+    """Return the force at full activation, and its derivatives by `velocity` and by `length`."""
     peak, optimal, stretch = _scales(length, lengthrange, acc0, prm)
     lmin, lmax, vmax, _, fvmax = prm[4:9]
 
     # A bump of parabolas: x runs from 0 at the optimal length to 2 at lmin or lmax.
-    x = where(stretch <= 1, _ratio(1 - stretch, 0.5 * (1 - lmin)), _ratio(stretch - 1, 0.5 * (lmax - 1)))
+    rate = where(stretch <= 1, -_ratio(1.0, 0.5 * (1 - lmin)), _ratio(1.0, 0.5 * (lmax - 1)))
+    x = (stretch - 1) * rate
     by_length = where(x <= 1, 1 - 0.5 * x * x, 0.5 * maximum(0.0, 2 - x) ** 2)
 
     per_velocity = _ratio(1.0, optimal * vmax)
@@ -40,12 +41,14 @@ def gain(length: Real, velocity: Real, lengthrange: Vec, acc0: Real, prm: Vec) -
     shortening, lengthening = maximum(0.0, speed + 1), maximum(0.0, fvmax - 1 - speed)
     by_velocity = where(speed <= 0, shortening**2, fvmax - _ratio(lengthening**2, fvmax - 1))
     slope = 2 * where(speed <= 0, shortening, _ratio(lengthening, fvmax - 1)) * per_velocity
-    return -peak * by_length * by_velocity, -peak * by_length * slope
+    length_slope = -where(x <= 1, x, maximum(0.0, 2 - x)) * _ratio(rate, optimal)
+    return -peak * by_length * by_velocity, vec(by_length * slope, length_slope * by_velocity) * -peak
 
 
-def passive_force(length: Real, lengthrange: Vec, acc0: Real, prm: Vec) -> Real:
-    """Return the force of a relaxed muscle: none up to the optimal length, then a parabola, then a line."""
-    peak, _, stretch = _scales(length, lengthrange, acc0, prm)
+def passive_force(length: Real, lengthrange: Vec, acc0: Real, prm: Vec) -> tuple[Real, Vec]:
+    """Return the same of a relaxed muscle: no force up to the optimal length, then a parabola, then a line."""
+    peak, optimal, stretch = _scales(length, lengthrange, acc0, prm)
     lmax, fpmax = prm[5], prm[7]
     x = _ratio(maximum(0.0, stretch - 1), 0.5 * (lmax - 1))
-    return -peak * fpmax * where(x <= 1, 0.5 * x * x, x - 0.5)
+    slope = _ratio(_ratio(minimum(x, 1.0), 0.5 * (lmax - 1)), optimal)
+    return -peak * fpmax * where(x <= 1, 0.5 * x * x, x - 0.5), vec(0.0, -peak * fpmax * slope)

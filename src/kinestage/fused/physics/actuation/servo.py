@@ -12,20 +12,21 @@ from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.smooth.kinematics import BALL
 from kinestage.fused.physics.smooth.tendon import ON_JOINT
-from kinestage.jit import Real, clip, divide, equal, exp, if_any, is_zero, maximum, minimum, rint, sin, where
+from kinestage.jit import Real, clip, cos, divide, equal, exp, if_any, is_zero, maximum, minimum, rint, sin, where
 
 _INPUTS = (mjtCtrlInput.mjINPUT_POS, mjtCtrlInput.mjINPUT_VEL, mjtCtrlInput.mjINPUT_FF, mjtCtrlInput.mjINPUT_VOLTAGE)
 _SETPOINT_DYNAMICS = (mjtDyn.mjDYN_NONE, mjtDyn.mjDYN_INTEGRATOR, mjtDyn.mjDYN_FILTER, mjtDyn.mjDYN_FILTEREXACT)
+NO_SLOPE = vec(0.0, 0.0)
 
 
 class Response(NamedTuple):
     """What one actuator does, before its force limits."""
 
     force: Vec  # per output
-    slope: Real  # d force / d velocity, as MuJoCo's implicit integrators take it
+    slope: Vec  # d force / d velocity and d force / d length, as MuJoCo's implicit integrators take them
     act_dot: Vec
     drag: Real = 0.0  # a mechanical force, which the limits on the drive do not bound
-    drag_slope: Real = 0.0
+    drag_slope: Vec = NO_SLOPE
 
 
 def controller_states(dyntype: Any, dynprm: NDArray[Any], gainprm: NDArray[Any]) -> dict[str, Any]:
@@ -136,11 +137,11 @@ def pid_drive(m: TracedModel, d: Data, i: int, ctrl: Vec) -> tuple[Real, Vec]:
     return kp * nearest(position, length, turn) + kv * velocity + feedforward + ki * integral, act_dot
 
 
-def _terminal_voltage(m: TracedModel, d: Data, i: int, ctrl: Vec, integral: Real) -> tuple[Real, Real]:
-    """The voltage that a motor's driver applies to deliver the commanded torque, and its slope in velocity."""
+def _terminal_voltage(m: TracedModel, d: Data, i: int, ctrl: Vec, integral: Real) -> tuple[Real, Vec]:
+    """The voltage that a motor's driver applies to deliver the commanded torque, and its slopes."""
     position, velocity, feedforward, raw = _setpoints(m, i, ctrl)
     if not any(m.actuator_ctrlspec[i] & int(kind) for kind in _INPUTS[:3]):
-        return raw, 0.0
+        return raw, NO_SLOPE
     out = m.actuator_outadr[i]
     resistance, constant, _, _, kp, ki, kd, supply = m.actuator_gainprm[i][:8]
     length, speed = d.actuator_length[out], d.actuator_velocity[out]
@@ -148,7 +149,9 @@ def _terminal_voltage(m: TracedModel, d: Data, i: int, ctrl: Vec, integral: Real
     volts_per_torque = divide(resistance, constant)
     voltage = volts_per_torque * torque + constant * speed
     saturated = (supply > 0) & (abs(voltage) >= supply)
-    return _bounded(voltage, supply) + raw, where(saturated, 0.0, constant - volts_per_torque * kd)
+    return _bounded(voltage, supply) + raw, where(
+        saturated, NO_SLOPE, vec(constant, 0.0) - vec(kd, kp) * volts_per_torque
+    )
 
 
 def _bristle_decay(m: TracedModel, d: Data, i: int) -> Real:
@@ -172,7 +175,7 @@ def dc_motor(m: TracedModel, d: Data, i: int, ctrl: Vec) -> Response:
     if "temperature" in state:
         resistance *= 1 + warming * (state["temperature"] + ambient - rated_temperature)
     conductance = 1 / maximum(MINVAL, resistance)
-    current, slope = (voltage - constant * speed) * conductance, (voltage_slope - constant) * conductance
+    current, slope = (voltage - constant * speed) * conductance, (voltage_slope - vec(constant, 0.0)) * conductance
     if "temperature" in state:
         heating = resistance * state.get("current", current) ** 2
         rates["temperature"] = divide(heating - state["temperature"] / insulation, capacity)
@@ -188,8 +191,9 @@ def dc_motor(m: TracedModel, d: Data, i: int, ctrl: Vec) -> Response:
         rates["current"] = _bounded(rate, max_rate)
         current = acting(m, d, i, Vec(rates.values()))[-1]
         slope *= _exact_step(m.opt.timestep, 1 / lag) / lag if m.actuator_actearly[i] else 0.0
-        slope = where((max_rate > 0) & (abs(rate) >= max_rate), 0.0, slope)
-    return Response(vec(constant * current), constant * slope, Vec(rates.values()), drag, -maximum(0.0, damping))
+        slope = where((max_rate > 0) & (abs(rate) >= max_rate), NO_SLOPE, slope)
+    drag_slope = vec(-maximum(0.0, damping), amplitude * poles * cos(poles * length + phase))
+    return Response(vec(constant * current), slope * constant, Vec(rates.values()), drag, drag_slope)
 
 
 def _advance_motor(m: TracedModel, d: Data, i: int, act_dot: Vec) -> Vec:
@@ -215,6 +219,6 @@ def orientation_servo(m: TracedModel, d: Data, i: int, ctrl: Vec) -> Response:
     else:
         target = axis_angle_to_quat(*normalize(acting(m, d, i, act_dot) if integrates else ctrl))
     error = quat_sub(target, axis_angle_to_quat(*normalize(Vec(d.actuator_length[out : out + 3]))))
-    kp, (offset, _, slope) = m.actuator_gainprm[i][0], m.actuator_biasprm[i][:3]
+    kp, (offset, by_length, slope) = m.actuator_gainprm[i][0], m.actuator_biasprm[i][:3]
     force = Vec(kp * angle + offset + slope * speed for angle, speed in zip(error, d.actuator_velocity[out : out + 3]))
-    return Response(force, slope, act_dot)
+    return Response(force, vec(slope, by_length), act_dot)

@@ -13,7 +13,7 @@ from kinestage.fused.physics.collision.slots import Contacts
 from kinestage.fused.physics.constraint.contact_rows import ContactRows, contact_capacity
 from kinestage.fused.physics.constraint.costs import Clamped, Ellipse, Pyramid
 from kinestage.fused.physics.constraint.drives import Governed, link_force, tune
-from kinestage.fused.physics.constraint.impedance import Impedance, impedance
+from kinestage.fused.physics.constraint.impedance import Easing, Impedance, impedance
 from kinestage.fused.physics.constraint.rows import DofRows, Rows
 from kinestage.fused.physics.data import Data, Limit
 from kinestage.fused.physics.model import FieldLookup, TracedModel
@@ -29,6 +29,7 @@ from kinestage.jit import (
     Real,
     Record,
     clip,
+    divide,
     is_constant,
     is_zero,
     loop,
@@ -38,7 +39,8 @@ from kinestage.jit import (
     where,
 )
 
-_KINDS = ("equality", "dof", "friction", "joint", "tendon")  # friction loss of DOFs and of tendons, then their limits
+# In MuJoCo's order. Friction loss of DOFs and of tendons comes before their limits.
+_KINDS = ("coupling", "equality", "dof", "friction", "joint", "tendon")
 
 
 class _Scalar(NamedTuple):
@@ -107,8 +109,15 @@ class Constraints:
         rubbing = [dof for dof in range(m.nv) if not is_zero(m.dof_frictionloss[dof])]
         rubbing *= self._enabled(mjtDisableBit.mjDSBL_FRICTIONLOSS)
         with stage("scalar_rows"):
+            self.easing = easing = Easing(m, d)
             scalars = (*self._equalities(), *self._tendon_rows(), *self._ball_limits(limited))
-            self.scalars = [scalar for scalar in scalars if scalar.jacobian]
+            self.scalars = [
+                s._replace(invweight=s.invweight * easing.of_row(s.jacobian)) for s in scalars if s.jacobian
+            ]
+            self.scalars += [
+                _Scalar(("coupling", i), weight > 0, jacobian, 0.0, Impedance(0.0, 0.0, divide(1.0, weight)), 1.0)
+                for i, (weight, jacobian) in enumerate(d.couplings)
+            ]
             # Forces are reported by output: the scalars, the stops, one place for all DOF friction, then contact slots.
             self.first_slot = len(self.scalars) + len(self.stops) + 1
             self.by_dim = self._allocate()
@@ -127,7 +136,7 @@ class Constraints:
             self.blocks.insert(0, self._drive_rows)
         if contacts.capacity:
             with stage("contact_rows"):
-                builder = ContactRows(m, d, system, contacts, motions, self.qvel, qacc_smooth)
+                builder = ContactRows(m, d, system, contacts, motions, self.qvel, qacc_smooth, easing)
                 builder.append_to(self.by_dim, self.first_slot)
 
     def _enabled(self, flag: mjtDisableBit) -> bool:
@@ -149,7 +158,7 @@ class Constraints:
         m, d = self.m, self.d
         for i, equality in enumerate(d.equalities if self._enabled(mjtDisableBit.mjDSBL_EQUALITY) else ()):
             size = equality.pos[0] if len(equality.pos) == 1 else norm(equality.pos)
-            shared = impedance(m, m.eq_solref[i], m.eq_solimp[i], size)
+            shared = impedance(m, m.eq_solref[i], m.eq_solimp[i], size, "equality")
             active = d.eq_active[i] & (len(equality.pos) > 1 or _moves(equality.jacobian[0]))
             for residual, jacobian, invweight, bias in zip(*equality):
                 yield _Scalar(("equality", i), active, jacobian, residual, shared, invweight, bias)
@@ -159,12 +168,12 @@ class Constraints:
         for i in range(m.ntendon):
             loss, invweight, moves = m.tendon_frictionloss[i], m.tendon_invweight0[i], _moves(d.ten_J[i])
             if not is_zero(loss) and self._enabled(mjtDisableBit.mjDSBL_FRICTIONLOSS):
-                soft = impedance(m, m.tendon_solref_fri[i], m.tendon_solimp_fri[i], 0.0)
+                soft = impedance(m, m.tendon_solref_fri[i], m.tendon_solimp_fri[i], 0.0, "friction")
                 yield _Scalar(("friction", i), moves & (loss > 0), d.ten_J[i], 0.0, soft, invweight, limit=loss)
             if m.tendon_limited[i] and self._enabled(mjtDisableBit.mjDSBL_LIMIT):
                 for stop in _stops(i, m.tendon_range[i], m.tendon_margin[i]):
                     residual, sign = _nearer_end(d.ten_length[i], stop.low, stop.high, m.tendon_margin[i])
-                    soft = impedance(m, m.tendon_solref_lim[i], m.tendon_solimp_lim[i], residual)
+                    soft = impedance(m, m.tendon_solref_lim[i], m.tendon_solimp_lim[i], residual, "stop")
                     jacobian = {dof: sign * entry for dof, entry in d.ten_J[i].items()}
                     residual = where(moves, residual, 0.0)
                     row = _Scalar(("tendon", i), residual < 0, jacobian, residual, soft, invweight, one_sided=True)
@@ -177,7 +186,7 @@ class Constraints:
                 at, dof = m.jnt_qposadr[joint], m.jnt_dofadr[joint]
                 axis, angle = quat_to_axis_angle(normalize(d.qpos[at : at + 4])[0])
                 residual = maximum(*m.jnt_range[joint]) - abs(angle) - m.jnt_margin[joint]
-                soft = impedance(m, m.jnt_solref[joint], m.jnt_solimp[joint], residual)
+                soft = impedance(m, m.jnt_solref[joint], m.jnt_solimp[joint], residual, "stop")
                 jacobian = dict(enumerate(axis * where(angle < 0, 1.0, -1.0), dof))
                 invweight = m.dof_invweight0[dof]
                 yield _Scalar(("joint", joint), residual < 0, jacobian, residual, soft, invweight, one_sided=True)
@@ -191,7 +200,7 @@ class Constraints:
             row.array("jacobian").write(where(scalar.active, entry, 0.0) for entry in entries)
             row["scale"] = [1.0]
             rates = {dof: self._rate(tiling.place[dof], soft) for dof in scalar.jacobian}
-            x = row_dot(scalar.jacobian, rates) + soft.stiffness * scalar.residual + scalar.bias
+            x = row_dot(scalar.jacobian, rates) + soft.stiffness * scalar.residual + soft.share * scalar.bias
             weight = soft.weight(scalar.invweight)
             bound = scalar.limit if is_constant(scalar.limit) and math.isinf(scalar.limit) else scalar.limit / weight
             _fill(row, scalar.active, weight, x, -bound, 0.0 if scalar.one_sided else bound)
@@ -208,15 +217,18 @@ class Constraints:
         row["diagonal"] = Lookup((self.system.index(i, i) for i in places), Kind.INT)[index]
         return row, place
 
+    def _invweights(self, dofs: list[int]) -> Row:
+        return {dof: self.m.dof_invweight0[dof] * self.easing.of_row({dof: 1.0}) for dof in dofs}
+
     def _append_friction(self, rows: DofRows, dofs: list[int]) -> None:
         m = self.m
-        fields = (m.dof_frictionloss, m.dof_invweight0, m.dof_solref, m.dof_solimp)
+        fields = (m.dof_frictionloss, self._invweights(dofs), m.dof_solref, m.dof_solimp)
         losses, invweights, solrefs, solimps = (FieldLookup(field, dofs) for field in fields)
         for i in loop(len(dofs)):
             loss = losses[i]
             with when(loss > 0):
                 row, place = self._dof_row(rows, dofs, i, self.first_slot - 1, self._rank("dof"))
-                soft = impedance(m, solrefs[i], solimps[i], 0.0)
+                soft = impedance(m, solrefs[i], solimps[i], 0.0, "friction")
                 bound = loss * maximum(MINVAL, soft.softness * invweights[i])
                 _fill(row, loss > 0, soft.weight(invweights[i]), self._rate(place, soft), -bound, bound)
 
@@ -226,7 +238,7 @@ class Constraints:
         margins, solrefs, solimps = (FieldLookup(field, joints) for field in (m.jnt_margin, m.jnt_solref, m.jnt_solimp))
         angles, invweights = (
             FieldLookup(self.d.qpos, [m.jnt_qposadr[j] for j in joints]),
-            FieldLookup(m.dof_invweight0, dofs),
+            FieldLookup(self._invweights(dofs), dofs),
         )
         lows, highs = Lookup(stop.low for stop in self.stops), Lookup(stop.high for stop in self.stops)
         ranks = Lookup(self._rank("joint", joint) for joint in joints)
@@ -234,7 +246,7 @@ class Constraints:
             residual, sign = _nearer_end(angles[i], lows[i], highs[i], margins[i])
             with when(residual < 0):
                 row, place = self._dof_row(rows, dofs, i, len(self.scalars) + i, ranks[i])
-                soft = impedance(m, solrefs[i], solimps[i], residual)
+                soft = impedance(m, solrefs[i], solimps[i], residual, "stop")
                 # The Jacobian is kept at 1, so the upper end flips x and its bounds.
                 x = self._rate(place, soft) + sign * soft.stiffness * residual
                 low, high = where(sign > 0, vec(-math.inf, 0.0), vec(0.0, math.inf))

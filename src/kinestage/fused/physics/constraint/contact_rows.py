@@ -7,7 +7,7 @@ from kinestage.fused.physics.collision.coatings import MovingSurfaces, has_adhes
 from kinestage.fused.physics.collision.pairs import PairClass
 from kinestage.fused.physics.collision.slots import Contacts
 from kinestage.fused.physics.constraint.costs import Ellipse, Pyramid
-from kinestage.fused.physics.constraint.impedance import impedance
+from kinestage.fused.physics.constraint.impedance import Easing, impedance
 from kinestage.fused.physics.constraint.rows import Rows
 from kinestage.fused.physics.data import Contact, Data
 from kinestage.fused.physics.model import FieldLookup, TracedModel
@@ -44,7 +44,15 @@ class ContactRows:
     """The tables from which the rows of any contact are built at run time."""
 
     def __init__(
-        self, m: TracedModel, d: Data, system: System, contacts: Contacts, motions: Motions, qvel: Buffer, qacc: Buffer
+        self,
+        m: TracedModel,
+        d: Data,
+        system: System,
+        contacts: Contacts,
+        motions: Motions,
+        qvel: Buffer,
+        qacc: Buffer,
+        easing: Easing,
     ) -> None:
         self.m, self.system, self.contacts, self.qvel, self.qacc = m, system, contacts, qvel, qacc
         tiling = system.tiling
@@ -52,6 +60,7 @@ class ContactRows:
         self.invweight = FieldLookup(m.body_invweight0, range(m.nbody))
         self.origin = FieldLookup(d.subtree_com, [m.body_rootid[m.dof_bodyid[dofs[0]]] for dofs in tiling.dofs])
         self.moves, self.motions, self.surfaces = moving_dofs(m, tiling), motions, MovingSurfaces(m, d)
+        self.mobilities = [Buffer.of(tiling.pad(each)) for each in (easing.eased, easing.plain) if each]
 
     def append_to(self, by_dim: dict[int, Rows], first_output: int) -> None:
         """Append each active contact to the list for its dimension."""
@@ -72,31 +81,45 @@ class ContactRows:
     def _fill(self, rows: Rows, row: Record, contact: Contact, visitor: Index, residual: Real) -> None:
         m, pairs = self.m, self.contacts.pairs
         surface = pairs.surface(pairs.group(contact.group), visitor)
-        soft = impedance(m, surface.solref, surface.solimp, residual)
-        invweight = self.invweight[contact.body1][0] + self.invweight[contact.body2][0]
-        friction = surface.friction[: rows.dim - 1]
-        mu = surface.friction[0] * (1 / sqrt(maximum(MINVAL, m.opt.impratio)))
-        normal_scale, friction_damping = 1.0, soft.damping
+        soft = impedance(m, surface.solref, surface.solimp, residual, "stop")
+        friction, is_ellipse = surface.friction[: rows.dim - 1], isinstance(rows.cost, Ellipse)
+        mu = (
+            surface.friction[0]
+            * (1 / sqrt(maximum(MINVAL, m.opt.impratio)))
+            * sqrt(soft.firming if is_ellipse else 1.0)
+        )
+        normal_scale, friction_damping = mu if is_ellipse else 1.0, soft.damping
+        row["scale"] = scale = vec(normal_scale, *friction)
+        velocity, acceleration = self._jacobian(rows, row, contact, scale)
+        invweight = (self.invweight[contact.body1][0] + self.invweight[contact.body2][0]) * self._eased(rows, row)
         if isinstance(rows.cost, Pyramid):
             weight = soft.weight(invweight * (1 + friction[0] ** 2)) / (2 * mu * mu)
-        elif isinstance(rows.cost, Ellipse):
-            normal_scale, weight = mu, soft.weight(invweight) / (mu * mu)
+        elif is_ellipse:
+            weight = soft.weight(invweight) / (mu * mu)
             row["mu"], row["projection"] = mu, 1 / (1 + mu * mu)
             time, ratio = surface.solreffriction
             own = where(time > 0, ratio > 0, (ratio <= 0) & (time + ratio < 0))
-            damping = impedance(m, surface.solreffriction, surface.solimp, residual).damping
-            friction_damping = where(own, damping, soft.damping)
+            solref = where(own, surface.solreffriction, surface.solref)
+            friction_damping = impedance(m, solref, surface.solimp, residual, "friction").damping
         else:
             weight = soft.weight(invweight)
             row["low"], row["high"] = -math.inf, 0.0
-        row["scale"] = scale = vec(normal_scale, *friction)
-        velocity, acceleration = self._jacobian(rows, row, contact, scale)
         restoring = soft.damping * velocity[0] + normal_scale * soft.stiffness * residual
         # Adhesion pulls as a passive force. Here the contact is biased to push back as much at no cost in depth.
         restoring -= contact.adhesion / (weight * normal_scale * (rows.width if isinstance(rows.cost, Pyramid) else 1))
         sliding = velocity[1:] + [a * b for a, b in zip(friction, self.surfaces.slip(contact)[1:])]
         row["x"] = acceleration + vec(restoring, *(sliding * friction_damping))
         row["D"] = where(contact.active, weight, 0.0)
+
+    def _eased(self, rows: Rows, row: Record) -> Real:
+        """Return `Easing`'s factor for a contact, which is that of its first row in MuJoCo."""
+        if not self.mobilities:
+            return 1.0
+        sums, size = Vars(zeros(2)), self.system.size
+        for tile, place in rows.each_tile(row, row["tiles"]):
+            entries = [rows.spread(Vec(place[i * size + c] for i in range(rows.dim)))[0] for c in range(size)]
+            sums.add([self.system.read(each, tile) @ [x * x for x in entries] for each in self.mobilities])
+        return Easing.ratio(*sums.get())
 
     def _jacobian(self, rows: Rows, row: Record, contact: Contact, scale: Vec) -> tuple[Vec, Vec]:
         """Store the scaled Jacobian, and return its products with the velocity and the acceleration."""

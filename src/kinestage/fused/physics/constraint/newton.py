@@ -99,7 +99,7 @@ class Newton:
         for rows in self.blocks:
             rows.choose_all()
         self._project()
-        better = bool(self.d.drives) or self._rise() <= 0
+        better = bool(self.d.drives) or self.d.trusts_warm_start or self._rise() <= 0
         for tile in each_bit(tiles):
             self._move(tile, better & self._islands.constrained(tile), 1.0)
         for rows in self.blocks:

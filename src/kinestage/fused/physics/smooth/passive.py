@@ -16,7 +16,7 @@ from kinestage.fused.physics.smooth.fluid import fluid_wrenches
 from kinestage.fused.physics.smooth.kinematics import BALL, FREE, origin, wrench_at
 from kinestage.fused.physics.smooth.motion import joint_forces
 from kinestage.fused.physics.smooth.tendon import ON_JOINT, ON_TENDON, actuators_on, gear, is_spatial
-from kinestage.jit import Buffer, Kind, Lookup, Real, clip, equal, if_any, is_zero, maximum, sqrt, total, where
+from kinestage.jit import Buffer, Kind, Lookup, Mask, Real, clip, equal, if_any, is_zero, maximum, sqrt, total, where
 
 
 def passive(m: TracedModel, d: Data) -> None:
@@ -39,6 +39,20 @@ def damping_derivative(m: TracedModel, d: Data) -> list[Real]:
     return [_slope(_dof_damping(m, dof), abs(d.qvel[dof])) for dof in range(m.nv)]
 
 
+def joint_stiffness(m: TracedModel, d: Data) -> list[Real]:
+    """Return how fast the spring of each DOF stiffens along its stretch."""
+    slopes: list[Real] = [0.0] * m.nv
+    for first, stiffness, stretch, size in _joint_springs(m, d):
+        slopes[first : first + len(stretch)] = [_slope(stiffness, size)] * len(stretch)
+    return slopes
+
+
+def is_passive(m: TracedModel, d: Data, t: int) -> Mask:
+    """Return where a tendon has a spring or a damper."""
+    stiffness, damping = _tendon_spring(m, d, t)[0], _tendon_damping(m, t)
+    return stiffness @ stiffness + damping @ damping > 0
+
+
 def spring_energy(m: TracedModel, d: Data) -> Real:
     """Return the energy [J] in the springs of joints and tendons."""
     springs = [(stiffness, size) for _, stiffness, _, size in _joint_springs(m, d)]
@@ -46,21 +60,24 @@ def spring_energy(m: TracedModel, d: Data) -> Real:
     return total(x * x * (a / 2 + x * (b / 3 + x * (c / 4))) for (a, b, c), x in springs)
 
 
-def tendon_force(m: TracedModel, d: Data, t: int) -> tuple[Real, Real]:
-    """Return the force [N] of a tendon's spring and damper, and its derivative by the tendon's velocity."""
+def tendon_force(m: TracedModel, d: Data, t: int) -> Vec:
+    """Return the force [N] of a tendon's spring and damper, and its derivatives by the velocity and by the length."""
     stiffness, stretch = _tendon_spring(m, d, t)
-    damping = _damping(m, vec(m.tendon_damping[t], *m.tendon_dampingpoly[t]), ON_TENDON, t)
-    speed = abs(d.ten_velocity[t])
+    damping, speed = _tendon_damping(m, t), abs(d.ten_velocity[t])
     spring, damper = stretch * _secant(stiffness, stretch), d.ten_velocity[t] * _secant(damping, speed)
 
     # A cable only pulls: its damper can at most cancel the spring's tension, or triple it.
     shortest, longest = m.tendon_lengthspring[t]
     is_cable = is_spatial(m, t) & equal(shortest, 0.0) & (longest > 0)
     taut = (stretch > 0) & (spring > 0)
-    excess = clip(damper / maximum(MINVAL, spring * where(damper > 0, 2.0, 1.0)), -1e8, 1e8)
+    room = where(damper > 0, 2.0, 1.0)
+    excess = clip(damper / maximum(MINVAL, spring * room), -1e8, 1e8)
     fade = where(is_cable, 1 / sqrt(1 + excess * excess), 1.0)
     engaged = where(is_cable, where(taut, 1.0, 0.0), 1.0)
-    return -engaged * (spring + damper * fade), -engaged * _slope(damping, speed) * fade**3
+    growth = where(abs(stretch) > 0, _slope(stiffness, stretch), 0.0) * (
+        1 + where(is_cable, room * (excess * fade) ** 3, 0.0)
+    )
+    return Vec(-engaged * x for x in (spring + damper * fade, _slope(damping, speed) * fade**3, growth))
 
 
 def _secant(coefficients: Vec, x: Real) -> Real:
@@ -80,6 +97,10 @@ def _damping(m: TracedModel, own: Vec, transmissions: tuple[mjtTrn, ...], target
     for i in actuators_on(m, transmissions, target):
         own += vec(m.actuator_damping[i], *m.actuator_dampingpoly[i]) * gear(m, i) ** 2
     return own
+
+
+def _tendon_damping(m: TracedModel, t: int) -> Vec:
+    return _damping(m, vec(m.tendon_damping[t], *m.tendon_dampingpoly[t]), ON_TENDON, t)
 
 
 def _dof_damping(m: TracedModel, dof: int) -> Vec:
