@@ -52,7 +52,7 @@ def _try_a_step(model: Model) -> None:
     """Step on MuJoCo itself, with nothing compiled to machine code."""
     compiled = compiled_now(model)
     report_unsimulated(compiled, np.arange(1), None, set())
-    backend = native_backend(compiled, 1, compiled_transfer=False)
+    backend = native_backend(compiled, 1, machine_code=False)
     state, control = ports_of(model.state()), ports_of(model.control())
     contacts = joined_contacts(compiled, backend.outputs(state, control, compiled.timestep, ["contacts"]), None)
     if backend.step(state, state, control, compiled.timestep, 1):

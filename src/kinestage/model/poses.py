@@ -57,9 +57,9 @@ def _trace(columns: Int, call: Int) -> None:
 
 
 @functools.cache
-def _kernel(*, compiled: bool) -> Callable[[int, int], None]:
+def _kernel(*, machine_code: bool) -> Callable[[int, int], None]:
     """Both forms give the same bits."""
-    if not compiled or loading.why_no_machine_code():
+    if not machine_code or loading.why_no_machine_code():
         return loading.load_interpreted(_trace, np.float64, 1)
     here = Path(__file__).parent
     kernel = loading.load_kernel(_trace, ("poses", source_digest(here, here.parent / "spatial.py")), np.float64, 1)
@@ -81,7 +81,7 @@ class _Walker:
         self.order = _by_world(self.order, model.worlds_of("body")[self.children[self.order]])
         self.dynamic = self.order[~mocap_bodies(model)[self.children[self.order]]]
 
-    def run(self, joints: Arr, arrays: tuple[Arr, ...], *, compiled: bool) -> None:
+    def run(self, joints: Arr, arrays: tuple[Arr, ...], *, machine_code: bool) -> None:
         for place, (key, opened) in enumerate(self._opened, len(_INTEGERS)):
             if key in opened and key not in self._in_place:
                 if opened[key].dtype == np.float64:
@@ -91,7 +91,7 @@ class _Walker:
                     self._arrays[key][...] = opened[key]
         doubles = [np.ascontiguousarray(each, np.float64) for each in arrays]
         call = np.frombuffer(_CALL.pack(len(joints), *map(_address, (joints, *doubles))), np.int64)
-        _kernel(compiled=compiled)(self._address, _address(call))
+        _kernel(machine_code=machine_code)(self._address, _address(call))
         for array, result in zip(arrays[2:], doubles[2:]):
             if array.dtype != np.float64:
                 array[...] = result
@@ -124,7 +124,7 @@ def forward(
     walker, read = _walker(model), model.tables.read
     poses, twists = (np.array(each, np.float64) for each in start or (read("body_q"), read("body_qd")))
     joints = walker.order if kept is None else walker.order[~kept[walker.children[walker.order]]]
-    walker.run(joints, (q, qd, poses, twists), compiled=start is not None or len(poses) > _INTERPRETED_BODIES)
+    walker.run(joints, (q, qd, poses, twists), machine_code=start is not None or len(poses) > _INTERPRETED_BODIES)
     return poses, twists
 
 
@@ -161,4 +161,4 @@ def eval_fk(
         joints = joints[~mocap_bodies(model)[walker.children[joints]]] if flags_edited else walker.dynamic
     if not (mask is None and indices is None and joint_mask is None and body_flag_filter == BodyFlags.ALL):
         joints = joints[selected_joints(model, mask, indices, body_flag_filter, joint_mask)[joints]]
-    walker.run(joints, (q, qd, state.body_q, state.body_qd), compiled=True)
+    walker.run(joints, (q, qd, state.body_q, state.body_qd), machine_code=True)

@@ -13,7 +13,7 @@ class MujocoReader:
 
     def __init__(self, compiled: CompiledModel) -> None:
         plans = compiled.plans()
-        self._compiled, self._transfer = compiled, Transfer(plans, compiled.model.dtype, compiled=False, lanes=1)
+        self._compiled, self._transfer = compiled, Transfer(plans, compiled.model.dtype, machine_code=False, lanes=1)
         self._rows = [blank_rows(plan) for plan in plans]
         for index, rows in enumerate(self._rows):
             self._transfer.set_rows(index, rows)

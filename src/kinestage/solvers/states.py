@@ -101,7 +101,7 @@ def fit_state(compiled: CompiledModel, state: State) -> None:
     if not is_new:
         _remember_kinematic_starts(compiled, arrays)
     if "sensordata" in missing or (is_new and _starts_by_a_reset(compiled)):
-        backend = native_backend(compiled, 1, compiled_transfer=model.world_count > _INTERPRETED_WORLDS)
+        backend = native_backend(compiled, 1, machine_code=model.world_count > _INTERPRETED_WORLDS)
         ports, control = ports_of(state), ports_of(model.control())
         backend.reset(
             ports, ports, control, None if is_new else compiled.choose(missing["sensordata"]), compiled.timestep

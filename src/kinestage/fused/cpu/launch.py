@@ -68,7 +68,7 @@ def chart_key(blueprint: Blueprint) -> str:
     return digest.hexdigest()
 
 
-def load_kernel(
+def load_physics_kernel(
     trace: Callable[[Int, Int], None], key: object, dtype: np.dtype, on_compile: Callable[[], None] = lambda: None
 ) -> Runnable:
     """Return a kernel's machine code. `key` must cover all that it reads of its blueprint."""

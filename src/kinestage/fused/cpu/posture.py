@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinestage.fused.cpu.launch import Chosen, CohortPlan, Launcher, chart_key, load_kernel
+from kinestage.fused.cpu.launch import Chosen, CohortPlan, Launcher, chart_key, load_physics_kernel
 from kinestage.fused.cpu.sharing import constant_of, kernel_key
 from kinestage.fused.kernels.chart import Blueprint
 from kinestage.fused.kernels.ports import Addresses
@@ -61,8 +61,10 @@ class PostureLauncher(Launcher):
         dtype: np.dtype,
         pool: Pool,
     ) -> None:
-        compiled = not loading.why_no_machine_code()
-        lanes = loading.vector_lanes(dtype) if compiled else min(_INTERPRETED_LANES, max(each.count for each in plans))
+        machine_code = not loading.why_no_machine_code()
+        lanes = (
+            loading.vector_lanes(dtype) if machine_code else min(_INTERPRETED_LANES, max(each.count for each in plans))
+        )
         kernels: dict[int, Runnable] = {}
         self._sources: dict[int, dict[str, Arr]] = {}
         for members in _families(kernel, plans, numberings):
@@ -71,10 +73,16 @@ class PostureLauncher(Launcher):
                 partial(kernel.trace, blueprint, numbering),
                 (kernel.trace.__name__, _key(kernel, blueprint), numbering),
             )
-            code = load_kernel(trace, key, dtype) if compiled else loading.load_interpreted(trace, dtype, lanes)
+            code = (
+                load_physics_kernel(trace, key, dtype)
+                if machine_code
+                else loading.load_interpreted(trace, dtype, lanes)
+            )
             kernels |= dict.fromkeys(members, code)
             self._sources |= {index: _parameters(plans[index], blueprint.varying) for index in members}
-        super().__init__(pool if compiled else Pool(1), [kernels[index] for index in range(len(plans))], plans, lanes)
+        super().__init__(
+            pool if machine_code else Pool(1), [kernels[index] for index in range(len(plans))], plans, lanes
+        )
         self._request, self._slots = np.zeros(len(REQUEST), np.int64), np.zeros(len(self.status), np.int64)
         self._entries, self._slots_address = self._request.data, self._slots.ctypes.data
         self._live = {

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinestage.fused.cpu.launch import load_kernel
+from kinestage.fused.cpu.launch import load_physics_kernel
 from kinestage.fused.kernels.rays import RAY_ARGUMENTS, trace_rays
 from kinestage.jit.loading import vector_lanes
 from kinestage.jit.pool import Launch, Part, Pool
@@ -42,7 +42,7 @@ class RayCaster:
 
     def __init__(self, results: Sequence[str], dtype: np.dtype, pool: Pool) -> None:
         self._results, self._dtype, self._lanes = results, dtype, vector_lanes(dtype)
-        kernel = load_kernel(partial(trace_rays, results), ("rays", results), dtype)
+        kernel = load_physics_kernel(partial(trace_rays, results), ("rays", results), dtype)
         self._arguments = np.zeros(len(RAY_ARGUMENTS), np.int64)
         self._launch = Launch(pool, [Part(kernel, self._arguments)])
         self._order: dict[tuple[int, int], Arr] = {}

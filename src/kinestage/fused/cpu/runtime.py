@@ -10,7 +10,7 @@ import numpy as np
 from kinestage.errors import diagnose
 from kinestage.fused.cpu.contexts import Contexts
 from kinestage.fused.cpu.host import CpuHost
-from kinestage.fused.cpu.launch import Chosen, CohortPlan, Launcher, load_kernel
+from kinestage.fused.cpu.launch import Chosen, CohortPlan, Launcher, load_physics_kernel
 from kinestage.fused.cpu.sharing import constant_of, kernel_key, shared_blueprints
 from kinestage.fused.kernels import queries
 from kinestage.fused.kernels.chart import Blueprint
@@ -112,7 +112,9 @@ class Kernels:
         self, trace: Callable[[Blueprint, Host, Int, Int], None], dtype: np.dtype, announce: Callable[[], None]
     ) -> Launcher:
         kernels = {
-            key: load_kernel(partial(trace, each, CpuHost()), (trace.__name__, self._keys[key]), dtype, announce)
+            key: load_physics_kernel(
+                partial(trace, each, CpuHost()), (trace.__name__, self._keys[key]), dtype, announce
+            )
             for key, each in {id(each): each for each in self.blueprints}.items()
         }
         launcher = Launcher(

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from kinestage.fused.cpu.launch import CohortPlan, Launcher, chart_key, load_kernel
+from kinestage.fused.cpu.launch import CohortPlan, Launcher, chart_key, load_physics_kernel
 from kinestage.fused.kernels.chart import CHART_FIELDS, Blueprint
 from kinestage.fused.kernels.ports import PORTS, Addresses, span_sizes
 from kinestage.fused.kernels.transfer import ROWS, trace_transfer
@@ -32,9 +32,9 @@ def blank_rows(plan: CohortPlan) -> dict[str, Arr]:
     }
 
 
-def _kernel(trace: loading.Trace, key: str, dtype: np.dtype, lanes: int, *, compiled: bool) -> Runnable:
-    if compiled:
-        return load_kernel(trace, ("transfer", key), dtype)
+def _kernel(trace: loading.Trace, key: str, dtype: np.dtype, lanes: int, *, machine_code: bool) -> Runnable:
+    if machine_code:
+        return load_physics_kernel(trace, ("transfer", key), dtype)
     kernel = _interpreted.pop((key, dtype, lanes), None) or loading.load_interpreted(trace, dtype, lanes)
     for old in list(_interpreted)[:-_KEPT]:
         _interpreted.pop(old, None)
@@ -48,7 +48,7 @@ class Transfer(Launcher):
     Args:
         plans: The cohorts.
         dtype: That of the states.
-        compiled: Whether to use machine code, where it can run.
+        machine_code: Whether to use machine code, where it can run.
         lanes: How many worlds the interpreter takes at a time; None: as suits a call on all.
         trace: The kernel, if it is another that reads only the chart.
         pool: The threads; None: the caller's alone.
@@ -59,19 +59,19 @@ class Transfer(Launcher):
         plans: Sequence[CohortPlan],
         dtype: np.dtype,
         *,
-        compiled: bool,
+        machine_code: bool,
         lanes: int | None = None,
         trace: Callable[[Blueprint, Int, Int], None] = trace_transfer,
         pool: Pool | None = None,
     ) -> None:
         self._plans, self._dtype = plans, dtype
-        compiled = compiled and not loading.why_no_machine_code()
+        machine_code = machine_code and not loading.why_no_machine_code()
         few = max(plan.count for plan in plans) <= _SCALAR_WORLDS
-        lanes = loading.vector_lanes(dtype) if compiled else lanes or (1 if few else _INTERPRETED_LANES)
+        lanes = loading.vector_lanes(dtype) if machine_code else lanes or (1 if few else _INTERPRETED_LANES)
         blueprints = [plan.blueprint(plan.values.keys() & CHART_FIELDS) for plan in plans]
         keys = list(map(chart_key, blueprints))
         kernels = {
-            key: _kernel(partial(trace, each), trace.__name__ + key, dtype, lanes, compiled=compiled)
+            key: _kernel(partial(trace, each), trace.__name__ + key, dtype, lanes, machine_code=machine_code)
             for key, each in dict(zip(keys, blueprints)).items()
         }
         super().__init__(pool or Pool(1), [kernels[key] for key in keys], plans, lanes)

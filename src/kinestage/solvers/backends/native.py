@@ -17,11 +17,11 @@ from kinestage.solvers.backends.transferred import Stepper, Transferred
 _MAX_ARENA = 1 << 34  # bytes
 
 
-def native_backend(compiled: CompiledModel, threads: int, *, compiled_transfer: bool = True) -> Transferred:
+def native_backend(compiled: CompiledModel, threads: int, *, machine_code: bool = True) -> Transferred:
     """Return the backend for a whole model."""
     plans = [native_plan(compiled, index) for index in range(len(compiled.cohorts))]
     enlarged = partial(native_plan, compiled)
-    return native_cohorts(plans, compiled.model.dtype, threads, enlarged, compiled_transfer=compiled_transfer)
+    return native_cohorts(plans, compiled.model.dtype, threads, enlarged, machine_code=machine_code)
 
 
 def native_plan(compiled: CompiledModel, index: int, memory: int = 0) -> CohortPlan:
@@ -40,7 +40,7 @@ def native_cohorts(
     threads: int,
     enlarged: Callable[[int, int], CohortPlan],
     *,
-    compiled_transfer: bool = True,
+    machine_code: bool = True,
 ) -> Transferred:
     """Return the backend for some cohorts. `enlarged` gives a cohort's plan with an arena of so many bytes."""
     worlds = sum(plan.count for plan in plans)
@@ -51,4 +51,4 @@ def native_cohorts(
         stepper = Sleeping if sleeper_count(plan.mj_model) else Clutched if plan.chart.clutches else Batched
         return stepper(plan, own_threads)
 
-    return Transferred(plans, dtype, make, threads, compiled=compiled_transfer)
+    return Transferred(plans, dtype, make, threads, machine_code=machine_code)

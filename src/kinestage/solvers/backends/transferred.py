@@ -56,7 +56,7 @@ class Transferred:
         dtype: That of states and controls.
         make: Returns the stepper of a cohort, given its index and the bytes of its arena, or 0 for those of its plan.
         threads: How many of the steppers' calls run at a time.
-        compiled: As for `Transfer`.
+        machine_code: As for `Transfer`.
     """
 
     def __init__(
@@ -66,12 +66,12 @@ class Transferred:
         make: Callable[[int, int], Stepper],
         threads: int,
         *,
-        compiled: bool = True,
+        machine_code: bool = True,
     ) -> None:
         self._plans, self._make, self._narrow = plans, make, dtype != np.float64
         self.steppers = [make(index, 0) for index in range(len(plans))]
         self._arenas = [(plan.clutched or plan.mj_model).narena for plan in plans]
-        self._transfer = Transfer(plans, dtype, compiled=compiled)
+        self._transfer = Transfer(plans, dtype, machine_code=machine_code)
         for index, stepper in enumerate(self.steppers):
             self._transfer.set_rows(index, stepper.rows)
         self._parts = [(index, part) for index, each in enumerate(self.steppers) for part in range(each.parts)]

@@ -49,7 +49,7 @@ class Optics:
             raise UnsupportedPhysicsError(f"raycast and render need machine code, but {reason}")
         self.compiled, self.model, self.columns = compiled, compiled.model, TakenColumns(compiled)
         self._pool, dtype = pool, self.model.dtype
-        self._poser = Transfer(compiled.plans(), dtype, compiled=True, trace=trace_poses, pool=self._pool)
+        self._poser = Transfer(compiled.plans(), dtype, machine_code=True, trace=trace_poses, pool=self._pool)
         # Row -1 is the world's pose both to NumPy and to the kernel.
         self.body_q = np.tile(np.array(IDENTITY, dtype), (self.model.tables.count("body") + 2, 1))[1:]
         self._up = np.eye(3, dtype=dtype)[int(self.model.up_axis)]
