@@ -24,6 +24,7 @@ AREAS = (
     "solving",
     "senses",
     "bridge",
+    "handover",
     "commands",
     "accuracy",
 )

@@ -39,6 +39,7 @@ from kinestage.spatial import Transform, quat_from_axis_angle, transform
 
 if TYPE_CHECKING:
     from kinestage.bridge.binding import StageBinding, attach_ovstage
+    from kinestage.bridge.handover.builders import to_newton
     from kinestage.bridge.usd import OvstageImportResult, add_ovstage, population_desc, register_usd_schemas
     from kinestage.solvers.sharding import rollout
 
@@ -90,6 +91,7 @@ __all__ = [
     "selection",
     "sensors",
     "solvers",
+    "to_newton",
     "transform",
 ]
 
@@ -104,6 +106,10 @@ def __getattr__(name: str) -> object:
         from kinestage.bridge import binding
 
         return getattr(binding, name)
+    if name == "to_newton":
+        from kinestage.bridge.handover.builders import to_newton
+
+        return to_newton
     if name == "rollout":
         from kinestage.solvers.sharding import rollout
 

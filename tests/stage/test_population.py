@@ -5,6 +5,7 @@ import pytest
 from pxr import Sdf, Usd, UsdUtils
 from usd_text import usda
 
+import kinestage
 from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
 from kinestage.stage import Stage, limits, population
 
@@ -203,3 +204,23 @@ def test_limits_on_depth_and_instances(monkeypatch):
     monkeypatch.setattr(limits, "MAX_PRIMS", 6)
     with pytest.raises(UnsupportedPhysicsError, match="/many"):
         populate(INSTANCER)
+
+
+@pytest.mark.parametrize(
+    ("domains", "kept"),
+    [("NONE", ""), ("PHYSICS", "size physics:mass"), ("RENDERING", "size mine"), ("ALL", "size physics:mass mine")],
+)
+def test_a_domain_keeps_what_its_consumers_read(domains, kept):
+    text = usda('def Cube "a" { double size = 3\nfloat physics:mass = 2\ncustom float mine = 1 }')
+    desc, stage = population.Desc(domains=population.PopulationDomain[domains]), Stage()
+    population.open_usd_from_string_with_desc(stage, text, descs=desc)
+    stage.advance_write_floor(1)
+    names = [name for name in ("size", "physics:mass", "mine") if stage.sample(stage.query(["/a"]), name).authored[0]]
+    assert names == kept.split()
+
+    population.open_usd_from_string_with_desc(stage, text, 2, descs=[kinestage.population_desc(), desc])
+    stage.advance_write_floor(2)
+    kinestage.add_ovstage(kinestage.ModelBuilder(), stage)
+    assert stage.sample(stage.query(["/a"]), "mine").authored[0] == ("mine" in kept)
+    with pytest.raises(TypeError, match="PopulationDomain"):
+        population.Desc(domains="physics")

@@ -1,22 +1,29 @@
 """Keep a stage and a model in step."""
 
 import difflib
+import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from kinestage.bridge.handover.classes import is_newtons
 from kinestage.bridge.sync import axes
 from kinestage.bridge.sync.bodies import BodyChannel, settle_twists
 from kinestage.bridge.sync.matching import match
+from kinestage.bridge.sync.mirror import HostArrays, Mirror
 from kinestage.bridge.sync.resync import Resync
-from kinestage.bridge.sync.selection import Directory, PrimQuery
-from kinestage.bridge.sync.values import Edit
+from kinestage.bridge.sync.selection import Directory, PrimQuery, Sources
+from kinestage.bridge.sync.values import Edit, Fields, live_array
 from kinestage.bridge.usd import add_ovstage
 from kinestage.errors import StageError
 from kinestage.model.builder import CoreBuilder
+from kinestage.model.enums import AttributeAssignment
 from kinestage.model.model import Model
 from kinestage.model.state import Control, LiveFields, State
 from kinestage.spatial import Arr
 from kinestage.stage import Query, Stage
+
+if TYPE_CHECKING:
+    import newton
 
 __all__ = ["SELECTORS", "PrimQuery", "StageBinding", "attach_ovstage"]
 
@@ -27,7 +34,7 @@ SELECTORS = ("body_q", "body_qd", "jointPosition", "jointVelocity", *_TARGETS, "
 
 def attach_ovstage(
     stage: Stage,
-    model: Model | None = None,
+    model: "Model | newton.Model | None" = None,
     ordinal: int | None = None,
     *,
     world: int | None = None,
@@ -40,7 +47,7 @@ def attach_ovstage(
 
     Args:
         stage: A stage whose population is sealed.
-        model: A finalized model; None: import the stage into a new one.
+        model: A finalized model, ours or Newton's; None: import the stage into a new one.
         ordinal: The ordinal to read at; None: the sealed floor.
         world: The world to serve, where several have the scene.
         label_prefix: The copy to serve, where one world has several.
@@ -71,33 +78,40 @@ class StageBinding:
     """
 
     def __init__(
-        self, stage: Stage, model: Model, *, world: int | None = None, label_prefix: str | None = None
+        self, stage: Stage, model: "Model | newton.Model", *, world: int | None = None, label_prefix: str | None = None
     ) -> None:
-        if not isinstance(model, Model):
+        self._mirror = Mirror(model) if is_newtons(model, "Model") else None
+        ours = self._mirror.model if self._mirror else model
+        if not isinstance(ours, Model):
             raise TypeError(f"model must be a finalized Model, got {type(model).__name__}")
         with stage.reading():
             if not stage.structure_version:
                 raise StageError("the stage is empty: populate it, then call advance_write_floor with that ordinal")
-            found = match(model, stage, world, label_prefix)
+            found = match(ours, stage, world, label_prefix)
             self.stage, self.model, self.world = stage, model, found.world
             self._version = stage.structure_version
-            self._bodies, self._axes = BodyChannel(stage, found), axes.AxisChannel(model, stage, found)
-            self._resync = Resync(model, found, self._bodies, self._axes, stage.population_ordinal)
-            self._directory = Directory(model, found, stage.prims.rows)
+            self._bodies, self._axes = BodyChannel(stage, found), axes.AxisChannel(ours, stage, found)
+            self._resync = Resync(ours, found, self._bodies, self._axes, stage.population_ordinal)
+            self._directory = Directory(ours, found, stage.prims.rows)
+            if self._mirror:
+                self._mirror.follow(found)
 
     def update_to_ovstage(self, state: State, ordinal: int) -> None:
         """Write the bodies' poses and velocities and the joints' positions and rates, to appear at `ordinal`.
 
-        The application seals them with `stage.advance_write_floor(ordinal)`.
+        The application seals them with `stage.advance_write_floor(ordinal)`. In a state of Newton's, a joint that
+        disagrees with its bodies is published as they have it, since XPBD and VBD leave `joint_q` behind.
 
         Raises:
             StageError: `ordinal` is sealed already, or the stage was populated again.
             ValueError: The state is not finite.
         """
-        self._check(state, State)
-        writes = self._bodies.to_stage(state.body_q.numpy(), state.body_qd.numpy())
-        if len(self._axes.dofs):
-            writes += self._axes.to_stage(state.joint_q.numpy(), state.joint_qd.numpy())
+        live = self._fields(state, State)
+        writes = self._bodies.to_stage(live_array(live, "body_q"), live_array(live, "body_qd"))
+        if len(self._axes.dofs) and self._mirror:
+            writes += self._axes.to_stage(*self._mirror.joint_state(live))
+        elif len(self._axes.dofs):
+            writes += self._axes.to_stage(live_array(live, "joint_q"), live_array(live, "joint_qd"))
         with self.stage.reading():
             self._check_structure()
             self.stage.write_many(writes, ordinal)
@@ -135,35 +149,42 @@ class StageBinding:
             if unknown:
                 raise ValueError(f"unknown attributes {unknown}; choose from {', '.join(SELECTORS)}")
             names = [name for name in SELECTORS if name in given]
-        for name in names:
-            self._check(control, Control) if name in _TARGETS else self._check(state, State)
+        live_state = self._fields(state, State) if set(names) - set(_TARGETS) else None
+        live_control = self._fields(control, Control) if set(names) & set(_TARGETS) else None
         with self.stage.reading(ordinal) as at:
             self._check_structure()
-            edits = [edit for name in names for edit in self._edits(name, control if name in _TARGETS else state, at)]
-        for edit in edits:
+            edits = [self._edits(name, live_control if name in _TARGETS else live_state, at) for name in names]
+        for edit in itertools.chain(*edits):
             edit.apply()
+        if self._mirror and live_state and attributes is None:
+            self._mirror.place_links(live_state)
+        _flush(live_state, live_control)
 
     def _edits(self, selector: str | None, record: Any, at: int) -> list[Edit]:
-        bodies, joints, dtype = self._bodies, self._axes, self.model.dtype
+        bodies, joints, dtype = self._bodies, self._axes, self._directory.model.dtype
         match selector:
             case "body_q":
-                live = record.body_q.numpy()
+                live = live_array(record, "body_q")
                 return [
                     Edit(live, bodies.rows, bodies.settle_poses(bodies.poses(at).values, bodies.take(live), dtype).T)
                 ]
             case "body_qd":
-                live = record.body_qd.numpy()
+                live = live_array(record, "body_qd")
                 old = bodies.take(live)
                 new = bodies.twists(at, bodies.poses(at).values, old).values
                 return [Edit(live, bodies.rows, settle_twists(new, old, dtype).T)]
             case "jointPosition":
-                return joints.position_edits(record.joint_q.numpy(), joints.read(axes.POSITION, at))
+                return joints.position_edits(live_array(record, "joint_q"), joints.read(axes.POSITION, at))
             case "jointVelocity":
-                return joints.rate_edits(record.joint_qd.numpy(), joints.read_rates(axes.VELOCITY, at))
+                return joints.rate_edits(live_array(record, "joint_qd"), joints.read_rates(axes.VELOCITY, at))
             case "jointPositionTarget":
-                return joints.position_edits(record.joint_target_q.numpy(), joints.read(axes.POSITION_TARGET, at))
+                return joints.position_edits(
+                    live_array(record, "joint_target_q"), joints.read(axes.POSITION_TARGET, at)
+                )
             case "jointVelocityTarget":
-                return joints.rate_edits(record.joint_target_qd.numpy(), joints.read_rates(axes.VELOCITY_TARGET, at))
+                return joints.rate_edits(
+                    live_array(record, "joint_target_qd"), joints.read_rates(axes.VELOCITY_TARGET, at)
+                )
         return self._resync.edits(record, at, kinematic=selector == "kinematicTarget")
 
     def query(self, stage_query: Query | None = None, *, paths: str | Iterable[str] | None = None) -> PrimQuery:
@@ -204,9 +225,9 @@ class StageBinding:
         Each field, such as "body_q", "joint_target_q", "ctrl" or "body_mass", has the entries of those of the query's
         prims that it applies to, in their order. The stage is not involved.
         """
-        selected = self._selected(query, state, control)
+        sources, selected = self._sources(state, control), self._selected(query)
         names = [attributes] if isinstance(attributes, str) else attributes
-        return {name: selected.read(name, state, control) for name in names}
+        return {name: selected.read(name, sources) for name in names}
 
     def write(
         self,
@@ -220,26 +241,44 @@ class StageBinding:
 
         As after any edit, call the solver's `notify_model_changed` if a field is the model's.
         """
-        selected = self._selected(query, state, control)
+        sources, selected = self._sources(state, control), self._selected(query)
         if not isinstance(values, Mapping):
             raise TypeError(f"values must map field names to values, got {type(values).__name__}")
-        for edit in [selected.edit(name, given, state, control) for name, given in values.items()]:
+        for edit in [selected.edit(name, given, sources) for name, given in values.items()]:
             edit.apply()
+        _flush(*sources.values())
 
-    def _selected(self, query: PrimQuery | None, state: State | None, control: Control | None) -> PrimQuery:
-        for record, kind in ((state, State), (control, Control)):
-            if record is not None:
-                self._check(record, kind)
+    def _sources(self, state: State | None, control: Control | None) -> Sources:
+        sources: dict[AttributeAssignment, Fields] = {
+            AttributeAssignment.MODEL: HostArrays(self.model) if self._mirror else self.model
+        }
+        if state is not None:
+            sources[AttributeAssignment.STATE] = self._fields(state, State)
+        if control is not None:
+            sources[AttributeAssignment.CONTROL] = self._fields(control, Control)
+        return sources
+
+    def _selected(self, query: PrimQuery | None) -> PrimQuery:
         if query is not None and not (isinstance(query, PrimQuery) and query.directory is self._directory):
             raise ValueError("query must come from this binding's query()")
         return self.query() if query is None else query
 
-    def _check(self, record: LiveFields | None, kind: type[LiveFields]) -> None:
+    def _fields(self, record: LiveFields | None, kind: type[LiveFields]) -> Any:
+        """Return a state or a control as `Fields`, once it is known to be the model's."""
+        if self._mirror:
+            return self._mirror.arrays(record, kind.__name__)
         name = kind.__name__.lower()
         if record is None or not isinstance(record, kind):
             raise TypeError(f"{name} must be a {kind.__name__} from model.{name}(), got {type(record).__name__}")
         record.check_model(self.model, f"the {name}")
+        return record
 
     def _check_structure(self) -> None:
         if self.stage.structure_version != self._version:
             raise StageError("the stage was populated again after this binding was made; call attach_ovstage again")
+
+
+def _flush(*records: Fields | None) -> None:
+    for record in records:
+        if isinstance(record, HostArrays):
+            record.flush()

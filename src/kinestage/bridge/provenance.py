@@ -8,6 +8,16 @@ from kinestage.spatial import IDENTITY
 UNSIMULATED = ("mu_static", "kf", "ka")
 """The material values that are kept, but have no counterpart in MuJoCo."""
 
+PROVENANCE = tuple(
+    f"usd:{name}" for name in ("body_stage", "body_placement", "joint_stage", "dof_prim", "dof_instance", "dof_sign")
+)
+"""The columns that a binding reads."""
+
+
+def in_newton(key: str) -> str:
+    """Return a column's name as a custom attribute of Newton's, in the namespace `kinestage`."""
+    return key.removeprefix("usd:")
+
 
 def declare_provenance(schema: Schema) -> None:
     """Declare the `usd:` and `reported:` columns. Rows that no stage gave keep the defaults."""

@@ -2,11 +2,12 @@
 
 import logging
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kinestage import spatial
+from kinestage.bridge.handover.classes import is_newtons
 from kinestage.bridge.importer import cameras
 from kinestage.bridge.importer.reader import Reader
 from kinestage.bridge.importer.scene import Imported, Options, import_stage
@@ -16,15 +17,17 @@ from kinestage.formats.hanging import hang
 from kinestage.model.builder import CoreBuilder
 from kinestage.stage import Desc, Source, Stage, population
 from kinestage.stage.population import register_usd_schemas
-from kinestage.stage.records import Subset
+from kinestage.stage.records import GEOMETRY_ATTRIBUTES, PHYSICS_ATTRIBUTES, Subset
+
+if TYPE_CHECKING:
+    import newton
 
 __all__ = ["OvstageImportResult", "add_ovstage", "import_usd", "population_desc", "register_usd_schemas"]
 
 _DESC = Desc(
     (
-        *("physics:*", "drive:*", "limit:*", "state:*", "newton:*", "mjc:*", "physx*", "material:binding:physics"),
-        *("size", "radius", "radiusBottom", "radiusTop", "height", "width", "length", "axis"),
-        *("points", "faceVertexCounts", "faceVertexIndices", "holeIndices", "orientation"),
+        *PHYSICS_ATTRIBUTES,
+        *GEOMETRY_ATTRIBUTES,
         *("visibility", "purpose", "primvars:displayColor", "primvars:displayOpacity"),
         *cameras.ATTRIBUTES,
     )
@@ -54,7 +57,7 @@ def population_desc() -> Desc:
 
 
 def add_ovstage(
-    builder: CoreBuilder, stage: Stage, ordinal: int | None = None, *, xform: Any = None
+    builder: "CoreBuilder | newton.ModelBuilder", stage: Stage, ordinal: int | None = None, *, xform: Any = None
 ) -> OvstageImportResult:
     """Add the physics of a populated stage to a builder, in SI units and radians, labelled with prim paths.
 
@@ -62,7 +65,7 @@ def add_ovstage(
     If the call raises, the builder is unchanged.
 
     Args:
-        builder: The builder; rows go into its current world.
+        builder: Our builder or Newton's, which is filled as by `to_newton`. Rows go into its current world.
         stage: A stage whose population is sealed.
         ordinal: The ordinal to read at; None: the sealed floor.
         xform: Pose [m] of the stage's frame in the world, applied after the turn to the builder's up axis.
@@ -72,7 +75,19 @@ def add_ovstage(
         UnsupportedPhysicsError: Some prims have physics that cannot be simulated. The message lists them all.
         StageError: The stage is not populated and sealed at `ordinal`, or not with `population_desc()`.
     """
-    return _add(builder, stage, ordinal, xform, Options())[0]
+    if not is_newtons(builder, "ModelBuilder"):
+        return _add(builder, stage, ordinal, xform, Options())[0]
+    from kinestage.bridge.handover.builders import add_to_newton, stand_in
+
+    ours, first_joint = stand_in(builder), builder.joint_count
+    result = _add(ours, stage, ordinal, xform, Options())[0]
+    maps = result.path_body_map, result.path_joint_map, result.path_shape_map
+    bodies, joints, shapes = (
+        dict(zip(paths, rows[list(paths.values())].tolist())) for paths, rows in zip(maps, add_to_newton(ours, builder))
+    )
+    # A stack that became a chain has a joint for each prim again.
+    joints |= {path: row for row, path in enumerate(builder.joint_label[first_joint:], first_joint) if path in joints}
+    return OvstageImportResult(-1 in builder.joint_articulation[first_joint:], bodies, joints, shapes)
 
 
 def import_usd(

@@ -86,13 +86,18 @@ def resolve_initial_frames(model: Model) -> None:
     """Give each connect and weld that has only one frame the other, from the initial configuration."""
     read = model.tables.read
     rows = (read(EQ + "frames") == EqFrames.INITIAL) & (read(EQ + "type") <= EqType.WELD) & (read(EQ + "site1") < 0)
-    if not rows.any():
-        return
-    poses = kinematics.with_world(forward(model, read("joint_q"), read("joint_qd"))[0], IDENTITY)
+    if rows.any():
+        model.tables.open(EQ + "relpose")[rows] = second_frames(model, rows, read("joint_q"))
+
+
+def second_frames(model: Model, rows: Arr, q: Arr) -> Arr:
+    """Return the `relpose`, (n, 7), with which the connects and welds in the mask `rows` hold at `q`."""
+    read = model.tables.read
+    poses = kinematics.with_world(forward(model, q, read("joint_qd"))[0], IDENTITY)
     second_in_first = transform_multiply(
         transform_inverse(poses[read(EQ + "body1")[rows]]), poses[read(EQ + "body2")[rows]]
     )
     weld = (read(EQ + "type")[rows] == EqType.WELD)[:, None]
     relpose = np.where(weld, second_in_first, transform_inverse(second_in_first))
     relpose[:, :3] = transform_point(relpose, read(EQ + "anchor")[rows])
-    model.tables.open(EQ + "relpose")[rows] = relpose
+    return relpose

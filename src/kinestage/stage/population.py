@@ -1,14 +1,17 @@
 """Fill a stage from USD. OpenUSD is loaded by the first call, not by importing this module."""
 
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kinestage.stage.records import DEFAULT_TIME, Desc, Source
+from kinestage.stage.records import DEFAULT_TIME, Desc, PopulationDomain, Source
 from kinestage.stage.store import Operation, Stage
 
 __all__ = [
     "DEFAULT_TIME",
     "Desc",
+    "PopulationDomain",
     "open_usd",
     "open_usd_from_string",
     "open_usd_from_string_with_desc",
@@ -94,7 +97,8 @@ def populate(
     register_usd_schemas()
     from kinestage.stage import columns, composition, traversal
 
-    desc = Desc(tuple(pattern for desc in descs for pattern in desc.attributes))
+    domains = functools.reduce(operator.or_, (desc.domains for desc in descs), PopulationDomain.NONE)
+    desc = Desc([pattern for desc in descs for pattern in desc.attributes], domains=domains)
     with composition.usd_errors(source):
         usd_stage, source = composition.compose(source, variants)
         info = composition.stage_info(usd_stage, source, desc)

@@ -3,8 +3,9 @@
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import IntFlag
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -21,26 +22,60 @@ DEFAULT_TIME = math.nan
 """USD's default time. An attribute that has only time samples gives its first one."""
 
 
-@dataclass(frozen=True)
+PHYSICS_ATTRIBUTES = (
+    *("physics:*", "drive:*", "limit:*", "state:*", "newton:*", "mjc:*", "physx*", "material:binding:physics"),
+)
+GEOMETRY_ATTRIBUTES = (
+    *("size", "radius", "radiusBottom", "radiusTop", "height", "width", "length", "axis"),
+    *("points", "faceVertexCounts", "faceVertexIndices", "holeIndices", "orientation"),
+)
+
+
+class PopulationDomain(IntFlag):
+    """The attributes that a kind of consumer reads. Both kinds read those that give a shape its form."""
+
+    NONE = 0
+    RENDERING = 1
+    """All but the physics schemas' attributes."""
+    PHYSICS = 2
+    """The attributes of the UsdPhysics, Newton, Mjc and PhysX schemas."""
+    ALL = 3
+
+
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+@dataclass(frozen=True, init=False)
 class Desc:
-    """Which attributes and relationships a population keeps.
+    """Which attributes and relationships a population keeps. With no argument, it keeps all.
 
     Attributes:
         attributes: Names, or shell-style patterns such as `"physics:*"`. Prim types, applied schemas
             and the `world:`, `resolved:` and `source:` columns are always kept.
+        domains: Whole groups of attributes to keep as well.
     """
 
-    attributes: tuple[str, ...] = ("*",)
+    attributes: tuple[str, ...]
+    domains: PopulationDomain = PopulationDomain.NONE
 
-    def __post_init__(self) -> None:
-        names = (self.attributes,) if isinstance(self.attributes, str) else tuple(self.attributes)
+    def __init__(self, attributes: str | Iterable[str] | None = None, *, domains: int | None = None) -> None:
+        if attributes is None:
+            attributes = "*" if domains is None else ()
+        names = (attributes,) if isinstance(attributes, str) else tuple(attributes)
         if not all(isinstance(name, str) for name in names):
-            raise TypeError(f"Desc takes attribute names or patterns, got {self.attributes!r}")
+            raise TypeError(f"Desc takes attribute names or patterns, got {attributes!r}")
+        if domains is not None and not (isinstance(domains, int) and 0 <= domains <= PopulationDomain.ALL):
+            raise TypeError(f"domains must be PopulationDomain.RENDERING, PHYSICS, ALL or NONE, got {domains!r}")
         object.__setattr__(self, "attributes", names)
+        object.__setattr__(self, "domains", PopulationDomain(domains or 0))
 
     def keeps(self, name: str) -> bool:
         """Return whether the attribute `name` is kept."""
-        return any(fnmatchcase(name, pattern) for pattern in self.attributes)
+        readers = PopulationDomain.PHYSICS if _matches(name, PHYSICS_ATTRIBUTES) else PopulationDomain.RENDERING
+        if _matches(name, GEOMETRY_ATTRIBUTES):
+            readers = PopulationDomain.ALL
+        return bool(self.domains & readers) or _matches(name, self.attributes)
 
 
 @dataclass(frozen=True)

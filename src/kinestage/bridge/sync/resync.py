@@ -8,11 +8,10 @@ from kinestage.bridge.sync.bodies import BodyChannel, Stamped, settle_twists
 from kinestage.bridge.sync.excerpt import GEOMETRY, floating_roots
 from kinestage.bridge.sync.linkage import Linkage, LinkageState, Ordinals
 from kinestage.bridge.sync.matching import Match
-from kinestage.bridge.sync.values import Edit, rounding, settled, size
+from kinestage.bridge.sync.values import Edit, Fields, live_array, rounding, settled, size
 from kinestage.errors import diagnose
 from kinestage.model.enums import BodyFlags
 from kinestage.model.model import Model
-from kinestage.model.state import State
 from kinestage.spatial import Arr
 from kinestage.stage.store import as_slice
 
@@ -57,7 +56,7 @@ class Resync:
             for key, table, rows, values in self._geometry
         )
 
-    def edits(self, state: State, at: int, *, kinematic: bool = False) -> list[Edit]:
+    def edits(self, state: Fields, at: int, *, kinematic: bool = False) -> list[Edit]:
         """Return the edits that bring `state` to the stage's values at the ordinal `at`.
 
         With `kinematic`, they are only those of kinematic bodies and of the joints that carry them.
@@ -65,7 +64,7 @@ class Resync:
         if self._is_stale():
             self._plan()
         bodies, dtype = self._bodies, self._model.dtype
-        live = LinkageState(state.body_q.numpy(), state.body_qd.numpy(), state.joint_q.numpy(), state.joint_qd.numpy())
+        live = LinkageState(*(live_array(state, key) for key in LinkageState._fields))
         old_pose, old_twist = bodies.take(live.body_q), bodies.take(live.body_qd)
         poses = bodies.poses(at)
         twists = bodies.twists(at, poses.values, old_twist)

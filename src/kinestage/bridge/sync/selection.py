@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from kinestage.bridge.sync.matching import Match, split_label
-from kinestage.bridge.sync.values import Edit
+from kinestage.bridge.sync.values import Edit, Fields
 from kinestage.model.enums import AttributeAssignment, DofType
 from kinestage.model.model import Model
-from kinestage.model.state import Control, State
 from kinestage.model.view import View
 from kinestage.spatial import Arr
 
 Entry = tuple[str, int]
 """A table, and a row of it."""
+
+Sources = Mapping[AttributeAssignment, Fields]
+"""The model, and the state and the control where they are given."""
 
 _LABELLED = ("mujoco:actuator", "mujoco:tendon", "mujoco:equality_constraint", "mujoco:sensor")
 _WIDTHS = {DofType.FREE: 7, DofType.BALL: 4, DofType.LINEAR: 1, DofType.ANGULAR: 1}
@@ -95,26 +97,22 @@ class PrimQuery:
     def __len__(self) -> int:
         return len(self.paths)
 
-    def _locate(self, name: str, state: State | None, control: Control | None) -> tuple[Any, Arr]:
+    def _locate(self, name: str, sources: Sources) -> tuple[Any, Arr]:
         key, _, assignment = self._view.describe(name)
-        source: Any = self.directory.model
-        if assignment != AttributeAssignment.MODEL:
-            source = state if assignment == AttributeAssignment.STATE else control
-            if source is None:
-                raise TypeError(
-                    f"{name!r} is a field of the {assignment.name.lower()}; pass {assignment.name.lower()}="
-                )
+        source = sources.get(assignment)
+        if source is None:
+            raise TypeError(f"{name!r} is a field of the {assignment.name.lower()}; pass {assignment.name.lower()}=")
         array, rows = self._view.locate(source, key)
         return array, rows[0]
 
-    def read(self, name: str, state: State | None, control: Control | None) -> Arr:
+    def read(self, name: str, sources: Sources) -> Arr:
         """Return a copy of one field."""
-        array, rows = self._locate(name, state, control)
+        array, rows = self._locate(name, sources)
         return np.asarray(np.asarray(array)[rows])
 
-    def edit(self, name: str, values: Any, state: State | None, control: Control | None) -> Edit:
+    def edit(self, name: str, values: Any, sources: Sources) -> Edit:
         """Return the edit that writes one field, once the values are known to fit."""
-        array, rows = self._locate(name, state, control)
+        array, rows = self._locate(name, sources)
         if isinstance(array, list) or not array.flags.writeable:
             raise ValueError(f"{name!r} is part of the model's structure, and cannot be written")
         shape, given = rows.shape + array.shape[1:], np.asarray(values)

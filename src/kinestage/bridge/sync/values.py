@@ -1,12 +1,23 @@
 """Checked reads of the stage, and edits that leave alone what differs only by rounding."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from kinestage.errors import InvalidPhysicsError
 from kinestage.spatial import Arr
 from kinestage.stage import Query, Sample, Stage
+
+
+class Fields(Protocol):
+    """A state or a control: ours, or the `HostArrays` of Newton's."""
+
+    def get_field(self, key: str) -> Any: ...
+
+
+def live_array(record: Fields, key: str) -> Arr:
+    """Return a field as a plain array that shares its memory."""
+    return np.asarray(record.get_field(key))
 
 
 class Edit(NamedTuple):
