@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from kinestage import jit
-from kinestage.jit import Buffer, Kind, Lookup, Program, Var
+from kinestage.jit import Buffer, Kind, Lookup, Program, Records, Var
 from kinestage.jit.foreign import broadcast, to_double
+from kinestage.jit.lanewise import LaneMatrix, LaneOfRecord
 from kinestage.jit.rows import RowMover
 from kinestage.jit.targets import machine
 from kinestage.jit.targets.llvm_ir import emit
@@ -206,3 +207,36 @@ def test_each_lane_keeps_a_stack_of_its_own(dtype):
     for row, result in zip(rows, run(positives, rows, 7)):
         kept = row[row > 0].tolist()
         assert result.tolist() == [*kept, *[0] * (6 - len(kept)), kept[-1] if kept else 0]
+
+
+@pytest.mark.parametrize(("columns", "dtype"), [(13, np.float64), (70, np.float32)], ids=["dense", "sparse"])
+def test_each_lane_works_through_rows_of_its_own(columns, dtype):
+    lanes, rng = 4, np.random.default_rng(columns)
+    chunks = -(-columns // lanes)
+    pattern = np.array([[0, 1, 0, 0] * 5, [1, 0, 0, 1] * 5, [1, 1, 0, 1] * 5], bool)[:, :chunks]
+    matrices = rng.normal(size=(lanes, 3, chunks * lanes)) * np.repeat(pattern, lanes, axis=1)
+    picks, factors = np.array([[0, 2, 1, 2], [2, 2, 0, 1]]), rng.normal(size=(2, lanes))
+
+    def products(first, second, along_first, along_second, *entries):
+        matrix, values = LaneMatrix(3, columns), np.reshape(np.array(entries, object), (3, chunks, lanes))
+        for row in range(3):
+            matrix.start_row(row)
+            for chunk in np.flatnonzero(pattern[row]).tolist():
+                matrix.add_chunk(row, chunk, values[row, chunk])
+        matrix.pad(3)
+        matrix.remember()
+        matrix.add_row(jit.to_index(first, 2), along_first)
+        matrix.extrapolate(along_second)
+        alone = Records(1, {"product": None})[0]
+        for lane in jit.loop(lanes):
+            with matrix.one_lane(lane) as own:
+                own.add_row(1, own.dot(2))
+                LaneOfRecord(alone, lane)["product"] = own.dot(1)
+                own.add_row(0, 0.5)
+        return [alone["product"], matrix.dot(jit.to_index(second, 2))]
+
+    rows = np.column_stack([picks.T, factors.T, matrices.reshape(lanes, -1)]).astype(dtype)
+    for result, y, (first, second), (a, b) in zip(run(products, rows, 2), matrices, picks.T, factors.T):
+        w = y[first] * a * (1 + b)
+        w += y[1] * (y[2] @ w)
+        np.testing.assert_allclose(result, [y[1] @ w, y[second] @ (w + 0.5 * y[0])], rtol=1e3 * np.finfo(dtype).eps)
