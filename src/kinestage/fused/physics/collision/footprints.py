@@ -71,7 +71,7 @@ class Footprint:
         self.found, self.unsure = self._count.get() > 0, too_large.get() | unordered
 
     def _corner(self, position: Real, size: int = 3) -> Vec:
-        return Vec(self._corners.at(4 * to_index(position, self._count.get() - 1)).read(size))
+        return Vec(self._corners.at(4 * to_index(minimum(position, self._count.get() - 1), _MOST_CORNERS)).read(size))
 
     def __iter__(self) -> Iterator[Point]:
         for _ in only_if(self.found):
