@@ -34,7 +34,7 @@ ASSETS = "<asset>{}</asset>".format(
 
 
 def attributes(shape):
-    return f'type="mesh" mesh="{shape}"' if shape in MESHES else f'type="{shape}"'
+    return f'type="{shape}"' if hasattr(mujoco.mjtGeom, f"mjGEOM_{shape.upper()}") else f'type="mesh" mesh="{shape}"'
 
 
 class Subject:
@@ -116,6 +116,16 @@ def test_deep_contacts_are_mujocos(shapes):
             close(ours, subject.oracle(a, sunk, 0), "contacts", 1e-7)
             solved += 1
     assert solved > 20
+
+
+def test_an_edge_that_spans_the_dent_of_a_merged_face_has_mujocos_contacts():
+    # A low peak near one edge of the lid: three of its slopes merge into a concave face, and the steep one does not.
+    corners = [(x, y, z) for x in (-1, 1) for y in (-0.7, 0.7) for z in (-0.5, 0.5)]
+    vertices = " ".join(map(str, 0.1 * np.ravel([*corners, (0.998, 0, 0.5001)])))
+    subject = Subject("box dented", f'<asset><mesh name="dented" vertex="{vertices}"/></asset>')
+    assert 5 in subject.model.mesh_polyvertnum[subject.model.mesh_polyadr[-1] :]
+    counts = compare(subject, 150, 0, ordered=False)
+    assert 0 < counts[None] < 60
 
 
 def test_the_order_is_mujocos_too_where_it_matters():

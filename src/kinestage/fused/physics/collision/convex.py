@@ -54,9 +54,10 @@ def plane_mesh(m: TracedModel, plane: Geom, mesh: Geom, margin: Real, lanes: Mas
     yield deferred(logical_not(hull.known))
     for _ in only_if(touch):
         corner, count = _lowest_face(hull, lowest[3], down, touch)
-        # Which corners of a large face are kept hangs on the lowest, so a tie is left to MuJoCo to break.
+        # Which corners of a large face are kept hangs on the lowest. Vertices are float32, so a near tie is broken by
+        # the path of MuJoCo's climb.
         lift = minimum(*((lowest[:3] - corner(beside)) @ down for beside in (1.0, count - 1)))
-        tied = touch & (count > 4) & (lift < 1e-14 * norm(lowest[:3])) if epsilon() < 1e-10 else False
+        tied = touch & (count > 4) & (lift < 2e-7 * norm(lowest[:3])) if epsilon() < 1e-10 else False
         yield deferred(tied)
         chosen = Buffer.of(widest_quad(corner, count, touch & logical_not(tied), anchored=True))
         for k, present in each_below(to_index(where(touch & logical_not(tied), count, 0.0), 4)):

@@ -43,11 +43,13 @@ class Footprint:
 
     Attributes:
         found: The lanes that have a footprint.
-        unsure: The lanes whose faces have too many corners or, if `ordered`, in which a whole edge touches. The order
-            of its ends hangs on the path of MuJoCo's iteration.
+        unsure: The lanes whose faces are dented or have too many corners or, if `ordered`, in which a whole edge
+            touches. The order of its ends hangs on the path of MuJoCo's iteration.
     """
 
     def __init__(self, first: Side, second: Side, margin: Real, lanes: Mask, *, ordered: bool) -> None:
+        doubtful = first.solid.is_doubtful(first.feature, lanes) | second.solid.is_doubtful(second.feature, lanes)
+        lanes &= logical_not(doubtful)
         name_a, name_b, on_faces = _aligned_faces(first, second, lanes)
         under_a, edge_a, along_a = _aligned_edge(first, second, lanes & logical_not(on_faces))
         under_b, edge_b, along_b = _aligned_edge(second, first, lanes & logical_not(on_faces | along_a))
@@ -68,7 +70,7 @@ class Footprint:
                 place = 4 * to_index(self._count.get(), _MOST_CORNERS)
                 self._corners.at(place).write((*(corner - up * ball), height))
                 self._count.add(where(present & (height <= margin), 1.0, 0.0))
-        self.found, self.unsure = self._count.get() > 0, too_large.get() | unordered
+        self.found, self.unsure = self._count.get() > 0, too_large.get() | unordered | doubtful
 
     def _corner(self, position: Real, size: int = 3) -> Vec:
         return Vec(self._corners.at(4 * to_index(minimum(position, self._count.get() - 1), _MOST_CORNERS)).read(size))

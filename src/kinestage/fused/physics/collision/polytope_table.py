@@ -9,8 +9,9 @@ from the beginning of their part, which keeps them exact in float32. A part hold
 - for each face, a row with its normal and its number of corners, then the corners, anticlockwise.
 
 A ring has two blocks or more. It starts with the vertex and the number of blocks, negative if the vertex lies within a
-face, and goes on with its neighbours. A fan starts with its length, and has a row for each face around the vertex: the
-far end of one edge of the vertex, and the face's first row. Neighbours and corners are a place and a name.
+face, and goes on with its neighbours. A fan starts with its length and whether one of the faces is dented: merging
+can leave it concave. It has a row for each face around the vertex: the far end of one edge of the vertex,
+and the face's first row. Neighbours and corners are a place and a name.
 """
 
 import functools
@@ -63,6 +64,7 @@ class _Solid(NamedTuple):
     spokes: np.ndarray  # for each entry of `fans`, a vertex at the other end of an edge
     faces: _Lists  # each face's vertices
     normals: np.ndarray
+    dented: np.ndarray | bool = False  # for each vertex
 
 
 def polytope_table(mj_model: mujoco.MjModel) -> np.ndarray:
@@ -93,11 +95,16 @@ def _hull(mj_model: mujoco.MjModel, mesh: int) -> _Solid:
         mj_model.mesh_polymap, mj_model.mesh_polymapadr[first + ids], mj_model.mesh_polymapnum[first + ids]
     )
     # A spoke leads to the corner before the vertex in that face. A vertex inside a face gets an arbitrary one.
-    before = faces.entries[faces.starts[faces.owners] + (faces.places - 1) % faces.counts[faces.owners]]
+    previous = faces.starts[faces.owners] + (faces.places - 1) % faces.counts[faces.owners]
+    before = faces.entries[previous]
     keys = faces.owners * count + faces.entries
     order = np.argsort(keys)
     spokes = before[order[np.searchsorted(keys, fans.entries * count + fans.owners, sorter=order) % len(keys)]]
-    return _Solid(mj_model.mesh_vert[first + ids], rings, fans, spokes, faces, mj_model.mesh_polynormal[polygons])
+    vertices, normals = mj_model.mesh_vert[first + ids], mj_model.mesh_polynormal[polygons]
+    sides = vertices[faces.entries] - vertices[before]
+    dents = (np.cross(sides[previous], sides) * normals[faces.owners]).sum(1) <= 0
+    dented = np.isin(np.arange(count), faces.entries[np.isin(faces.owners, faces.owners[dents])])
+    return _Solid(vertices, rings, fans, spokes, faces, normals, dented)
 
 
 @functools.cache
@@ -126,7 +133,7 @@ def _cell_directions(grid: int) -> np.ndarray:
 
 def _pack(solid: _Solid) -> tuple[int, np.ndarray]:
     """Return the number of cells along a side of the grid, and the rows of the grid and the part."""
-    vertices, rings, fans, spokes, faces, normals = solid
+    vertices, rings, fans, spokes, faces, normals, dented = solid
     ring_blocks = np.maximum(2, rings.counts // 4 + 1)
     blocks = ring_blocks + fans.counts // 4 + 1
     names = np.cumsum(blocks) - blocks
@@ -136,7 +143,7 @@ def _pack(solid: _Solid) -> tuple[int, np.ndarray]:
     part[: face_rows[0]] = np.repeat(named, 4 * blocks, axis=0)
     part[4 * names, 3] = np.where(fans.counts == 1, -ring_blocks, ring_blocks)
     part[4 * names[rings.owners] + 1 + rings.places] = named[rings.entries]
-    part[fan_rows, 0] = fans.counts
+    part[fan_rows, 0], part[fan_rows, 1] = fans.counts, dented
     part[fan_rows[fans.owners] + 1 + fans.places] = np.c_[vertices[spokes], face_rows[fans.entries]]
     part[face_rows] = np.c_[normals, faces.counts]
     part[face_rows[faces.owners] + 1 + faces.places] = named[faces.entries]

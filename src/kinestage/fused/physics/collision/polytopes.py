@@ -90,11 +90,18 @@ class Polytope(NamedTuple):
                 record.set(where(higher, corner[:3] @ direction, record.get()))
         return vertex.get()
 
+    def _fan_row(self, vertex: Real, lanes: Mask) -> Real:
+        name = where(lanes, vertex, 0.0)
+        return 4 * (name + abs(self._row(4 * name)[3]))
+
+    def dented(self, vertex: Real, lanes: Mask) -> Mask:
+        """Return in which of `lanes` one of the faces around a vertex is not convex."""
+        return lanes & (self._row(self._fan_row(vertex, lanes))[1] > 0)
+
     def fan(self, vertex: Real, lanes: Mask) -> Iterator[tuple[Real, Vec, Mask]]:
         """In a `for` statement, visit the faces around a vertex, each with the far end of an edge and its lanes."""
         for _ in only_if(lanes):
-            name = where(lanes, vertex, 0.0)
-            first = 4 * (name + abs(self._row(4 * name)[3]))
+            first = self._fan_row(vertex, lanes)
             count = self._row(first)[0]
             for k, present in each_below(_link(where(lanes, count, 0.0))):
                 row = self._row(first + minimum(to_real(k + 1), count))

@@ -118,6 +118,14 @@ class Solid:
         """Return one of the faces."""
         return Face(self._polytope, self.frame, self._scale, name)
 
+    def is_doubtful(self, feature: Feature, lanes: Mask) -> Mask:
+        """Return where two of a feature's vertices may share three faces, of which MuJoCo sees only two."""
+        doubtful = Var(False)
+        for _ in only_if(meshes := lanes & self.shape.among(MESH) & logical_not(feature.is_vertex())):
+            a, b, c = (self._polytope.dented(name, meshes) for name in feature.names)
+            doubtful.set(where(feature.is_edge(), a & b & c, (a & b) | (b & c) | (a & c)))
+        return doubtful.get()
+
     def faces(self, feature: Feature, lanes: Mask) -> Iterator[tuple[Face, Mask]]:
         """In a `for` statement, visit the faces that hold a feature, each with its lanes."""
         first, *others = feature.names
