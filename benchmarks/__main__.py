@@ -25,6 +25,7 @@ AREAS = (
     "senses",
     "bridge",
     "handover",
+    "porting",
     "commands",
     "accuracy",
 )

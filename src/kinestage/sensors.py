@@ -16,7 +16,7 @@ from kinestage.model.model import Model
 from kinestage.model.state import State
 from kinestage.solvers.observing.contacts import RigidContacts
 from kinestage.solvers.observing.observables import ObservableKind, Observables
-from kinestage.spatial import Arr
+from kinestage.spatial import Arr, Parts, add, compose, conj, cross, invert, qmul, rotate, rowwise, sub
 
 __all__ = ["SensorContact", "SensorFrameTransform", "SensorIMU"]
 
@@ -50,7 +50,9 @@ class SensorFrameTransform:
         """Read `state.body_q`."""
         body_q = _body_q(self.model, state)
         reference, shape = (_shape_poses(self.model, body_q, rows) for rows in (self._references, self._shapes))
-        self.transforms.assign(spatial.transform_multiply(spatial.transform_inverse(reference), shape))
+        self.transforms.assign(
+            rowwise(lambda site, pose: compose(invert(site), pose), np.broadcast_to(reference, shape.shape), shape)
+        )
 
 
 class SensorIMU:
@@ -72,21 +74,33 @@ class SensorIMU:
         self.model, self._sites = model, _chosen(model, "site", sites, "sites", verbose)
         self.sensor_sites_arr, self.n_sensors = Array.of(self._sites, np.int32), len(self._sites)
         self.accelerometer, self.gyroscope = (_zeros(model, self.n_sensors, 3) for _ in range(2))
-        bodies, self._worlds = model.tables.read("shape_body", self._sites), model.worlds_of("shape")[self._sites]
-        self._carried, self._bodies = np.flatnonzero(bodies >= 0), bodies[bodies >= 0]
-        self._worlds[self._carried] = model.worlds_of("body")[self._bodies]
+        self._bodies, self._worlds = model.tables.read("shape_body", self._sites), model.worlds_of("shape")[self._sites]
+        self._worlds[self._bodies >= 0] = model.worlds_of("body")[self._bodies[self._bodies >= 0]]
 
     def update(self, state: State, *, observables: Observables) -> None:
         """Read the state's poses and spins, and the accelerations of the step that was given `observables`."""
-        model, bodies, carried = self.model, self._bodies, self._carried
-        body_q, rates = _body_q(model, state), observables.needed(ObservableKind.BODY_QDD, model)[bodies]
-        poses, spin = _shape_poses(model, body_q, self._sites), np.asarray(state.body_qd)[bodies, 3:]
-        arm = poses[carried, :3] - spatial.transform_point(body_q[bodies], model.tables.read("body_com", bodies))
-        felt, spins = -np.asarray(model.gravity, float)[self._worlds], np.zeros((self.n_sensors, 3))
-        felt[carried] += rates[:, :3] + np.cross(rates[:, 3:], arm) + np.cross(spin, np.cross(spin, arm))
-        spins[carried], back = spin, spatial.quat_inverse(poses[:, 3:])
-        self.accelerometer.assign(spatial.quat_rotate(back, felt))
-        self.gyroscope.assign(spatial.quat_rotate(back, spins))
+        model, bodies = self.model, self._bodies
+        poses, body_qdd = poses_of(_body_q(model, state), bodies), observables.needed(ObservableKind.BODY_QDD, model)
+        twists, rates = _of_bodies(state.body_qd, bodies), _of_bodies(body_qdd, bodies)
+        coms = model.tables.read("body_com", bodies.clip(0)) if model.body_count else np.zeros((len(bodies), 3))
+        frames, gravity = model.tables.read("shape_transform", self._sites), model.gravity.numpy()[self._worlds]
+        readings = rowwise(_imu, poses, twists, rates, coms, frames, gravity)
+        self.accelerometer.assign(readings[:, :3])
+        self.gyroscope.assign(readings[:, 3:])
+
+
+def _imu(body: Any, twist: Any, rate: Any, com: Any, site: Any, gravity: Any) -> Parts:
+    arm, spin, back = rotate(body[3:], sub(site, com)), twist[3:], conj(qmul(body[3:], site[3:]))
+    acceleration = add(rate, add(cross(rate[3:], arm), cross(spin, cross(spin, arm))))
+    return rotate(back, sub(acceleration, gravity)) + rotate(back, spin)
+
+
+def _of_bodies(values: ArrayLike, bodies: Arr) -> Arr:
+    """Return some bodies' rows, with zeros for the world."""
+    array = np.asarray(values)
+    rows = np.zeros((len(bodies), array.shape[1]))
+    rows[bodies >= 0] = array[bodies[bodies >= 0]]
+    return rows
 
 
 class SensorContact:
@@ -232,7 +246,7 @@ def _body_q(model: Model, state: Any) -> Arr:
 
 def _shape_poses(model: Model, body_q: ArrayLike, shapes: Arr) -> Arr:
     read = model.tables.read
-    return spatial.transform_multiply(poses_of(body_q, read("shape_body", shapes)), read("shape_transform", shapes))
+    return rowwise(compose, poses_of(body_q, read("shape_body", shapes)), read("shape_transform", shapes))
 
 
 def _add_up(sums: Any, cells: Arr, vectors: Arr) -> None:

@@ -103,6 +103,7 @@ class SolverMuJoCo(SolverBase):
         super().__init__(model)
         self._observer, self._shown = Observer(), list[tuple[Any, int]]()
         self.threads = threads or _core_count()
+        self.use_mujoco_cpu = use_mujoco_cpu
         self.requested_backend = "native" if use_mujoco_cpu else backend
         self.options = {name: value for name, value in options.items() if name not in _NEEDLESS}
         self.backend = self.backend_reason = ""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kinestage.errors import diagnose
-from kinestage.model.enums import GeoType
+from kinestage.model.enums import GeoType, ModelFlags
 from kinestage.model.extents import checked_worlds
 from kinestage.model.kinematics import poses_of
 from kinestage.model.merge import centred_grid
@@ -70,6 +70,14 @@ class ViewerBase:
         pitch = as_vector(spacing, 3, "spacing")
         self._rearrange()
         self._spacing = pitch
+
+    def set_control(self, control: object) -> None:
+        """Take what Newton's inspector panels would show. No viewer here has them, and the picture is the same."""
+
+    set_solver = set_collision_pipeline = log_observables = set_control
+
+    def notify_model_changed(self, flags: int = ModelFlags.ALL) -> None:
+        """Take up edits to the shapes. Their colours need no call."""
 
     def _rearrange(self) -> None:
         """Get ready for a change of what is on show."""

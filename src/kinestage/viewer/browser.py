@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kinestage.model.enums import Axis, GeoType
+from kinestage.model.enums import Axis, GeoType, ModelFlags
 from kinestage.model.state import State
 from kinestage.spatial import Arr, as_vector
 from kinestage.viewer.app import FRAME, aim_camera, listen
@@ -68,6 +68,10 @@ class ViewerViser(ViewerBase):
 
     def should_step(self) -> bool:
         return bool(self._steps and self._steps.popleft()) or not self.is_paused()
+
+    def notify_model_changed(self, flags: int = ModelFlags.ALL) -> None:
+        if flags & (ModelFlags.SHAPE_PROPERTIES | ModelFlags.SHAPE_TYPE_AND_SOURCE):
+            self._rearrange()
 
     def _rearrange(self) -> None:
         if self._drawing is not None:

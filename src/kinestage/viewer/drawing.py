@@ -63,7 +63,7 @@ class Drawing:
             middles[rows] = spatial.transform_point(poses[rows], (low + high) / 2 * factors_of_rows)
             reach[rows] = np.linalg.norm((high - low) / 2 * factors_of_rows, axis=1)
         self.centre, self.radius = _bounds(middles, reach, self._bodies >= 0)
-        for row in np.flatnonzero(kinds == GeoType.PLANE).tolist():
+        for row in _distinct_planes(np.flatnonzero(kinds == GeoType.PLANE), poses, self._bodies):
             self._add_plane(row)
         self._tendons: dict[float, Any] = {}
         self._contact_points = scene.add_point_cloud(
@@ -167,6 +167,13 @@ class Drawing:
         largest = max(np.linalg.norm(forces, axis=1).max(initial=0), 1e-9)
         lines = np.stack([positions, positions + forces * (0.3 * self.radius / largest)], 1)
         set_lines(self._contact_forces, lines, _CONTACT_COLOR)
+
+
+def _distinct_planes(rows: Arr, poses: Arr, bodies: Arr) -> list[int]:
+    """Planes are drawn without end, so the floors of worlds that stand side by side are one."""
+    normals = spatial.quat_rotate(poses[rows, 3:], (0.0, 0.0, 1.0))
+    traits = np.column_stack([normals, (normals * poses[rows, :3]).sum(1), bodies[rows]]).round(6)
+    return list(rows[np.unique(traits, axis=0, return_index=True)[1]].tolist())
 
 
 def set_lines(node: Any, lines: Arr, colors: Any) -> None:

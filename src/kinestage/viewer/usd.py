@@ -10,7 +10,7 @@ from kinestage.viewer.base import ViewerBase
 
 
 class ViewerUSD(ViewerBase):
-    """Records the visible worlds. The file appears on `close`, with the colours that the shapes have then.
+    """Records the visible worlds. The file appears on `close`, with the shapes as they are then.
 
     Args:
         output_path: A `.usd`, `.usda`, `.usdc` or `.usdz` file.

@@ -1,13 +1,13 @@
 """Contacts in Newton's form: arrays of a fixed length, with points in the frames of the bodies."""
 
 import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kinestage import spatial
 from kinestage.capture import refuse_capture
 from kinestage.errors import UnsupportedPhysicsError
 from kinestage.model.array import Array
@@ -15,9 +15,10 @@ from kinestage.model.base_model import BaseModel
 from kinestage.model.enums import GeoType
 from kinestage.model.kinematics import poses_of
 from kinestage.solvers.observing.deferred import ArraySpec, DeferredArrays, Snapshot
-from kinestage.spatial import Arr
+from kinestage.spatial import Arr, Parts, add, conj, rotate, rowwise, sub
 
 _PREFIX = "rigid_contact_"
+_OWN = ("arrays", "generation", "rigid_contact_max", "snapshot")
 _VECTORS = ("point0", "point1", "offset0", "offset1", "normal")
 _PER_SHAPE, _PER_SHAPE_ON_TERRAIN, _LEAST = 32, 96, 64  # rows that are never used take no memory
 
@@ -40,7 +41,6 @@ class RigidContacts:
         generation: How many times it has been filled or cleared.
     """
 
-    __slots__ = ("arrays", "generation", "rigid_contact_max", "snapshot")
     device, soft_contact_max = "cpu", 0
 
     def __init__(
@@ -62,7 +62,7 @@ class RigidContacts:
         return self.arrays.lend(name.removeprefix(_PREFIX))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.__slots__:
+        if name in _OWN:
             object.__setattr__(self, name, value)
         else:
             self.__getattr__(name).assign(value)
@@ -85,14 +85,22 @@ class RigidContacts:
 
     def positions(self, model: BaseModel, body_q: Arr, rows: Arr | slice = slice(None)) -> Arr:
         """Return the point midway between the shapes [m], in the world, for some of the rows in use, (n, 3)."""
-        ends = (
-            spatial.transform_point(
-                poses_of(body_q, model.tables.read("shape_body", self.rows(f"shape{side}")[rows])),
-                self.rows(f"point{side}")[rows] + self.rows(f"offset{side}")[rows],
-            )
-            for side in "01"
-        )
-        return np.asarray(sum(ends) / 2)
+        shapes = np.stack([self.rows(f"shape{side}")[rows] for side in "01"])
+        points = np.vstack([self.rows(f"point{side}")[rows] + self.rows(f"offset{side}")[rows] for side in "01"])
+        poses = poses_of(body_q, model.tables.read("shape_body", shapes.ravel()))
+        return np.asarray(_each(_in_the_world, poses, points).reshape(2, -1, 3).mean(0))
+
+
+def _in_the_world(pose: Any, point: Any) -> Parts:
+    return add(pose, rotate(pose[3:], point))
+
+
+def _in_the_body(pose: Any, point: Any) -> Parts:
+    return rotate(conj(pose[3:]), sub(point, pose))
+
+
+def _each(formula: Callable[..., Parts], poses: Arr, points: Arr) -> Arr:
+    return rowwise(formula, poses, points) if len(points) else points
 
 
 def found_contacts(snapshot: Snapshot, room: int) -> Any:
@@ -112,7 +120,7 @@ def _fill(snapshot: Snapshot, arrays: DeferredArrays) -> None:
     for side, point in enumerate((found.position - half_gap, found.position + half_gap)):
         pose = poses_of(snapshot.state.body_q, found.body[:, side])
         rows[f"shape{side}"] = found.shape[:, side]
-        rows[f"point{side}"] = spatial.quat_rotate(spatial.quat_inverse(pose[:, 3:]), point - pose[:, :3])
+        rows[f"point{side}"] = _each(_in_the_body, pose, point)
     arrays.put_rows(rows)
     arrays.raw("count")[0] = len(found.world)
 
