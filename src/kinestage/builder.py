@@ -1,10 +1,12 @@
 """The public builder: the core one, MuJoCo's columns, and the importers, which load when they are first called."""
 
+import logging
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from kinestage.errors import diagnose
 from kinestage.formats.source import PathOrText
 from kinestage.mjmodel.authoring import cameras, rows
 from kinestage.mjmodel.options import option_values
@@ -99,7 +101,25 @@ class ModelBuilder(CoreBuilder):
         enable_self_collisions: bool = True,
         collapse_fixed_joints: bool = False,
         up_axis: Axis | str = Axis.Z,
+        scale: float = 1.0,
+        override_root_xform: bool = False,
+        ignore_inertial_definitions: bool = False,
+        parse_visuals_as_colliders: bool = False,
+        hide_visuals: bool = False,
+        force_show_colliders: bool = False,
+        mesh_maxhullvert: int | None = None,
+        ignore_names: Sequence[str] = (),
+        ignore_classes: Sequence[str] = (),
+        armature_scale: float = 1.0,
+        parse_meshes: bool = True,
+        parse_sites: bool = True,
+        parse_cameras: bool = True,
+        parse_visuals: bool = True,
+        parse_mujoco_options: bool = True,
+        skip_equality_constraints: bool = False,
+        convert_mjc_equality_constraints: bool = False,
         ctrl_direct: bool = True,
+        verbose: bool = False,
     ) -> None:
         """Add an MJCF model, so that it moves as it does in MuJoCo. On an error, the builder stays as it was.
 
@@ -117,20 +137,52 @@ class ModelBuilder(CoreBuilder):
             collapse_fixed_joints: Whether to merge each body that has no joint into its parent. Roots stay, as do
                 bodies that other elements name.
             up_axis: The axis that points up in the file.
+            scale: A factor for all lengths. Stated masses, gains and forces stay; masses from a density grow.
+            override_root_xform: Whether `xform` is where the first root goes, instead of the model's origin.
+            ignore_inertial_definitions: Whether bodies with shapes take their mass from those, whatever they state.
+            parse_visuals_as_colliders: Whether a body that has visuals collides with those, and loses its colliders.
+            hide_visuals: Whether the shapes that do not collide are left undrawn.
+            force_show_colliders: Whether colliders are drawn even where the file hides them.
+            mesh_maxhullvert: The most vertices in the hull of a mesh that states no limit.
+            ignore_names: Regular expressions; a geom or site whose name starts with a match is left out, with its
+                mass and its contact pairs.
+            ignore_classes: The same for their classes, and for a body's `childclass`, which drops its whole subtree.
+            armature_scale: A factor for the joints' armature.
+            parse_meshes: False leaves out the mesh geoms, with their mass, and opens no mesh file.
+            parse_sites: False leaves out the sites that nothing refers to.
+            parse_cameras: False leaves out the cameras that nothing refers to.
+            parse_visuals: False leaves out the geoms that do not collide and that nothing refers to. Their mass stays.
+            parse_mujoco_options: False leaves the builder's gravity, timestep and options as they are.
+            skip_equality_constraints: Whether to leave out the equalities.
+            convert_mjc_equality_constraints: Newton's request for loop joints. It only gives a diagnostic: equalities
+                stay equalities, which is also how they are simulated there.
             ctrl_direct: Must be True: every actuator reads `control.mujoco.ctrl`.
+            verbose: Whether to log how much was added.
 
         Raises:
             FileNotFoundError: The model, or a file that its physics needs, is missing.
             InvalidPhysicsError: The model is malformed.
             UnsupportedPhysicsError: It has a flex or a plugin, or is too large.
         """
+        from kinestage.formats.mjcf.choices import MjcfChoices
         from kinestage.formats.mjcf.importer import import_mjcf
         from kinestage.formats.mounting import Mounting
 
         mounting = Mounting(
-            xform, floating, base_joint, parent_body, enable_self_collisions, collapse_fixed_joints, up_axis
+            *(xform, floating, base_joint, parent_body, enable_self_collisions, collapse_fixed_joints, up_axis, scale),
+            *(override_root_xform, ignore_inertial_definitions, hide_visuals, force_show_colliders, mesh_maxhullvert),
         )
-        import_mjcf(self, source, mounting, ctrl_direct=ctrl_direct)
+        choices = MjcfChoices(
+            *(ignore_names, ignore_classes, armature_scale, parse_meshes, parse_sites, parse_cameras, parse_visuals),
+            *(parse_mujoco_options, not skip_equality_constraints, parse_visuals_as_colliders),
+        )
+        bodies, shapes = self.body_count, self.shape_count
+        import_mjcf(self, source, mounting, choices, ctrl_direct=ctrl_direct)
+        if convert_mjc_equality_constraints:
+            diagnose("equalities-kept", "equalities do not become joints; the motion is the same", level=logging.INFO)
+        if verbose:
+            added = f"added {self.body_count - bodies} bodies and {self.shape_count - shapes} shapes"
+            diagnose("model-imported", added, level=logging.INFO)
 
     def add_urdf(
         self,
@@ -143,6 +195,14 @@ class ModelBuilder(CoreBuilder):
         enable_self_collisions: bool = True,
         collapse_fixed_joints: bool = False,
         up_axis: Axis | str = Axis.Z,
+        scale: float = 1.0,
+        override_root_xform: bool = False,
+        ignore_inertial_definitions: bool = False,
+        parse_visuals_as_colliders: bool = False,
+        hide_visuals: bool = False,
+        force_show_colliders: bool = False,
+        mesh_maxhullvert: int | None = None,
+        joint_damping_mode: str = "passive",
         packages: Mapping[str, str | os.PathLike[str]] | None = None,
         xacro_args: Mapping[str, str | float | bool] | None = None,
     ) -> None:
@@ -153,6 +213,7 @@ class ModelBuilder(CoreBuilder):
         no masses, the density from `default_shape_cfg`. The arguments not listed are those of `add_mjcf`.
 
         Args:
+            joint_damping_mode: Whether `<dynamics damping>` is the joint's own, "passive", or that of its "drive".
             packages: The folder of each package in a `package://` path. Others are looked for around the file, then in
                 `ROS_PACKAGE_PATH` and `AMENT_PREFIX_PATH`.
             xacro_args: The values of a xacro file's arguments, by name.
@@ -166,9 +227,18 @@ class ModelBuilder(CoreBuilder):
         from kinestage.formats.urdf.importer import import_urdf
 
         mounting = Mounting(
-            xform, floating, base_joint, parent_body, enable_self_collisions, collapse_fixed_joints, up_axis
+            *(xform, floating, base_joint, parent_body, enable_self_collisions, collapse_fixed_joints, up_axis, scale),
+            *(override_root_xform, ignore_inertial_definitions, hide_visuals, force_show_colliders, mesh_maxhullvert),
         )
-        import_urdf(self, source, mounting, packages or {}, xacro_args or {})
+        import_urdf(
+            self,
+            source,
+            mounting,
+            packages or {},
+            xacro_args or {},
+            visuals_collide=parse_visuals_as_colliders,
+            damping_mode=joint_damping_mode,
+        )
 
     def add_usd(
         self,
@@ -176,7 +246,9 @@ class ModelBuilder(CoreBuilder):
         *,
         xform: Any = None,
         floating: bool | None = None,
+        base_joint: Mapping[str, Any] | None = None,
         parent_body: int = -1,
+        override_root_xform: bool = False,
         variants: "Variants | None" = None,
         root_path: str = "/",
         ignore_paths: Sequence[str] | None = None,
@@ -184,6 +256,8 @@ class ModelBuilder(CoreBuilder):
         enable_self_collisions: bool = True,
         load_visual_shapes: bool = True,
         load_sites: bool = True,
+        hide_collision_shapes: bool = False,
+        force_show_colliders: bool = False,
         time: float = math.nan,
     ) -> dict[str, Any]:
         """Populate a private stage from `source`, and add it as `kinestage.add_ovstage` does.
@@ -192,6 +266,8 @@ class ModelBuilder(CoreBuilder):
             source: A `.usd`, `.usda`, `.usdc` or `.usdz` file, USD text that starts with `#usda`, or a `Usd.Stage`.
             xform: Pose [m] of the stage's frame in the world, applied after the turn to the builder's up axis.
             floating: True frees each body that a fixed joint holds to the world; False fixes each free root.
+            base_joint: The joint to give each body that is free or is fixed to the world, as in `add_mjcf`.
+            override_root_xform: Whether `xform` is where the first root goes, instead of the stage's origin.
             parent_body: A body of the builder that takes the place of the stage's world. Free roots become fixed to it,
                 and `xform` is in its frame.
             variants: `{set: variant}` for every prim with that set, or `{prim path: {set: variant}}`.
@@ -201,6 +277,8 @@ class ModelBuilder(CoreBuilder):
             enable_self_collisions: Whether the links of an articulation collide, where the stage does not say.
             load_visual_shapes: Whether geometry without collisions becomes shapes, for display.
             load_sites: Whether to import the sites that nothing refers to.
+            hide_collision_shapes: Whether colliders are left undrawn on the bodies that have a visual.
+            force_show_colliders: Whether colliders are drawn even where the stage hides them.
             time: The USD time code at which to read values; NaN is USD's default time.
 
         Returns:
@@ -221,5 +299,8 @@ class ModelBuilder(CoreBuilder):
             self_collisions=bool(enable_self_collisions),
             visuals=bool(load_visual_shapes),
             sites=bool(load_sites),
+            base_joint=base_joint,
+            override_root_xform=override_root_xform,
+            show_colliders=True if force_show_colliders else False if hide_collision_shapes else None,
         )
         return import_usd(self, source, xform, variants, time, options)

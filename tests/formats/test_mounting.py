@@ -105,7 +105,7 @@ def test_a_file_with_another_up_axis_is_stood_upright():
         (robot(), {"parent_body": 0}, ks.UnsupportedPhysicsError, "floor.* is a plane"),
         (robot(), {"parent_body": 0, "floating": True}, ValueError, "parent_body"),
         (robot(), {"ctrl_direct": False}, ks.UnsupportedPhysicsError, "control.mujoco.ctrl"),
-        (robot(), {"scale": 2.0}, TypeError, "scale"),
+        (robot(), {"size": 2.0}, TypeError, "size"),
         (robot(), {"xform": (1, 2)}, ValueError, "xform"),
         (
             robot("<freejoint name='f'/>", "0 0 0 1 0 0 0").replace("<actuator>", "<actuator><motor joint='f'/>"),

@@ -66,11 +66,10 @@ BAD_VALUES = [
     (list(VALID), "custom_attributes", [[1]], TypeError),
     (GEARED, "target", [0, None], TypeError),
     (GEARED, "gear", [2.0, "2", ("2",)], TypeError),
-    (GEARED, "gear", [(), (0, 1), (1,) * 7, (nan,), (inf,)], ValueError),
-    (GEARED, "cranklength", [0.5], ValueError),
+    (GEARED, "gear", [(), (1,) * 7, (nan,), (inf,)], ValueError),
     (GEARED, "ctrl", [nan, inf], ValueError),
     (GEARED, "ctrl", ["1", None], TypeError),
-    (GEARED, "ctrlrange", [*BAD_RANGES, (0, 0)], ValueError),
+    (GEARED, "ctrlrange", BAD_RANGES, ValueError),
     (GEARED, "ctrllimited", [True, "true", "yes", 3], ValueError),
     (FORCED, "forcerange", BAD_RANGES, ValueError),
     (FORCED, "forcelimited", [True, "maybe"], ValueError),
@@ -80,7 +79,7 @@ BAD_VALUES = [
     (["actuator_general"], "dyntype", [1.0, True], TypeError),
     (["actuator_general"], "dynprm", [(1,) * 11, (nan,)], ValueError),
     (["actuator_general"], "gainprm", [(1,) * 11, (nan,)], ValueError),
-    (["actuator_general"], "biasprm", [(0,) * 11, (0, -1)], ValueError),
+    (["actuator_general"], "biasprm", [(0,) * 11], ValueError),
     (["actuator_general"], "actdim", [3, 1, -2], ValueError),
     (["actuator_general"], "actrange", [(0, 1)], ValueError),
     (["actuator_general"], "actlimited", [True], ValueError),
@@ -101,7 +100,6 @@ BAD_VALUES = [
     (["actuator_adhesion"], "gain", [-1.0], ValueError),
     (["actuator_adhesion"], "ctrlrange", [(-1.0, 1.0)], ValueError),
     (["actuator_dcmotor"], "input", ["torque", "pos vel", 3], NotImplementedError),
-    (["actuator_dcmotor"], "input", ["pos", "vel"], ValueError),
     (["actuator_dcmotor"], "controller", [(1.0,), (0,) * 7], ValueError),
     (["actuator_dcmotor"], "motorconst", [(0.0, 0.0), (-1.0,)], ValueError),
     (["actuator_dcmotor"], "resistance", [0.0, -1.0], ValueError),
@@ -124,7 +122,7 @@ BAD_VALUES = [
     (["tendon_fixed"], "joints", [3], TypeError),
     (["tendon_spatial"], "path", [[]], ValueError),
     (["contact_pair"], "geom2", [99, -1], IndexError),
-    (["contact_pair"], "geom2", [R.floor, R.post, R.drum, R.pedestal_geom, R.knob], ValueError),
+    (["contact_pair"], "geom2", [R.floor, R.post, R.knob], ValueError),
     (["contact_pair"], "condim", [2], ValueError),
     (["contact_pair"], "condim", [3.5], TypeError),
     (["contact_pair"], "margin", [-0.1, nan], ValueError),
@@ -208,7 +206,6 @@ BAD_CALLS = [
     ("actuator_motor", {"custom_attributes": {"mujoco:actuator_label": "taken"}}, ValueError, "label='taken'"),
     ("actuator_motor", {"target": CRANK, "cranklength": 0.01}, ValueError, "cranklength=0.01 is too short"),
     ("actuator_motor", {"target": CRANK, "cranklength": -1}, ValueError, "cranklength must be positive"),
-    ("actuator_motor", {"target": ActuatorTarget.joint(R.ball), "gear": (0, 0, 0, 1)}, ValueError, "no force"),
     ("actuator_general", {"dyntype": "filter", "dynprm": (-0.1,)}, ValueError, r"dynprm .* \(-0.1,\)"),
     ("actuator_general", {"dyntype": "filter", "actdim": 3}, ValueError, "actdim must be 1"),
     ("actuator_general", {"dyntype": "muscle"}, ValueError, "dynprm"),
@@ -236,7 +233,6 @@ BAD_CALLS = [
     ("tendon_spatial", {"path": [POST, Geom(R.drum), Geom(R.globe), ARM]}, ValueError, "with a sidesite"),
     ("tendon_spatial", {"path": [POST, Geom(R.drum), ARM], "armature": 1}, ValueError, "armature=1"),
     ("contact_pair", {"geom1": R.knob, "geom2": R.floor}, ValueError, "already pair 0"),
-    ("contact_pair", {"geom1": R.second_block}, ValueError, "both fixed to body 0"),
     ("equality_connect", SITES | {"anchor": (0, 0, 1)}, ValueError, "anchor=.* between sites"),
     ("equality_weld", SITES | {"relpose": kinestage.transform()}, ValueError, "relpose=.* between sites"),
     ("equality_weld", SITES | {"body2": ObjectRef.site(R.beside)}, ValueError, "both are on the world"),
@@ -279,6 +275,30 @@ def test_bad_input_is_refused_and_changes_nothing(name):
         call(None, name)
     assert pickle.dumps(builder) == before
     call(builder, name, label="new")
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "named"),
+    [
+        ("actuator_motor", {"gear": (0, 1)}, "gear"),
+        ("actuator_motor", {"target": ActuatorTarget.joint(R.ball), "gear": (0, 0, 0, 1)}, "gear"),
+        ("actuator_motor", {"cranklength": 0.5}, "cranklength"),
+        ("actuator_motor", {"ctrlrange": (0, 0)}, "ctrlrange"),
+        ("actuator_general", {"biasprm": (0, -1)}, "biasprm"),
+        ("actuator_dcmotor", {"input": "pos"}, "controller"),
+        ("actuator_dcmotor", {"input": "vel"}, "controller"),
+        ("contact_pair", {"geom1": R.second_block}, "both fixed to body 0"),
+    ],
+)
+def test_input_without_effect_is_reported_and_runs(name, arguments, named, caplog):
+    builder = copy.deepcopy(BUILDER)
+    call(builder, name, **arguments)
+    assert [record.diagnostic_code for record in caplog.records] == ["input-without-effect"]
+    assert named in caplog.text
+    model = builder.finalize()
+    state = model.state()
+    kinestage.solvers.SolverMuJoCo(model, backend="native").step(state, state, model.control(), None, 0.002)
+    assert np.isfinite(state.joint_q).all()
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ from kinestage.bridge.importer.scene import Imported, Options, import_stage
 from kinestage.bridge.importer.selection import left_out
 from kinestage.errors import StageError, diagnose
 from kinestage.formats.hanging import hang
+from kinestage.formats.rebasing import base_template, check_override, from_first_root, replace_free_roots
+from kinestage.formats.showing import show
 from kinestage.model.builder import CoreBuilder
 from kinestage.stage import Desc, Source, Stage, population
 from kinestage.stage.population import register_usd_schemas
@@ -102,6 +104,11 @@ def import_usd(
     if parent_body >= 0 and options.floating:
         raise ValueError(f"a floating scene cannot have parent_body={parent_body}")
     floating = None if options.floating is None and parent_body < 0 else bool(options.floating)
+    check_override(options.override_root_xform, xform)
+    if options.base_joint is not None:
+        if options.floating is not None:
+            raise ValueError(f"give floating or base_joint, not both; got floating={options.floating}")
+        floating = base_template(builder, options.base_joint, parent_body).joint_dof_count > 0
     options = replace(options, floating=floating, parent_body=parent_body)
     stage = Stage()
     is_text = isinstance(source, str) and source.lstrip("\ufeff \t\r\n").startswith("#usda")
@@ -145,6 +152,11 @@ def _add(
         if (source := stage.info.source) and source.subset != Subset():
             reader = Reader(stage, at, left_out(reader, source.subset))
         imported = import_stage(reader, scene, options)
+    if options.base_joint is not None:
+        replace_free_roots(scene, options.base_joint)
+    if options.override_root_xform:
+        xform = from_first_root(builder, scene, xform, options.parent_body)
+    show(scene, colliders=options.show_colliders)
     starts = [builder.tables.count(table) for table in ("body", "joint", "shape")]
     if options.parent_body < 0:
         builder.add_builder(scene, xform)

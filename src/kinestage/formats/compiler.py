@@ -45,13 +45,16 @@ def parse(source: ModelText, included: Mapping[Path, bytes]) -> Any:
 
 
 def compile_model(source: ModelText, spec: Any) -> Any:
-    """Return the `MjModel` of a spec. A mesh that cannot be read is left out if it is only there to be seen."""
+    """Return the `MjModel` of a spec. A mesh that cannot be read is left out if it is only there to be seen.
+
+    So is a sensor on something that the model lacks.
+    """
     while True:
         with warnings_as_diagnostics(source.name):
             try:
                 return compile_spec(spec)
             except _FAILURES as error:
-                if not _drop_unreadable_visual(source, spec, error):
+                if not (_drop_unreadable_visual(source, spec, error) or _drop_blind_sensor(source, spec, error)):
                     raise _translated(source, error) from None
 
 
@@ -112,6 +115,16 @@ def _drop_unreadable_visual(source: ModelText, spec: Any, error: Exception) -> b
         spec.delete(element)
     diagnose("visual-skipped", f"{source.name}: a visual mesh is left out: {one_line(error)}")
     return True
+
+
+def _drop_blind_sensor(source: ModelText, spec: Any, error: Exception) -> bool:
+    """Delete the sensor that an error is about, if what it is to measure does not exist. It moves nothing."""
+    found = re.search(r"unrecognized name '(.*)' of sensorized object\s+Element name '(.*?)'", str(error))
+    blind = [sensor for sensor in spec.sensors if found and (sensor.objname, sensor.name) == found.groups()]
+    if blind:
+        spec.delete(blind[0])
+        diagnose("sensor-skipped", f"{source.name}: a sensor is left out: {one_line(error)}")
+    return bool(blind)
 
 
 def _only_seen(spec: Any, geom: Any) -> bool:

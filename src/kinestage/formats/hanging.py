@@ -10,6 +10,7 @@ from kinestage.mjmodel.enums import CameraMode, EqType, mjtDisableBit
 from kinestage.mjmodel.frames import EQ
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import BodyFlags, GeoType
+from kinestage.model.pruning import rewrite
 from kinestage.model.settings import up_axis_turn
 
 
@@ -34,8 +35,16 @@ def hang(builder: CoreBuilder, scene: CoreBuilder, parent: int, xform: Any, name
     filter_parents(scene, np.ones(scene.joint_count, bool))
     first = {table: tables.count(table) for table in ("body", "body_filter", *map(scene.table_of, on_world))}
 
+    joined = _articulation_to_extend(builder, scene, parent)
+    first_joint, articulated = builder.joint_count, np.flatnonzero(read("joint_articulation") >= 0)
+    if joined >= 0:
+        scene.settle()
+        rewrite(scene, {"articulation": np.zeros(0, int)})
+
     turn = up_axis_turn(scene.up_axis, builder.up_axis)  # a parent's frame has no up axis
     builder.add_builder(scene, spatial.compose(spatial.as_transform(xform), spatial.invert(turn)))
+    for row in articulated.tolist() if joined >= 0 else ():
+        tables.set("joint_articulation", first_joint + row, joined)
     for key, chosen in on_world.items():
         for row in np.flatnonzero(chosen).tolist():
             tables.set(key, first[scene.table_of(key)] + row, parent)
@@ -44,7 +53,17 @@ def hang(builder: CoreBuilder, scene: CoreBuilder, parent: int, xform: Any, name
         tables.set("body_filter_pair", row, [parent if body < 0 else body for body in pair])
     frame = spatial.as_transform(tables.get("body_q", parent))
     for row in range(first["body"], tables.count("body")):
-        tables.set("body_q", row, spatial.compose(frame, tables.get("body_q", row)))
+        tables.set("body_q", row, frame * tables.get("body_q", row))
+
+
+def _articulation_to_extend(builder: CoreBuilder, scene: CoreBuilder, parent: int) -> int:
+    """Return the articulation of `parent` if the scene's joints can continue it with no gap, or else -1."""
+    read, in_trees = builder.tables.read, scene.tables.read("joint_articulation") >= 0
+    if not builder.joint_count or (last := builder.tables.get("joint_articulation", builder.joint_count - 1)) < 0:
+        return -1
+    carries = parent in read("joint_child")[read("joint_articulation") == last]
+    same_world = builder.tables.get("articulation_world", last) == builder.current_world
+    return int(last) if carries and same_world and in_trees[: in_trees.sum()].all() else -1
 
 
 def filter_parents(scene: CoreBuilder, chosen: Any) -> None:

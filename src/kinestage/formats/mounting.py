@@ -1,6 +1,7 @@
 """How an imported model joins a builder: its base joints, its parent, its pose and its self-collisions."""
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +13,14 @@ from kinestage import spatial
 from kinestage.errors import UnsupportedPhysicsError
 from kinestage.formats.compiler import compile_model
 from kinestage.formats.hanging import hang
+from kinestage.formats.rebasing import base_template, check_override, from_first_root
+from kinestage.formats.showing import show
 from kinestage.formats.source import ModelText
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import Axis, DofType, JointType, ShapeFlags
 from kinestage.model.topology import motion_starts
 from kinestage.spatial import Arr
 
-_BASE_JOINT_KEYS = ("joint_type", "linear_axes", "angular_axes", "label", "custom_attributes")
 _JOINT_DEFAULTS = (
     *("pos", "ref", "stiffness", "springref", "springyield", "springdamper", "limited", "range", "margin"),
     *("actfrclimited", "actfrcrange", "armature", "damping", "frictionloss", "actgravcomp"),
@@ -38,19 +40,23 @@ class Mounting:
     enable_self_collisions: bool
     collapse_fixed_joints: bool
     up_axis: Axis | str
+    scale: float
+    override_root_xform: bool
+    ignore_inertial_definitions: bool
+    hide_visuals: bool
+    force_show_colliders: bool
+    mesh_maxhullvert: int | None
 
     def __post_init__(self) -> None:
+        if not 0 < self.scale < math.inf:
+            raise ValueError(f"scale must be positive and finite, got {self.scale!r}")
+        check_override(self.override_root_xform, self.xform)
         self.xform, self.up_axis = spatial.as_transform(self.xform), Axis.from_any(self.up_axis)
         for name in ("floating", "enable_self_collisions", "collapse_fixed_joints"):
             if getattr(self, name) not in (True, False, None if name == "floating" else False):
                 raise TypeError(f"{name} must be True or False, got {getattr(self, name)!r}")
-        if self.base_joint is not None:
-            if not isinstance(self.base_joint, Mapping) or "joint_type" not in self.base_joint:
-                raise TypeError(f"base_joint must be a dict with a 'joint_type', got {self.base_joint!r}")
-            if unknown := self.base_joint.keys() - _BASE_JOINT_KEYS:
-                raise ValueError(f"base_joint has {sorted(unknown)}; its keys are {', '.join(_BASE_JOINT_KEYS)}")
-            if self.floating is not None:
-                raise ValueError(f"give floating or base_joint, not both; got floating={self.floating}")
+        if self.base_joint is not None and self.floating is not None:
+            raise ValueError(f"give floating or base_joint, not both; got floating={self.floating}")
 
 
 class Mount:
@@ -65,16 +71,13 @@ class Mount:
         if joint is None and (options.floating is not None or self.parent >= 0):
             joint = {"joint_type": JointType.FREE if options.floating else JointType.FIXED}
         if joint is not None:
-            kind = JointType(joint["joint_type"])
-            if kind == JointType.DISTANCE:
-                raise UnsupportedPhysicsError("base_joint cannot be a distance joint; import with floating=True")
-            if kind == JointType.FREE and self.parent >= 0:
-                raise ValueError(f"a floating model cannot have parent_body={self.parent}; use a D6 base_joint")
-            self.base = builder.blank()
-            self.base.add_joint(parent=-1, child=self.base.add_link(), **joint)
+            self.base = base_template(builder, joint, self.parent)
 
     def compile(self, spec: Any) -> Any:
         """Give the spec's roots their joints, and return its `MjModel`."""
+        if self.options.mesh_maxhullvert is not None:
+            for mesh in (mesh for mesh in spec.meshes if mesh.maxhullvert < 0):
+                mesh.maxhullvert = self.options.mesh_maxhullvert
         if self.options.collapse_fixed_joints:
             spec.compiler.fusestatic = True
             for body in spec.worldbody.bodies:
@@ -134,18 +137,25 @@ class Mount:
                 for name in _JOINT_DEFAULTS:  # the file's defaults are not meant for this joint
                     setattr(joint, name, getattr(blank.default.joint, name))
 
-    def join(self, scene: CoreBuilder, mj: Any) -> None:
-        """Add the scene that was read from `mj` to the builder. Nothing before this has changed the builder."""
+    def join(self, scene: CoreBuilder, mj: Any, name: str) -> None:
+        """Add the scene that was read from `mj`, and is called `name`. Nothing before this has changed the builder."""
+        if name:
+            roots = scene.tables.read("articulation_label").tolist()
+            scene.set_field("articulation_label", [f"{name}/{root}" if len(roots) > 1 else name for root in roots])
+        show(scene, hide_visuals=self.options.hide_visuals, colliders=self.options.force_show_colliders or None)
         scene.settings.up_axis = Axis.from_any(self.options.up_axis)
         if self.base is not None:
             for body in self.roots:
                 _configure_base(self.base, scene, body.id - 1, (self.options.base_joint or {}).get("label"))
         if not self.options.enable_self_collisions:
             _filter_self_collisions(scene, mj.body_rootid[1:])
+        xform = self.options.xform
+        if self.options.override_root_xform:
+            xform = from_first_root(self.builder, scene, xform, self.parent)
         if self.parent < 0:
-            self.builder.add_builder(scene, self.options.xform)
+            self.builder.add_builder(scene, xform)
         else:
-            hang(self.builder, scene, self.parent, self.options.xform, self.source.name)
+            hang(self.builder, scene, self.parent, xform, self.source.name)
 
 
 def copy_rows(template: CoreBuilder, scene: CoreBuilder, table: str, rows: Iterable[int], keep: Iterable[str]) -> None:

@@ -4,12 +4,13 @@
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kinestage.mjmodel import frames
-from kinestage.mjmodel.enums import EqFrames, Limited, TrnType, mjtObj, mjtStage
+from kinestage.mjmodel.enums import CtrlSource, EqFrames, Limited, TrnType, mjtObj, mjtStage
 from kinestage.mjmodel.options import CHOICES, implied_options
 from kinestage.model.columns import CONTROL, SOLREF, STATE, ZERO3
 from kinestage.model.enums import DofType
@@ -361,6 +362,10 @@ def _write_springref(get: Getter, springref: Arr) -> dict[str, Arr]:
     return {"joint_rest_q": rest}
 
 
+def _has_range(name: str, get: Getter) -> Arr:
+    return np.asarray(get(f"mujoco:actuator_{name}").any(-1))
+
+
 _DERIVED = (
     Derived(
         "mujoco:dof_passive_stiffness",
@@ -368,6 +373,20 @@ _DERIVED = (
         "joint_stiffness",
         lambda get: get("joint_stiffness"),
         lambda get, stiffness: {"joint_stiffness": stiffness},
+    ),
+    *(
+        Derived(f"mujoco:actuator_has_{name}", table, f"mujoco:actuator_{name}", partial(_has_range, name))
+        for name, table in (
+            ("ctrlrange", "mujoco:control"),
+            ("forcerange", "mujoco:actuator"),
+            ("actrange", "mujoco:actuator"),
+        )
+    ),
+    Derived(
+        "mujoco:ctrl_source",
+        "mujoco:actuator",
+        "mujoco:actuator_ctrladr",
+        lambda get: np.full_like(get("mujoco:actuator_ctrladr"), CtrlSource.CTRL_DIRECT),
     ),
     Derived("mujoco:dof_springref", "joint_dof", "joint_rest_q", _springref, _write_springref, exclusive=False),
 )

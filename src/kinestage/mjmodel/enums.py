@@ -89,6 +89,13 @@ class TrnType(IntEnum):
     SLIDERCRANK = 5
 
 
+class CtrlSource(IntEnum):
+    """Where an actuator's input comes from, in Newton's terms. Here it is always `control.mujoco.ctrl`."""
+
+    JOINT_TARGET = 0
+    CTRL_DIRECT = 1
+
+
 class EqType(IntEnum):
     """The kind of an equality."""
 

@@ -5,9 +5,12 @@ from typing import Any
 import numpy as np
 
 from kinestage.errors import InvalidPhysicsError
+from kinestage.model.columns import CORE_TABLES
 from kinestage.model.schema import RowsOf
 from kinestage.model.tables import Tables
 from kinestage.spatial import Arr
+
+_COLUMN_LIKE = ("body_", "shape_", "joint_", "articulation_", "world_", "default_")
 
 
 def every_row(table: str) -> None:
@@ -45,16 +48,18 @@ class ColumnOwner:
         if name.startswith("_") or name == "tables":
             raise AttributeError(name)
         schema = self.tables.schema
-        if name.endswith("_count") and name.removesuffix("_count") in schema.world_keys:
-            return self.tables.count(name.removesuffix("_count"))
         if name in schema.columns or name in schema.derived or not self._is_namespace(name):
             return self.get_field(name)
         return Namespace(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         schema = self.tables.schema if "tables" in vars(self) else None
-        if schema and (name in schema.columns or name in schema.derived):
+        if schema is None or name in vars(self) or isinstance(getattr(type(self), name, None), property):
+            super().__setattr__(name, value)
+        elif name in schema.columns or name in schema.derived:
             self.set_field(name, value)
+        elif name.startswith(_COLUMN_LIKE) and not hasattr(type(self), name):  # it would be kept, and never read
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{schema.hint(name)}")
         else:
             super().__setattr__(name, value)
 
@@ -65,6 +70,19 @@ class ColumnOwner:
         prefix = name + ":"
         return name == "mujoco" or any(key.startswith(prefix) for key in reversed(self.tables.schema.columns))
 
+    @property
+    def body_shapes(self) -> dict[int, list[int]]:
+        """The shapes of each body, and of the world at -1."""
+        shapes: dict[int, list[int]] = {body: [] for body in range(-1, self.tables.count("body"))}
+        for shape, body in enumerate(self.tables.read("shape_body").tolist()):
+            shapes[body].append(shape)
+        return shapes
+
+    @property
+    def custom_frequency_counts(self) -> dict[str, int]:
+        """The number of rows of each table beyond the core ones."""
+        return {name: self.tables.count(name) for name in self.tables.schema.world_keys if name not in CORE_TABLES}
+
     def field_keys(self) -> list[str]:
         """Return the key of every column."""
         return [*self.tables.schema.columns, *self.tables.schema.derived]
@@ -74,6 +92,8 @@ class ColumnOwner:
         schema = self.tables.schema
         if key in schema.columns:
             return self.tables.open(key)
+        if key.endswith("_count") and key.removesuffix("_count") in schema.world_keys:
+            return self.tables.count(key.removesuffix("_count"))
         if key not in schema.derived:
             raise AttributeError(f"{type(self).__name__} has no attribute {key!r}.{schema.hint(key)}")
         if key not in self._spellings:

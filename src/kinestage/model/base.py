@@ -1,7 +1,7 @@
 """The part of the builder that every other part uses: tables, settings, worlds and custom attributes."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +9,10 @@ import numpy as np
 from kinestage import spatial
 from kinestage.errors import diagnose
 from kinestage.model.access import ColumnOwner, every_row
-from kinestage.model.columns import declare_core
+from kinestage.model.columns import CORE_TABLES, declare_core
 from kinestage.model.configs import CustomAttribute, CustomFrequency, JointDofConfig, ShapeConfig
 from kinestage.model.enums import Axis, JointType
-from kinestage.model.schema import SETTINGS_TABLES, RowsOf, Schema
+from kinestage.model.schema import SETTINGS_TABLES, Column, RowsOf, Schema
 from kinestage.model.settings import GRAVITY, Settings
 from kinestage.model.tables import Tables
 
@@ -74,6 +74,21 @@ class BuilderBase(ColumnOwner):
         self.settings.choose(GRAVITY, spatial.as_vector(gravity, 3, "gravity"))
 
     @property
+    def world_gravity(self) -> tuple[tuple[float, ...], ...]:
+        """Each world's gravity [m/s²] in world axes, (worlds, 3); one row before any world is begun."""
+        return tuple(tuple(world.get(GRAVITY, self.gravity)) for world in self.world_settings or [{}])
+
+    @world_gravity.setter
+    def world_gravity(self, gravity: Any) -> None:
+        if np.ndim(gravity) < 2:
+            self.gravity = gravity
+        elif len(gravity) != max(self.world_count, 1):
+            raise ValueError(f"world_gravity needs a vector for each of {self.world_count} worlds, got {len(gravity)}")
+        else:
+            for world, vector in enumerate(gravity):
+                self.set_row(GRAVITY, world, vector)
+
+    @property
     def current_world(self) -> int:
         """The world that new elements go into; -1, the global world, outside `begin_world` and `end_world`."""
         return self.tables.world
@@ -97,6 +112,30 @@ class BuilderBase(ColumnOwner):
             self.settings.choose(key, self._value(key, values))
         else:
             super().set_field(key, values)
+
+    def set_row(self, key: str, row: int, value: Any) -> None:
+        """Replace one value of a column. One for a row that is yet to come is kept for it."""
+        table, value = self.table_of(key), self._value(key, value)
+        if table == "once" or (table == "world" and not (row or self.world_count)):
+            self.settings.choose(key, value)
+        elif table == "world" and row < self.world_count:
+            self.world_settings[row] = self.world_settings[row] | {key: value}
+        elif table != "world" and row < self.tables.count(table):
+            self.get_field(key)[row] = value
+        else:
+            self._presets.setdefault(key, {})[row] = value
+
+    def take_tables(self, tables: Tables) -> None:
+        """Replace the tables of a settled builder. The lists that were handed out show the new rows."""
+        for name, table in self.tables.by_name.items():
+            for key, handed in table.opened.items():
+                handed[:] = tables.open(key)
+                tables[name].opened[key] = handed
+        self.tables = tables
+        for key, (handed, _) in self._spellings.items():
+            values = self._derive(key)
+            handed[:] = values.tolist()
+            self._spellings[key] = handed, values
 
     def begin_world(
         self, label: str | None = None, attributes: Custom = None, gravity: Iterable[float] | None = None
@@ -141,6 +180,19 @@ class BuilderBase(ColumnOwner):
                 )
         return row
 
+    def add_filter(self, table: str, pair: Sequence[int]) -> None:
+        """Keep two rows of "shape" or of "body" from colliding."""
+        rows = [self.check_index(table, row, table, world_ok=table == "body", any_world=True) for row in pair]
+        if len(rows) != 2:
+            raise ValueError(f"a filter takes two rows of {table!r}, got {pair!r}")
+        worlds = {self.tables.get(f"{table}_world", row) for row in rows if row >= 0} - {-1}
+        if len(worlds) < 2:  # different worlds never meet anyway
+            row = {
+                f"{table}_filter_pair": tuple(rows),
+                f"{table}_filter#world": max(worlds, default=self.current_world),
+            }
+            self.tables.append(f"{table}_filter", row)
+
     def add_custom_attribute(self, attribute: CustomAttribute) -> None:
         """Declare a column. Declaring the same one again does nothing."""
         column = attribute.column()
@@ -166,15 +218,19 @@ class BuilderBase(ColumnOwner):
 
     def get_custom_frequency_keys(self) -> set[str]:
         """Return the keys of the tables beyond the core ones."""
-        return self.tables.schema.world_keys.keys() - BuilderBase.base_schema.world_keys.keys()
+        return self.tables.schema.world_keys.keys() - CORE_TABLES
 
     def add_custom_values(self, **values: Any) -> dict[str, int]:
-        """Add one row to each custom table that the keys belong to, and return the row of each key."""
+        """Add one row to each custom table that the keys belong to, and return the row of each key.
+
+        None stands for the default. A column that refers to worlds gets the current one, unless it is given.
+        """
         return self.add_custom_values_batch([values])[0]
 
     def add_custom_values_batch(self, entries: Iterable[Mapping[str, Any]]) -> list[dict[str, int]]:
         """Call `add_custom_values` for each entry; on an error, none is added."""
         custom = self.get_custom_frequency_keys()
+        worlds = [each for each in self.tables.schema.extra if isinstance(each, Column) and each.references == "world"]
         checked = []
         for entry in entries:
             rows: dict[str, dict[str, Any]] = {}
@@ -182,12 +238,16 @@ class BuilderBase(ColumnOwner):
                 table = self.table_of(key)
                 if table not in custom:
                     raise TypeError(f"{key!r} has the built-in frequency {table!r}; pass it as custom_attributes=")
-                rows.setdefault(table, {})[key] = self._value(key, value)
-            checked.append((entry, rows))
+                row = rows.setdefault(table, {})
+                if value is not None:
+                    row[key] = self._value(key, value)
+            for column in (column for column in worlds if column.table in rows):
+                rows[column.table].setdefault(column.key, self.current_world)
+            checked.append(([*entry, *(column.key for column in worlds if column.table in rows)], rows))
         results = []
-        for entry, rows in checked:
+        for keys, rows in checked:
             added = {table: self.tables.append(table, row) for table, row in rows.items()}
-            results.append({key: added[self.table_of(key)] for key in entry})
+            results.append({key: added[self.table_of(key)] for key in keys})
         return results
 
     def table_of(self, key: str) -> str:
@@ -223,10 +283,12 @@ class BuilderBase(ColumnOwner):
         column = self.tables.schema.columns.get(key)
         if column is None:
             return float(value)
+        if value is None:
+            return column.default
         if column.storage.kind == "O":
             return value
         array = column.convert([value], 1)
-        if isinstance(value, str) or np.isnan(array).any() or (array.dtype.kind != "f" and (array[0] != value).any()):
+        if isinstance(value, str) or np.isnan(array).any() or (array.dtype.kind != "f" and np.any(array[0] != value)):
             raise ValueError(f"{key} must be like {column.default!r}, got {value!r}")
         return array.tolist()[0]
 

@@ -1,12 +1,19 @@
 """The core builder."""
 
 import dataclasses
+import logging
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError
+from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError, diagnose
 from kinestage.model import configs
+from kinestage.model.collapse import collapse
+from kinestage.model.columns import CORE_TABLES
+from kinestage.model.declared import DeclaredAttribute
 from kinestage.model.inertia import at_least
 from kinestage.model.joints import JointBuilder
 from kinestage.model.merge import MergeBuilder
@@ -16,6 +23,8 @@ from kinestage.model.settings import GRAVITY
 from kinestage.model.shapes import ShapeBuilder
 from kinestage.model.tables import Tables
 
+_CORE_KEYS = {key for key in (*JointBuilder.base_schema.columns, *JointBuilder.base_schema.derived) if ":" not in key}
+
 
 class CoreBuilder(JointBuilder, ShapeBuilder, MergeBuilder):
     """Collects bodies, joints and shapes. Each column is a plain list, such as `builder.joint_q`, open to edits."""
@@ -24,6 +33,42 @@ class CoreBuilder(JointBuilder, ShapeBuilder, MergeBuilder):
     JointDofConfig = configs.JointDofConfig
     CustomAttribute = configs.CustomAttribute
     CustomFrequency = configs.CustomFrequency
+
+    @property
+    def custom_attributes(self) -> Mapping[str, DeclaredAttribute]:
+        """The columns that have a namespace or were declared, by key. The `values` of each are live."""
+        keys = (key for key in self.field_keys() if key not in _CORE_KEYS and "#" not in key)
+        return MappingProxyType({key: DeclaredAttribute(self, key) for key in keys})
+
+    @property
+    def custom_frequencies(self) -> Mapping[str, configs.CustomFrequency]:
+        """The tables beyond the core ones, by key."""
+        parts = {key: key.rpartition(":") for key in self.tables.schema.world_keys if key not in CORE_TABLES}
+        return MappingProxyType(
+            {key: configs.CustomFrequency(name, space or None) for key, (space, _, name) in parts.items()}
+        )
+
+    def collapse_fixed_joints(
+        self, verbose: bool = False, joints_to_keep: Iterable[int | str] | None = None
+    ) -> dict[str, Any]:
+        """Merge each body that hangs on a fixed joint into its parent, or into the world. The motion stays the same.
+
+        A body stays if an equality, actuator, sensor or camera names it, if it differs from its parent in gravity
+        compensation, damping or being kinematic, or if a loop joint would then tie a body to itself.
+
+        Args:
+            verbose: Whether to log how many were merged.
+            joints_to_keep: Indices or labels of fixed joints that stay.
+
+        Returns:
+            `body_remap`, `joint_remap` and `articulation_remap`, from the old index of each that stays to its new one;
+            and by the old index of each merged body, `body_merged_parent`, the old index of the body that it joined,
+            and `body_merged_transform`, its pose in that one's frame. Shapes and DOFs keep their indices.
+        """
+        result = collapse(self, joints_to_keep or ())
+        if verbose:
+            diagnose("bodies-merged", f"{len(result['body_merged_parent'])} bodies were merged", level=logging.INFO)
+        return result
 
     def finalize(
         self,
@@ -59,6 +104,7 @@ class CoreBuilder(JointBuilder, ShapeBuilder, MergeBuilder):
         if self.current_world >= 0:
             raise RuntimeError(f"world {self.current_world} is still open; call end_world() before finalize()")
         self.settle()
+        self._check_edited_references()
         tables = self.tables.finalized(real)
         self._write_settings(tables)
         model = Model(tables, self.up_axis, self.gravity, balance_inertia=self.balance_inertia)
@@ -83,6 +129,15 @@ class CoreBuilder(JointBuilder, ShapeBuilder, MergeBuilder):
                     rows = [world.get(key, shared) for world in worlds] if key in own else [shared]
                     values[key] = column.convert(rows, len(rows))
             tables.add_chunk(name, 1, copies, values, {})
+
+    def _check_edited_references(self) -> None:
+        for key in ("joint_parent", "joint_child", "shape_body"):
+            if key in self.tables[table := self.table_of(key)].opened:
+                bodies = self.tables.read(key)
+                for row in np.flatnonzero((bodies < -1) | (bodies >= self.body_count))[:1].tolist():
+                    raise InvalidPhysicsError(
+                        f"{self.describe(table, row)}: {key} is {bodies[row]}, but there are {self.body_count} bodies"
+                    )
 
     def _check_single_parents(self, model: Model) -> None:
         children = model.tables.read("joint_child")[model.tables.read("joint_articulation") >= 0]

@@ -244,10 +244,13 @@ def _place(get: Getter, poses: Arr) -> dict[str, Arr]:
         for key in ("joint_q", "joint_target_q", "joint_rest_q"):
             out[key] = place_rows(get(key), coords, spatial.transform_multiply(shift, get(key)[coords]))
         dofs = get("joint_qd_start")[free, None, None] + np.arange(6).reshape(2, 3)
-        rates = get("joint_qd")
-        if rates[dofs].any():
-            out["joint_qd"] = place_rows(rates, dofs, spatial.quat_rotate(shift[..., None, 3:], rates[dofs]))
+        for key in ("joint_qd", "joint_target_qd"):
+            if (rates := get(key)[dofs]).any():
+                out[key] = place_rows(get(key), dofs, spatial.quat_rotate(shift[..., None, 3:], rates))
     if get("body_qd").any():
         turned = spatial.quat_rotate(poses[..., None, 3:], get("body_qd").reshape(-1, 2, 3))
         out["body_qd"] = turned.reshape(len(poses), -1, 6)
     return out
+
+
+CORE_TABLES = frozenset(Schema([declare_core]).world_keys)

@@ -173,7 +173,7 @@ class CustomAttribute:
     frequency: AttributeFrequency | str
     assignment: AttributeAssignment = AttributeAssignment.MODEL
     namespace: str | None = None
-    references: str | None = None
+    references: AttributeFrequency | str | None = None
     default: Any = None
     values: Mapping[int, Any] | Sequence[Any] | None = None
     notify_flags: int | None = field(default=None, kw_only=True)
@@ -194,4 +194,5 @@ class CustomAttribute:
             given = np.array(0 if self.default is None else self.default, element)
             default = (given.reshape(shape) if given.ndim else np.full(shape, given)).tolist()
             dtype = None if scalar in (float, int, bool) else element
-        return Column(self.key, table, default, "", self.references, AttributeAssignment(self.assignment), dtype=dtype)
+        target = self.references.name.lower() if isinstance(self.references, AttributeFrequency) else self.references
+        return Column(self.key, table, default, "", target, AttributeAssignment(self.assignment), dtype=dtype)

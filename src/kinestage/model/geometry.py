@@ -4,12 +4,14 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kinestage.errors import InvalidPhysicsError
+from kinestage.model import primitives
+from kinestage.model.enums import Axis
 from kinestage.spatial import Arr
 
 
@@ -28,6 +30,14 @@ class MeshSource:
     suffix: str
     data: bytes
     frame: tuple[float, ...]
+
+
+class MeshOptions(TypedDict, total=False):
+    """The keywords of every `Mesh.create_*`: whether it has normals, texture coordinates and mass, as by default."""
+
+    compute_normals: bool
+    compute_uvs: bool
+    compute_inertia: bool
 
 
 class Asset:
@@ -76,6 +86,8 @@ class Mesh(Asset):
         source: MeshSource | None = None,
     ) -> None:
         points, corners = np.array(vertices, float), np.array(indices, np.int32).ravel()
+        if (corners != np.ravel(indices)).any():
+            raise InvalidPhysicsError("mesh indices must be whole numbers")
         if points.size % 3 or points.size < 9 or not np.isfinite(points).all():
             raise InvalidPhysicsError(f"mesh vertices must be finite and (n, 3) with n >= 3, got shape {points.shape}")
         self.vertices: Arr = points.reshape(-1, 3)
@@ -96,6 +108,155 @@ class Mesh(Asset):
     def triangles(self) -> Arr:
         """Vertex indices, (m, 3)."""
         return self.indices.reshape(-1, 3)
+
+    @classmethod
+    def _of(
+        cls,
+        points: Arr,
+        faces: Arr,
+        compute_normals: bool = True,
+        compute_uvs: bool = True,
+        compute_inertia: bool = True,
+    ) -> Self:
+        normals = primitives.vertex_normals(points, faces) if compute_normals else None
+        uvs = primitives.spherical_uvs(points) if compute_uvs else None
+        return cls(points, faces, normals=normals, uvs=uvs, compute_inertia=compute_inertia)
+
+    @classmethod
+    def create_sphere(cls, radius: float = 1.0, **options: Any) -> Self:
+        """Return a sphere [m]. It takes the keywords of `create_ellipsoid`."""
+        return cls.create_ellipsoid(radius, radius, radius, **options)
+
+    @classmethod
+    def create_ellipsoid(
+        cls,
+        rx: float = 1.0,
+        ry: float = 1.0,
+        rz: float = 1.0,
+        *,
+        num_latitudes: int = 32,
+        num_longitudes: int = 32,
+        reverse_winding: bool = False,
+        **options: Unpack[MeshOptions],
+    ) -> Self:
+        """Return an ellipsoid with radii [m]. `reverse_winding` turns it inside out, to be seen from within."""
+        primitives.check_sizes(rx=rx, ry=ry, rz=rz)
+        points, faces = primitives.revolved(primitives.arc(num_latitudes), num_longitudes)
+        return cls._of(points * (rx, ry, rz), faces[:, ::-1] if reverse_winding else faces, **options)
+
+    @classmethod
+    def create_capsule(
+        cls,
+        radius: float,
+        half_height: float,
+        *,
+        up_axis: Axis = Axis.Y,
+        segments: int = 32,
+        **options: Unpack[MeshOptions],
+    ) -> Self:
+        """Return a capsule [m] along `up_axis`; `half_height` leaves out the caps."""
+        primitives.check_sizes(radius=radius, half_height=half_height)
+        cap = primitives.arc(segments // 2, start=0.0) * radius + (0.0, half_height)
+        return cls._of(*primitives.revolved(np.vstack([cap[::-1] * (1, -1), cap]), segments, up_axis), **options)
+
+    @classmethod
+    def create_cylinder(
+        cls,
+        radius: float,
+        half_height: float,
+        *,
+        up_axis: Axis = Axis.Y,
+        segments: int = 32,
+        top_radius: float | None = None,
+        barrel_radius: float = 0.0,
+        **options: Unpack[MeshOptions],
+    ) -> Self:
+        """Return a cylinder [m] along `up_axis`, tapered to `top_radius` or bulging in an arc of `barrel_radius`."""
+        top = radius if top_radius is None else top_radius
+        primitives.check_sizes(radius=radius, half_height=half_height, top_radius=top, barrel_radius=barrel_radius)
+        side = np.array([(radius, -half_height), (top, half_height)])
+        if barrel_radius and top != radius:
+            raise ValueError("give top_radius or barrel_radius, not both")
+        if barrel_radius:
+            side = primitives.barrel(radius, half_height, barrel_radius, segments // 2)
+        profile = np.vstack([(0.0, -half_height), side, (0.0, half_height)])
+        return cls._of(*primitives.revolved(profile, segments, up_axis), **options)
+
+    @classmethod
+    def create_cone(
+        cls,
+        radius: float,
+        half_height: float,
+        *,
+        up_axis: Axis = Axis.Y,
+        segments: int = 32,
+        **options: Unpack[MeshOptions],
+    ) -> Self:
+        """Return a cone [m] with its apex at +`half_height` along `up_axis`."""
+        return cls.create_cylinder(radius, half_height, up_axis=up_axis, segments=segments, top_radius=0.0, **options)
+
+    @classmethod
+    def create_arrow(
+        cls,
+        base_radius: float,
+        base_height: float,
+        *,
+        cap_radius: float | None = None,
+        cap_height: float | None = None,
+        up_axis: Axis = Axis.Y,
+        segments: int = 32,
+        **options: Unpack[MeshOptions],
+    ) -> Self:
+        """Return a shaft [m] that starts at the origin, with a head, by default 1.8 times as wide and 0.18 as long."""
+        width = 1.8 * base_radius if cap_radius is None else cap_radius
+        length = 0.18 * base_height if cap_height is None else cap_height
+        primitives.check_sizes(base_radius=base_radius, base_height=base_height, cap_radius=width, cap_height=length)
+        shaft = [(0.0, 0.0), (base_radius, 0.0), (base_radius, base_height)]
+        profile = [*shaft, (width, base_height), (0.0, base_height + length)]
+        return cls._of(*primitives.revolved(profile, segments, up_axis), **options)
+
+    @classmethod
+    def create_box(
+        cls,
+        hx: float,
+        hy: float | None = None,
+        hz: float | None = None,
+        *,
+        duplicate_vertices: bool = True,
+        **options: Unpack[MeshOptions],
+    ) -> Self:
+        """Return a box with half extents [m], which default to `hx`: 24 vertices, or 8 without `duplicate_vertices`."""
+        hy, hz = hx if hy is None else hy, hx if hz is None else hz
+        primitives.check_sizes(hx=hx, hy=hy, hz=hz)
+        return cls._of(*primitives.box((hx, hy, hz), split=duplicate_vertices), **options)
+
+    @classmethod
+    def create_plane(cls, width: float, length: float, **options: Unpack[MeshOptions]) -> Self:
+        """Return a rectangle [m] along X and Y that faces +Z."""
+        primitives.check_sizes(width=width, length=length)
+        points, faces = primitives.box((width / 2, length / 2, 0.0), split=True)
+        return cls._of(points[:4], faces[:2], **options)
+
+    @classmethod
+    def create_heightfield(
+        cls,
+        heightfield: ArrayLike,
+        extent_x: float,
+        extent_y: float,
+        center_x: float = 0.0,
+        center_y: float = 0.0,
+        ground_z: float = 0.0,
+        **options: Unpack[MeshOptions],
+    ) -> Self:
+        """Return the solid between `ground_z` and heights [m], (along X, along Y). To collide, use a `Heightfield`."""
+        heights = np.asarray(heightfield, float)
+        if heights.ndim != 2 or min(heights.shape) < 2:
+            raise ValueError(f"heightfield must be a grid of at least 2 x 2 heights, got shape {heights.shape}")
+        primitives.check_sizes(extent_x=extent_x, extent_y=extent_y)
+        x, y = (np.linspace(-0.5, 0.5, count) for count in heights.shape)
+        return cls._of(
+            *primitives.block(heights, center_x + extent_x * x, center_y + extent_y * y, ground_z), **options
+        )
 
 
 class Heightfield(Asset):

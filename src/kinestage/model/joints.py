@@ -217,7 +217,7 @@ class JointBuilder(BuilderBase):
             "joint_enabled": enabled,
             "joint_collision_filter_parent": collision_filter_parent,
         }
-        rows = {"joint_dof": dofs, "joint_coord": coords, "joint": [row]}
+        rows = {"joint_coord": coords, "joint_dof": dofs, "joint": [row]}  # some DOF columns follow from coordinates
         custom = self._spread_custom(custom_attributes, rows) if custom_attributes else {}
         for table, table_rows in rows.items():
             for index, values in enumerate(table_rows):

@@ -10,6 +10,7 @@ from kinestage.model import enums
 from kinestage.model.access import every_row
 from kinestage.model.array import Array
 from kinestage.model.base_model import BaseModel
+from kinestage.model.pairs import ShapePair, carriers, filtered_pairs
 from kinestage.model.poses import forward
 from kinestage.model.schema import RowsOf
 from kinestage.model.settings import GRAVITY
@@ -117,6 +118,8 @@ class Model(BaseModel):
             return np.append(tables.read(_STARTS[key][0]), [tables.count(_STARTS[key][1])])
         if key in _FIXED or key in tables.schema.world_keys.values():
             return tables.read(key)
+        if key == "joint_ancestor":
+            return np.asarray(np.append(carriers(tables), -1)[tables.read("joint_parent")])
         if key == "articulation_end":
             sizes = np.bincount(tables.read("joint_articulation") + 1, minlength=self.articulation_count + 1)[1:]
             return np.asarray(tables.read("articulation_start") + sizes)
@@ -128,6 +131,22 @@ class Model(BaseModel):
             return np.concatenate([[leading], leading + np.cumsum(sizes), [len(worlds)]])
         compute = tables.schema.model_arrays.get(key)
         return compute(self) if compute else None
+
+    @property
+    def shape_collision_filter_pairs(self) -> frozenset[ShapePair]:
+        """The pairs of shapes that a joint or a filter keeps from colliding, the lower index first."""
+        return frozenset(filtered_pairs(self.tables))
+
+    @property
+    def max_joints_per_articulation(self) -> int:
+        """The most joints that one articulation has."""
+        return int(np.bincount(self.tables.read("joint_articulation") + 1)[1:].max(initial=0))
+
+    @property
+    def max_dofs_per_articulation(self) -> int:
+        """The most DOFs that one articulation has."""
+        owners = self.tables.read("joint_articulation")[self.tables.read("joint_dof_joint")]
+        return int(np.bincount(owners + 1)[1:].max(initial=0))
 
     def get_custom_frequency_count(self, key: str) -> int:
         """Return the number of rows of a custom table, such as "mujoco:actuator"."""

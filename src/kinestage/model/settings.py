@@ -40,6 +40,10 @@ class Settings:
             return tuple(0.0 - 9.81 * part for part in self.up_axis.to_vector())
         return schema.columns[key].default
 
+    def takes_up_axis(self, *, empty: bool) -> bool:
+        """Return whether the next scene brings its up axis, instead of being turned to this one."""
+        return empty and not self.adopted and "up_axis" not in self.chosen
+
     def choose(self, key: str, value: Any) -> None:
         """Set a value on the user's word."""
         self.values[key] = value
@@ -67,7 +71,7 @@ def meet(
         The new settings, the rotation that the scene needs, and the values for a new world that the scene fills.
     """
     result = replace(own, values=dict(own.values), authored=set(own.authored))
-    if empty and not own.adopted and "up_axis" not in own.chosen:
+    if own.takes_up_axis(empty=empty):
         result.up_axis = scene.up_axis
     turn = up_axis_turn(scene.up_axis, result.up_axis)
     offered = {}

@@ -1,7 +1,7 @@
 """Adding shapes and sites."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -12,6 +12,7 @@ from kinestage.model.base import BuilderBase, Custom
 from kinestage.model.columns import condim_of_friction_mode, solref_of_gains
 from kinestage.model.configs import ShapeConfig, label_or, non_negative
 from kinestage.model.enums import GeoType, ShapeFlags
+from kinestage.model.filters import FilterPairs, set_filtered_pairs
 from kinestage.model.geometry import Heightfield, Mesh
 from kinestage.model.mass import MassProperties, shape_mass
 from kinestage.spatial import as_transform, as_vector
@@ -222,21 +223,20 @@ class ShapeBuilder(BuilderBase):
 
     def add_shape_collision_filter_pair(self, shape_a: int, shape_b: int) -> None:
         """Keep two shapes from colliding."""
-        self._add_filter("shape", (shape_a, shape_b))
+        self.add_filter("shape", (shape_a, shape_b))
 
     def add_body_collision_filter_pair(self, body_a: int, body_b: int) -> None:
         """Keep the shapes of two bodies from colliding; -1 is the world."""
-        self._add_filter("body", (body_a, body_b))
+        self.add_filter("body", (body_a, body_b))
 
-    def _add_filter(self, table: str, pair: Sequence[int]) -> None:
-        rows = [self.check_index(table, row, table, world_ok=table == "body", any_world=True) for row in pair]
-        worlds = {self.tables.get(f"{table}_world", row) for row in rows if row >= 0} - {-1}
-        if len(worlds) < 2:  # different worlds never meet anyway
-            row = {
-                f"{table}_filter_pair": tuple(rows),
-                f"{table}_filter#world": max(worlds, default=self.current_world),
-            }
-            self.tables.append(f"{table}_filter", row)
+    @property
+    def shape_collision_filter_pairs(self) -> FilterPairs:
+        """The pairs of shapes that a joint or a filter keeps from colliding. Editing or replacing the list counts."""
+        return FilterPairs(self)
+
+    @shape_collision_filter_pairs.setter
+    def shape_collision_filter_pairs(self, pairs: Iterable[Iterable[int]]) -> None:
+        set_filtered_pairs(self, pairs)
 
 
 def _check_geometry(kind: GeoType, scale: Iterable[float] | None, source: Any) -> tuple[float, ...]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kinestage.model.array import Array
+from kinestage.model.lists import listed
 from kinestage.model.schema import Column, Schema
 from kinestage.spatial import Arr
 
@@ -174,7 +175,7 @@ class Tables:
         table.varied.update(key for key, array in values.items() if len(array) != size)
         for key, opened in table.opened.items():
             if key in values:
-                opened.extend(chunk.pick(key, np.arange(size * copies)).tolist())
+                opened.extend(listed(self.schema.columns[key], chunk.pick(key, np.arange(size * copies))))
             else:
                 opened.extend([self.schema.columns[key].default] * (size * copies))
 
@@ -292,13 +293,13 @@ class Tables:
         column = self.schema.columns[key]
         table = self[column.table]
         if key not in table.opened:
-            table.opened[key] = self.present(self.read(key))
+            table.opened[key] = self.present(self.read(key), column)
         return table.opened[key]
 
-    def present(self, values: Arr) -> Any:
+    def present(self, values: Arr, column: Column | None = None) -> Any:
         """Return a copy of a column in the form that is handed out."""
         if self.as_lists or values.dtype.kind == "O":
-            return values.tolist()
+            return values.tolist() if column is None else listed(column, values)
         return Array.of(values)
 
     def keys(self, name: str) -> list[str]:
@@ -314,7 +315,8 @@ class Tables:
             copy.count, copy.frozen, copy.chunks = table.count, table.count, list(table.chunks)
             copy.given, copy.varied = set(table.given), set(table.varied)
             for key in table.opened:
-                copy.opened[key] = twin.present(self.read(key).astype(twin.dtype(self.schema.columns[key])))
+                column = self.schema.columns[key]
+                copy.opened[key] = twin.present(self.read(key).astype(twin.dtype(column)), column)
         return twin
 
 

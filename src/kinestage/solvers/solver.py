@@ -74,6 +74,7 @@ class SolverMuJoCo(SolverBase):
         backend_reason: Why it was chosen.
     """
 
+    CtrlSource = enums.CtrlSource
     EqType = enums.EqType
     TrnType = enums.TrnType
     SleepPolicy = enums.SleepPolicy

@@ -1,7 +1,8 @@
 """One import, pass by pass, into an empty builder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,9 @@ class Options:
     ignore_paths: Sequence[str] = ()
     parent_body: int = -1
     collapse_fixed_joints: bool = False
+    base_joint: Mapping[str, Any] | None = None
+    override_root_xform: bool = False
+    show_colliders: bool | None = None
 
 
 @dataclass(frozen=True)

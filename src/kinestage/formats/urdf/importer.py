@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import mujoco
 import numpy as np
 
 from kinestage.errors import diagnose
@@ -12,6 +13,7 @@ from kinestage.formats.mounting import Mount, Mounting, copy_rows
 from kinestage.formats.reader import read_model, read_settings
 from kinestage.formats.reader.context import poses
 from kinestage.formats.source import ModelText, PathOrText
+from kinestage.formats.urdf import choices
 from kinestage.formats.urdf.document import read_robot
 from kinestage.formats.urdf.elements import parse_xml
 from kinestage.formats.urdf.macros import XacroArgs, expand, needs_expansion
@@ -36,21 +38,39 @@ _MOST_FRICTION = 2.0  # MuJoCo's contacts soften with friction: a ball sinks 2 m
 
 
 def import_urdf(
-    builder: CoreBuilder, source: PathOrText, mounting: Mounting, packages: Packages, xacro_args: XacroArgs
+    builder: CoreBuilder,
+    source: PathOrText,
+    mounting: Mounting,
+    packages: Packages,
+    xacro_args: XacroArgs,
+    *,
+    visuals_collide: bool,
+    damping_mode: str,
 ) -> None:
     """Do the work of `ModelBuilder.add_urdf`."""
     for name, given in (("packages", packages), ("xacro_args", xacro_args)):
         if not isinstance(given, Mapping):
             raise TypeError(f"{name} must be a dict by name, got {given!r}")
+    if damping_mode not in ("passive", "drive"):
+        raise ValueError(f"joint_damping_mode must be 'passive' or 'drive', got {damping_mode!r}")
     text = ModelText.of(source, "URDF")
     mount, finder, root = Mount(builder, text, mounting), Finder(text.folder, packages), parse_xml(text)
     if xacro_args or needs_expansion(text, root):
         root = parse_xml(expand(text, finder, xacro_args))
+    name = root.get("name", "")
     robot, settings = read_robot(text, root)
+    if mounting.scale != 1:
+        choices.resize(robot, mounting.scale)
+    if visuals_collide:
+        choices.collide_with_visuals(robot)
+    if damping_mode == "drive":
+        choices.damp_by_drives(robot)
     read_meshes(text, robot, finder, {key: value for each in settings.iter("compiler") for key, value in each.items()})
     choose_start(text, robot)
 
     spec = empty_spec(text, settings, builder)
+    if mounting.ignore_inertial_definitions:
+        spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE
     roots_move = mount.base is not None and mount.base.joint_dof_count > 0
     colliders = write_robot(spec, robot, link_masses(text, robot, builder, spec.compiler, roots_move=roots_move))
     mj = mount.compile(spec)
@@ -61,11 +81,11 @@ def import_urdf(
     _finish_joints(scene, robot, {body.id - 1 for body in mount.roots})
     _finish_shapes(text, scene, colliders)
     data = posed(mj, robot)
-    scene.set_field("body_q", poses(data.xpos, data.xquat)[1:])
+    scene.set_field("body_q", poses(data.xpos, data.xquat)[1:].tolist())
     if mounting.enable_self_collisions:
         pairs = overlapping_links(text, robot, mj, data, scene.default_shape_cfg.margin)
         scene.tables.extend("body_filter", {"body_filter_pair": np.array(pairs, int).reshape(-1, 2)}, len(pairs))
-    mount.join(scene, mj)
+    mount.join(scene, mj, name)
 
 
 def _finish_joints(scene: CoreBuilder, robot: Robot, rebased: set[int]) -> None:

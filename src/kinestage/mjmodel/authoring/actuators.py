@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+from kinestage.errors import UnsupportedPhysicsError
 from kinestage.mjmodel.authoring import forces
 from kinestage.mjmodel.authoring.arguments import (
     TriState,
     choice,
     flag,
+    integer,
     limits,
+    no_effect,
     non_negative,
     number,
     positive,
@@ -38,6 +41,7 @@ FORCE_COLUMNS = {
 _RESERVED = frozenset((*FORCE_COLUMNS.values(), "mujoco:actuator_ctrladr", "mujoco:actuator_ctrlnum"))
 _AFFINE, _MUSCLE_DYNAMICS, _MUSCLE = BIASES.index("affine"), DYNAMICS.index("muscle"), GAINS.index("muscle")
 _ZEROS = (0.0,) * 10
+_CTRLSPEC = FORCE_COLUMNS["ctrlspec"]
 
 
 def add_actuator_general(
@@ -66,14 +70,15 @@ def add_actuator_general(
 ) -> int:
     """Add an actuator whose force is `gain * (activation or input) + bias`, and return its `mujoco:actuator` row.
 
-    Its input is the next entry of `control.mujoco.ctrl`. A "pid" gain has two inputs and an "so3" gain three.
+    Its input is the next entry of `control.mujoco.ctrl`. A "pid" gain has two inputs and an "so3" gain three. A
+    "dcmotor" takes a voltage, unless `mujoco:actuator_ctrlspec` in `custom_attributes` is 1 (position) or 2 (velocity).
 
     Args:
         builder: The builder.
         target: What it pushes on.
-        dyntype: "none", "integrator", "filter", "filterexact", "muscle" or "pid", or MuJoCo's number for it.
-        gaintype: "fixed", "affine", "muscle", "so3" or "pid".
-        biastype: "none", "affine", "muscle" or "so3".
+        dyntype: "none", "integrator", "filter", "filterexact", "muscle", "dcmotor" or "pid", or MuJoCo's number for it.
+        gaintype: "fixed", "affine", "muscle", "dcmotor", "so3" or "pid".
+        biastype: "none", "affine", "muscle", "dcmotor" or "so3".
         dynprm: Up to 10 parameters of the dynamics, padded with zeros, as are the next two.
         gainprm: The gain's parameters.
         biasprm: The bias's parameters.
@@ -106,13 +111,18 @@ def add_actuator_general(
 
     forces.check_dynamics(dynamics, dyn_values, dynprm)
     if bias == "none" and any(bias_values):
-        raise ValueError(f"biasprm={biasprm!r} has no effect with biastype='none'; use biastype='affine'")
+        no_effect(f"biasprm={biasprm!r} has no effect with biastype='none'; use biastype='affine'")
     if gain == "muscle":
         forces.check_muscle_curve(gain_values, "gainprm", gainprm)
     if bias == "muscle":
         forces.check_muscle_curve(bias_values, "biasprm", biasprm)
     if gain == "so3":
         forces.check_orientation_servo(builder, row, gain_values, bias_values, forcerange)
+    if gain == "dcmotor":
+        custom_attributes = dict(custom_attributes or {})
+        signal = input_name(custom_attributes.pop(_CTRLSPEC, "voltage"))
+        forces.check_dcmotor(signal, dyn_values, gain_values, actearly)
+        row[_CTRLSPEC] = INPUT_CODES[signal]
     if gain == "pid":
         forces.check_pid(row, dynamics, gain_values[0], dyn_values[1])
     if dynamics == "none" and actrange is not None:
@@ -127,6 +137,16 @@ def add_actuator_general(
         row["mujoco:actuator_ctrlnum"] = forces.INPUTS[gain]
     _limit_force(row, forcerange, forcelimited)
     return add_actuator(builder, row, ctrl, ctrlrange, ctrllimited, custom_attributes, label)
+
+
+def input_name(given: Any) -> str:
+    """Return the name of a DC motor's one input, given that or its code."""
+    wanted = given.strip().lower() if isinstance(given, str) else integer(given, "input")
+    for name, code in INPUT_CODES.items():
+        if wanted in (name, code):
+            return name
+    choices = ", ".join(f"{name!r} ({code})" for name, code in INPUT_CODES.items())
+    raise UnsupportedPhysicsError(f"input={given!r} is not supported; the helper's motor has one of {choices}")
 
 
 def add_actuator_motor(

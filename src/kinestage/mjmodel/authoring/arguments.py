@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from kinestage.errors import diagnose
 from kinestage.mjmodel.columns import AUTO, SOLIMP, ZERO2
 from kinestage.mjmodel.enums import Limited
 from kinestage.model.columns import SOLREF
@@ -18,6 +19,11 @@ TriState: TypeAlias = bool | int | str
 _TRISTATES = tuple(state.name.lower() for state in Limited)
 _BOOLS = (bool, np.bool_)
 _NOT_SEQUENCES = (dict, set, frozenset, bytes)  # iterating gives numbers, but not the ones that were meant
+
+
+def no_effect(problem: str) -> None:
+    """Report input that is valid, but does nothing."""
+    diagnose("input-without-effect", problem)
 
 
 def number(value: Any, name: str) -> float:
@@ -107,7 +113,9 @@ def limits(bounds: Any, name: str, limited: Any, limited_name: str) -> tuple[Num
         return ZERO2, state
     low, high = vector(bounds, name, 2, finite=False)
     low, high = -MAXVAL if low == -math.inf else low, MAXVAL if high == math.inf else high
-    if low > high or (low == high and state != Limited.FALSE):
+    if low == high == 0 and state == AUTO:
+        no_effect(f"{name}={bounds!r} is MuJoCo's way to say that there is no limit")
+    elif low > high or (low == high and state != Limited.FALSE):
         raise ValueError(f"{name} must be (lower, upper) with lower < upper, got {bounds!r}; leave it out for no limit")
     return (low, high), state
 

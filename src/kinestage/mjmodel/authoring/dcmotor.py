@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from kinestage.errors import UnsupportedPhysicsError
-from kinestage.mjmodel.authoring.actuators import FORCE_COLUMNS, INPUT_CODES, Range, add_actuator
-from kinestage.mjmodel.authoring.arguments import Numbers, TriState, integer, non_negative, non_negative_vector, vector
+from kinestage.mjmodel.authoring.actuators import FORCE_COLUMNS, INPUT_CODES, Range, add_actuator, input_name
+from kinestage.mjmodel.authoring.arguments import Numbers, TriState, non_negative, non_negative_vector, vector
+from kinestage.mjmodel.authoring.forces import check_controller
 from kinestage.mjmodel.authoring.rows import Row
 from kinestage.mjmodel.authoring.tendons import wraps_geometry
 from kinestage.mjmodel.authoring.transmissions import GEAR, TARGETS, TYPE, ActuatorTarget, transmission
@@ -63,7 +63,7 @@ def add_actuator_dcmotor(
         armature: The rotor's inertia [kg·m² or kg].
     """
     row = transmission(builder, target, gear, cranklength)
-    signal = _input_name(input)
+    signal = input_name(input)
     parameters: dict[str, Any] = {
         "motorconst": non_negative_vector(motorconst, "motorconst", 2, 0),
         "resistance": non_negative(resistance, "resistance"),
@@ -77,32 +77,12 @@ def add_actuator_dcmotor(
     }
     if min(parameters["thermal"][:3]) < 0:
         raise ValueError(f"the first three values of thermal must not be negative, got {thermal!r}")
-    _check_controller(signal, parameters["controller"], controller)
+    check_controller(signal, parameters["controller"], f"controller={controller!r}")
     row |= _rotor(builder, row, damping, armature)
-    row |= _inferred(parameters, INPUT_CODES[signal])
+    row |= _inferred(
+        parameters, INPUT_CODES[signal], (row["mujoco:actuator_damping"], *row["mujoco:actuator_dampingpoly"])
+    )
     return add_actuator(builder, row, ctrl, ctrlrange, ctrllimited, custom_attributes, label)
-
-
-def _input_name(given: Any) -> str:
-    wanted = given.strip().lower() if isinstance(given, str) else integer(given, "input")
-    for name, code in INPUT_CODES.items():
-        if wanted in (name, code):
-            return name
-    choices = ", ".join(f"{name!r} ({code})" for name, code in INPUT_CODES.items())
-    raise UnsupportedPhysicsError(f"input={given!r} is not supported; the helper's motor has one of {choices}")
-
-
-def _check_controller(signal: str, controller: Numbers, given: Any) -> None:
-    kp, ki, kd, slew = controller[:4]
-    if signal == "voltage" and (kp or ki or kd or slew):
-        rule = "takes no gains and no slew limit; use input='pos' or 'vel'"
-    elif signal == "pos" and not (kp or ki):
-        rule = "needs a positive kp or ki, the first two values"
-    elif signal == "vel" and (ki or not kd):
-        rule = "needs a positive kd, the third value, and no ki"
-    else:
-        return
-    raise ValueError(f"controller={given!r} does not fit input={signal!r}, which {rule}")
 
 
 def _rotor(builder: BuilderBase, row: Row, damping: Any, armature: Any) -> Row:
@@ -119,12 +99,13 @@ def _rotor(builder: BuilderBase, row: Row, damping: Any, armature: Any) -> Row:
     }
 
 
-def _inferred(parameters: dict[str, Any], ctrlspec: int) -> Row:
+def _inferred(parameters: dict[str, Any], ctrlspec: int, damping: Numbers) -> Row:
     """Return the columns of the general actuator that MuJoCo's own shortcut makes."""
     import mujoco
 
     spec = mujoco.MjSpec()
     actuator = spec.add_actuator()
+    actuator.damping = damping  # at no load, the motor still works against it
     try:
         actuator.set_to_dcmotor(**parameters, ctrlspec=ctrlspec)
     except ValueError as error:

@@ -22,14 +22,14 @@ INPUTS = {"pid": 2, "so3": 3}
 def check_types(dyntype: str, gaintype: str, biastype: str) -> None:
     """Refuse types that do not go together, or that need more than `add_actuator_general` can give them."""
     for part, kind in (("dyn", dyntype), ("gain", gaintype), ("bias", biastype)):
-        if kind == "dcmotor":
-            raise ValueError(f"{part}type='dcmotor' needs parameters that MuJoCo infers; use add_actuator_dcmotor")
         if kind == "user":
             raise ValueError(f"{part}type='user' needs a callback, which the solver does not run; use a built-in type")
     if "pid" in (dyntype, gaintype) and not (gaintype == "pid" and biastype == "affine" and dyntype in ("none", "pid")):
         rule = "a PID controller has gaintype 'pid', biastype 'affine' and dyntype 'none' or 'pid'"
     elif "so3" in (gaintype, biastype) and not (gaintype == biastype and dyntype in ("none", "integrator")):
         rule = "an orientation servo has gaintype and biastype 'so3', and dyntype 'none' or 'integrator'"
+    elif "dcmotor" in (dyntype, gaintype, biastype) and not dyntype == gaintype == biastype:
+        rule = "a DC motor has 'dcmotor' for all three types"
     else:
         return
     raise ValueError(f"{rule}; got dyntype={dyntype!r}, gaintype={gaintype!r} and biastype={biastype!r}")
@@ -54,6 +54,8 @@ def activation_count(actdim: Any, dyntype: str, gaintype: str, dynprm: Numbers, 
         return -1
     if dyntype == "pid":
         needed = (gainprm[0] > 0) + (dynprm[1] > 0)
+    elif dyntype == "dcmotor":  # current, temperature, bristle deflection, slewed input and integral
+        needed = sum(value > 0 for value in (dynprm[0], dynprm[2], dynprm[5], dynprm[7], gainprm[5]))
     else:
         needed = 0 if dyntype == "none" else INPUTS.get(gaintype, 1)
     if count != needed:
@@ -99,6 +101,31 @@ def check_orientation_servo(builder: BuilderBase, row: Row, gainprm: Numbers, bi
         raise ValueError(f"with gaintype='so3', biasprm[1] must be -gainprm[0]; got {biasprm[1]} and {gainprm[0]}")
     if force is not None and arguments.vector(force, "forcerange", 2, finite=False)[0]:
         raise ValueError(f"with gaintype='so3', forcerange bounds a norm and must start at 0; got {force!r}")
+
+
+def check_dcmotor(signal: str, dynprm: Numbers, gainprm: Numbers, actearly: bool) -> None:
+    """Refuse a general "dcmotor" actuator that MuJoCo's compiler would."""
+    if min(gainprm[:2]) <= 0:
+        raise ValueError(
+            f"a DC motor's gainprm starts with a positive resistance and motor constant, got {gainprm[:2]}"
+        )
+    if not actearly:
+        raise ValueError("a DC motor needs actearly=True")
+    check_controller(signal, (*gainprm[4:7], dynprm[7]), "the controller in gainprm[4:7] and dynprm[7]")
+
+
+def check_controller(signal: str, controller: Numbers, name: str) -> None:
+    """Check a DC motor's `kp`, `ki`, `kd` and slew limit against its input."""
+    kp, ki, kd, slew = controller[:4]
+    if signal == "voltage" and (kp or ki or kd or slew):
+        raise ValueError(
+            f"{name} does not fit input='voltage', which takes no gains and no slew limit; use 'pos' or 'vel'"
+        )
+    if signal == "vel" and ki:
+        raise ValueError(f"{name} does not fit input='vel', which takes no ki, the second value")
+    if (signal == "pos" and not (kp or ki)) or (signal == "vel" and not kd):
+        gain = "kp or ki, the first two values" if signal == "pos" else "kd, the third value"
+        arguments.no_effect(f"input={signal!r} has no effect with {name}: it needs a positive {gain}")
 
 
 def check_pid(row: Row, dyntype: str, ki: float, slew: float) -> None:

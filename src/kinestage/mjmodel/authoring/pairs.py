@@ -34,7 +34,7 @@ def add_contact_pair(
     Args:
         builder: The builder.
         geom1: A shape that is not a site.
-        geom2: Another, which can move relative to it.
+        geom2: Another.
         condim: 1 for no friction, 3 for sliding friction, 4 with torsional and 6 with rolling friction too.
         solref: MuJoCo's `solref` along the normal, (2,).
         solreffriction: The same for the friction, with the elliptic cone, (2,); (0, 0): as `solref`.
@@ -67,7 +67,7 @@ def add_contact_pair(
     root = rigid_root(tables, tables.get("shape_body", first))
     if root == rigid_root(tables, tables.get("shape_body", second)):
         where = "static" if root < 0 else f"fixed to {builder.describe('body', root)}"
-        raise ValueError(f"geom1={first} and geom2={second} are both {where}, so their contact could move nothing")
+        arguments.no_effect(f"geom1={first} and geom2={second} are both {where}, so their contact can move nothing")
     if taken := rows_in_reach(tables, _TABLE, _GEOMS, [(first, second), (second, first)]):
         raise ValueError(
             f"geom1={first} and geom2={second} are already {builder.describe(_TABLE, taken[0])}; edit that one instead"

@@ -89,7 +89,7 @@ def transmission(builder: BuilderBase, target: Any, gear: Any, cranklength: Any,
         raise TypeError(f"target must be an ActuatorTarget, such as ActuatorTarget.joint(index); got {target!r}")
     kind, first, second, used = _resolve(builder, target)
     if cranklength is not None and kind != TrnType.SLIDERCRANK:
-        raise ValueError(f"cranklength={cranklength!r} is only for a slider-crank, but target is a {target.kind}")
+        arguments.no_effect(f"cranklength={cranklength!r} is only for a slider-crank, but target is a {target.kind}")
     rod = _rod_length(builder, first, second, cranklength) if kind == TrnType.SLIDERCRANK else 0.0
 
     least = used if geared and kind == TrnType.JOINT else 1
@@ -99,7 +99,7 @@ def transmission(builder: BuilderBase, target: Any, gear: Any, cranklength: Any,
         meaning = "; a ball joint needs a torque axis, and a free joint a force and a torque" if least > 1 else ""
         raise ValueError(f"{error}{meaning}") from None
     if not any(ratios[:used]):
-        raise ValueError(f"gear={gear!r} would exert no force: this target reads its first {used} value(s)")
+        arguments.no_effect(f"gear={gear!r} exerts no force: this target reads its first {used} value(s)")
     return {
         TYPE: int(kind),
         TARGETS: (first, second),
