@@ -98,6 +98,7 @@ class _Writer:
         self.names: dict[Value, str] = {}
         self.fetched: dict[Value, tuple[str, int]] = {}
         self.locals: dict[Var, str] = {}
+        self.selections: set[str] = set()
         self.labels = 0
 
     def text(self) -> str:
@@ -166,7 +167,8 @@ class _Writer:
         return self.put(f"load {self.types[kind]}, ptr {pointer}")
 
     def write(self, pointer: str, name: str, kind: Kind) -> None:
-        self.lines.append(f"store {self.types[kind]} {name}, ptr {pointer}")
+        # LLVM would turn the store of a selection into a masked store, which is very slow on AMD's processors.
+        self.lines.append(f"store {'volatile ' * (name in self.selections)}{self.types[kind]} {name}, ptr {pointer}")
 
     def truths(self, condition: Value) -> str:
         if condition.kind is Kind.FLAG:
@@ -211,7 +213,9 @@ class _Writer:
         return self.put(f"xor {self.typed(a)}, {self.module.literal(True, kind)}")
 
     def _select(self, kind: Kind, condition: Value, a: Any, b: Any) -> str:
-        return self.put(f"select {self.truths(condition)}, {self.typed(a, kind)}, {self.typed(b, kind)}")
+        name = self.put(f"select {self.truths(condition)}, {self.typed(a, kind)}, {self.typed(b, kind)}")
+        self.selections.add(name)
+        return name
 
     def _splat(self, kind: Kind, a: Value) -> str:
         if kind is Kind.MASK:
