@@ -26,9 +26,10 @@ def emit(program: Program, architecture: str) -> tuple[str, int]:
     module = _Module(program, architecture)
     functions = [_Writer(module, function).text() for function in module.analysis.functions]
     bits = program.lanes * program.dtype.itemsize * 8
-    attributes = (
-        f'attributes #0 = {{ noinline nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}'
-    )
+    # Without the alignment, vectors that are spilled to the stack straddle cache lines.
+    stack = f'alignstack={max(16, bits // 8)} "stackrealign"'
+    widths = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+    attributes = f"attributes #0 = {{ noinline nounwind {stack} {widths} }}"
     return "\n".join([*module.declarations, *functions, attributes, "!0 = !{}"]), module.analysis.size
 
 
