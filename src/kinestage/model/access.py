@@ -29,6 +29,8 @@ class Namespace:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name.endswith("_count") and isinstance(self._owner, ColumnOwner):
+            return getattr(self._owner, self._prefix + name)
         return self._owner.get_field(self._prefix + name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -48,6 +50,8 @@ class ColumnOwner:
         if name.startswith("_") or name == "tables":
             raise AttributeError(name)
         schema = self.tables.schema
+        if name.endswith("_count") and name.removesuffix("_count") in schema.world_keys:
+            return self.tables.count(name.removesuffix("_count"))
         if name in schema.columns or name in schema.derived or not self._is_namespace(name):
             return self.get_field(name)
         return Namespace(self, name)
@@ -92,8 +96,6 @@ class ColumnOwner:
         schema = self.tables.schema
         if key in schema.columns:
             return self.tables.open(key)
-        if key.endswith("_count") and key.removesuffix("_count") in schema.world_keys:
-            return self.tables.count(key.removesuffix("_count"))
         if key not in schema.derived:
             raise AttributeError(f"{type(self).__name__} has no attribute {key!r}.{schema.hint(key)}")
         if key not in self._spellings:
