@@ -51,8 +51,9 @@ class CoreBuilder(JointBuilder, ShapeBuilder, MergeBuilder):
     def collapse_fixed_joints(
         self, verbose: bool = False, joints_to_keep: Iterable[int | str] | None = None
     ) -> dict[str, Any]:
-        """Merge each body that hangs on a fixed joint into its parent, or into the world. The motion stays the same.
+        """Merge each body that hangs on a fixed joint into its parent, or into the world.
 
+        The motion stays the same, but for the softness of contacts, which follows each centre of mass.
         A body stays if an equality, actuator, sensor or camera names it, if it differs from its parent in gravity
         compensation, damping or being kinematic, or if a loop joint would then tie a body to itself.
 
