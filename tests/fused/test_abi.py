@@ -1,5 +1,6 @@
 """The gate refuses a MuJoCo whose narrow phase differs from what the kernel calls."""
 
+import shutil
 from pathlib import Path
 
 import mujoco
@@ -14,6 +15,7 @@ HEADER = Path(mujoco.HEADERS_DIR, "mjdata.h").read_text(encoding="utf-8")
 
 @pytest.fixture
 def header(tmp_path, monkeypatch):
+    shutil.copy(Path(mujoco.HEADERS_DIR, "mjmodel.h"), tmp_path)
     monkeypatch.setattr(mujoco, "HEADERS_DIR", str(tmp_path))
     interface_mismatch.cache_clear()
     yield tmp_path / "mjdata.h"
