@@ -268,6 +268,7 @@ def test_a_mocap_body_and_a_world_with_nans():
         ({"frame": "imo"}, KeyError, "no site label matches 'imo'.*imu.*no body label"),
         ({"frame": "*i*"}, ValueError, "must name one site in a world, but it matches .*imu.* and .*tip"),
         ({"frame": 0}, KeyError, "world 0 has no site 0"),
+        ({"frame": -1}, IndexError, "no site -1"),
         ({"frame": 9999}, IndexError, "no site 9999"),
         ({"frame": ["imu"]}, TypeError, "frame must be a label or an index"),
         ({"frame": "imu", "align": "roll"}, ValueError, "align must be one of full, yaw"),

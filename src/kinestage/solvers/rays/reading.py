@@ -72,7 +72,8 @@ class TakenColumns:
         """Return the row at an index among each world's own rows and then the shared ones, or -1."""
         starts, sizes = self.model.own_extent(table)
         shared = np.setdiff1d(self.model.rows_seen(table, np.zeros(1, int)), starts[0] + np.arange(sizes[0]))
-        if not 0 <= index < (most := sizes.max() + len(shared)):
+        most = sizes.max() + len(shared)
+        if not 0 <= index < most:
             raise IndexError(
                 f"there is no {noun} {index}: a world has at most {most} rows of {table.rpartition(':')[2]}"
             )
