@@ -11,7 +11,7 @@ from fused.rollouts import check_steps
 import kinestage as ks
 from kinestage.fused.physics.algebra import Vec
 from kinestage.fused.physics.box_tree import Box, build_tree, items_within, widen_boxes
-from kinestage.fused.physics.collision.scenery import scenery_classes
+from kinestage.fused.physics.collision.scenery import follow_scenery, scenery_classes, static_tree
 from kinestage.jit import ForeignArray
 
 
@@ -92,6 +92,34 @@ def test_scenery_that_differs_between_worlds_and_is_touched_by_a_sensor():
     check_steps(kernel, models, worlds, np.zeros((20, 6, 0)))
     backwards = RawKernel(models[::-1]).step([copy.copy(data) for data in worlds[::-1]], 5)
     assert np.array_equal(kernel.step(worlds, 5)["qvel"], backwards["qvel"][::-1])
+
+
+def test_spacing_leaves_the_boxes_tight_and_an_edit_widens_only_its_own():
+    rng = np.random.default_rng(2)
+    model = mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{rubble(rng, 20, ['box'], 'a')}</worldbody></mujoco>")
+    geoms, places = np.arange(20), model.geom_pos + rng.uniform(-100, 100, (5, 1, 3))
+    places[3, 0, 2] += 1
+    before, tree = static_tree(model, geoms), static_tree(model, geoms)
+    follow_scenery(model, geoms, tree, {"geom_pos": places})
+    links, growth = tree.links[:, :4], abs(tree.boxes - before.boxes).max(-1)
+    assert growth[links < -1].max() < 1e-3
+    assert growth[links == -1] == pytest.approx(1, abs=1e-3)
+
+
+def test_worlds_that_are_spaced_apart_meet_their_own_scenery_and_the_shared():
+    scene, world = ks.ModelBuilder(), ks.ModelBuilder()
+    scene.add_shape_box(-1, xform=(0, 0, -0.5, 0, 0, 0, 1), hx=50, hy=50, hz=0.5)
+    for step in range(9):
+        world.add_shape_box(-1, xform=(0.3 * step, 0, 0, 0, 0, 0, 1), hx=0.1, hy=0.1, hz=0.1 + 0.01 * step)
+    world.add_shape_sphere(world.add_body(xform=(0.6, 0, 0.25, 0, 0, 0, 1)), radius=0.04)
+    scene.replicate(world, 4, spacing=(7, 9, 0))
+    model = scene.finalize()
+    solver, state = ks.solvers.SolverMuJoCo(model, backend="fused"), model.state()
+    model.shape_transform[1 + 10 + 2, 1] += 1  # from under the ball
+    model.shape_transform[1 + 20 + 8, 0] -= 1.8  # to under it
+    solver.notify_model_changed(worlds=[1, 2])
+    solver.step(state, state, substeps=300)
+    np.testing.assert_allclose(state.body_q[:, 2], [0.16, 0.04, 0.22, 0.16], atol=2e-3)
 
 
 def tiled(side, worlds, add_body):

@@ -20,7 +20,7 @@ from kinestage.fused.kernels.ports import SPANS, Addresses, Mode
 from kinestage.fused.kernels.step import trace_step
 from kinestage.fused.physics.arrays import MODEL_ARRAYS, model_arrays
 from kinestage.fused.physics.box_tree import BoxTree
-from kinestage.fused.physics.collision.scenery import PLACEMENT, follow_static
+from kinestage.fused.physics.collision.scenery import PLACEMENT, follow_scenery, follow_static
 from kinestage.fused.physics.constants import derived_fields
 from kinestage.fused.physics.history import TIMING
 from kinestage.fused.physics.rays.sights import static_sights
@@ -146,8 +146,9 @@ class Kernels:
         mj_model, live = self._plans[index].mj_model, self._parameters[index].live
         for first in range(0, len(places), _WORLDS_AT_ONCE):
             fields = {name: live[name][places[first : first + _WORLDS_AT_ONCE]] for name in PLACEMENT if name in live}
-            for name, geoms in (("scenery", self._scenery[index]), ("sight", self._sights[index])):
-                follow_static(mj_model, geoms, BoxTree(arrays[f"{name}_boxes"], arrays[f"{name}_links"]), fields)
+            if len(scenery := self._scenery[index]):
+                follow_scenery(mj_model, scenery, BoxTree(arrays["scenery_boxes"], arrays["scenery_links"]), fields)
+            follow_static(mj_model, self._sights[index], BoxTree(arrays["sight_boxes"], arrays["sight_links"]), fields)
 
     def take_error(self) -> str:
         """Return an error that MuJoCo has raised since this was last called, or an empty string."""

@@ -11,7 +11,7 @@ from mujoco import mjtSameFrame
 
 from kinestage.fused.physics.box_tree import BoxTree
 from kinestage.fused.physics.collision.polytope_table import polytope_table
-from kinestage.fused.physics.collision.scenery import scenery_classes, static_tree
+from kinestage.fused.physics.collision.scenery import landmarks, scenery_classes, static_tree
 from kinestage.fused.physics.rays.sights import sights
 from kinestage.jit.gathers import ArrayCell
 
@@ -46,6 +46,10 @@ def _scenery_tree(mj_model: mujoco.MjModel) -> BoxTree:
     return static_tree(mj_model, np.flatnonzero(scenery_classes(mj_model) >= 0))
 
 
+def _scenery_landmarks(mj_model: mujoco.MjModel) -> np.ndarray:
+    return landmarks(mj_model, np.flatnonzero(scenery_classes(mj_model) >= 0))
+
+
 _GEOM_REALS = (
     "size",
     "aabb",
@@ -69,6 +73,7 @@ MODEL_ARRAYS = {
     "geom_type": ModelArray("int32", attrgetter("geom_type")),
     "scenery_class": ModelArray("int32", scenery_classes),
     "polytopes": ModelArray("real", polytope_table),
+    "scenery_landmarks": ModelArray("real", _scenery_landmarks),
     "scenery_boxes": ModelArray("real", _scenery_tree, "boxes"),
     "scenery_links": ModelArray("int32", _scenery_tree, "links"),
     "hfield_adr": ModelArray("int32", attrgetter("hfield_adr")),

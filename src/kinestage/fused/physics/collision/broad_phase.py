@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import NamedTuple, TypeVar, cast
 
-from kinestage.fused.physics.algebra import ZERO3, Mat, Vec, norm, quat_to_mat
+from kinestage.fused.physics.algebra import ZERO3, Frame, Mat, Vec, norm, quat_to_mat
 from kinestage.fused.physics.collision.bounds import Hull, hull_numbers
 from kinestage.fused.physics.collision.pairs import Pair, Pairs, Search
 from kinestage.fused.physics.collision.primitives import CAPSULE, PLANE, SPHERE, Geom
@@ -87,14 +87,19 @@ class Geoms:
         """The id of each lane's visitor."""
         return self._visitor.get()
 
+    def static_frame(self, geom: Index) -> Frame:
+        """Return where each lane has a geom of the scenery."""
+        m, body = self._m, self._m.array("geom_bodyid")[geom]
+        axes = quat_to_mat(self._body_quat[body])
+        pos = self._body_pos[body] + axes @ m.gather("geom_pos", geom)
+        return Frame(pos, Mat(axes @ quat_to_mat(m.gather("geom_quat", geom))))
+
     def place_visitor(self, geom: Index) -> None:
         """Give each lane a new visitor."""
-        m, body = self._m, self._m.array("geom_bodyid")[geom]
         self._visitor.set(geom)
-        frame = quat_to_mat(self._body_quat[body])
-        self._centres.write(self._body_pos[body] + frame @ m.gather("geom_pos", geom), 3 * len(self.ids))
-        axes = Mat(frame @ quat_to_mat(m.gather("geom_quat", geom))).T
-        self._axes.write((entry for axis in axes for entry in axis), 9 * len(self.ids))
+        frame = self.static_frame(geom)
+        self._centres.write(frame.pos, 3 * len(self.ids))
+        self._axes.write((entry for axis in frame.mat.T for entry in axis), 9 * len(self.ids))
 
     def _either(self, index: Int, of_visitor: Callable[[Index], T], listed: T) -> T:
         if not self._pairs.has_scenery:

@@ -4,11 +4,13 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from kinestage.fused.physics.algebra import Vars, Vec, vec
+from kinestage.fused.physics.algebra import ZERO3, Vars, Vec, norm, vec
 from kinestage.fused.physics.box_tree import Box, items_within
-from kinestage.fused.physics.collision.bounds import bounding_box
+from kinestage.fused.physics.collision.bounds import Hull, bounding_box
 from kinestage.fused.physics.collision.broad_phase import Geoms
 from kinestage.fused.physics.collision.pairs import Pairs
+from kinestage.fused.physics.collision.primitives import Geom
+from kinestage.fused.physics.collision.scenery import PLACEMENT, ROUNDING
 from kinestage.fused.physics.model import TracedModel
 from kinestage.jit import (
     Buffer,
@@ -17,6 +19,7 @@ from kinestage.jit import (
     Kind,
     Lookup,
     Mask,
+    Real,
     Record,
     Records,
     Var,
@@ -45,7 +48,7 @@ def scenery_pairs(m: TracedModel, pairs: Pairs, geoms: Geoms) -> Iterator[tuple[
     trees = [len(list(run)) for _, run in itertools.groupby(pairs.pairs[pairs.listed :], lambda pair: pair.group.tree)]
     starts = Lookup(itertools.accumulate(trees, initial=pairs.listed), Kind.INT)
     kinds = Lookup((pair.scenery for pair in pairs.pairs), Kind.INT)
-    boxes, nearby = Records(len(pairs.pairs), _CORNERS), _Nearby(m, int((pairs.scenery >= 0).sum()))
+    boxes, nearby = Records(len(pairs.pairs), _CORNERS), _Nearby(m, geoms, int((pairs.scenery >= 0).sum()))
     for tree in loop(len(trees)):
         low, high = Vars(vec(*[math.inf] * 3)), Vars(vec(*[-math.inf] * 3))
         for pair in loop(starts[tree + 1], starts[tree]):
@@ -72,15 +75,35 @@ def _box(record: Record) -> Box:
 class _Nearby:
     """Each lane's list of the scenery that is near one tree."""
 
-    def __init__(self, m: TracedModel, capacity: int) -> None:
-        self._m, self._count = m, Var(0, Kind.INDEX)
+    def __init__(self, m: TracedModel, geoms: Geoms, capacity: int) -> None:
+        self._m, self._geoms, self._count = m, geoms, Var(0, Kind.INDEX)
+        self._varies = any(name in m.varying for name in PLACEMENT)
+        self._slack: Real
+        self._shift, self._slack = self._own_shift() if self._varies else (ZERO3, 0.0)
         self._list = Records(capacity + 1, {**_CORNERS, "geom": None, "class": None})
         self._hits = Buffer(capacity + 2, Kind.INDEX)  # ascending, after a guard
+
+    def _own_shift(self) -> tuple[Vec, Real]:
+        """Return how far [m] each lane has the tree from its place in the model, and a bound on its rounding."""
+        marks = [Vec(self._m.array("scenery_landmarks").row(row, 4)) for row in range(3)]
+        moves = [self._geoms.static_frame(to_index(mark[0], self._m.ngeom - 1)).pos - mark[1:] for mark in marks]
+        median = Vec(maximum(minimum(a, b), minimum(maximum(a, b), c)) for a, b, c in zip(*moves))
+        return median, ROUNDING * (norm(median) + sum(norm(mark[1:]) for mark in marks))
+
+    def _own_box(self, geom: Index) -> Box:
+        """Return a geom's box in each lane's world. The tree's may be far wider, since it holds for them all."""
+        aabb, margin, gap = (self._m.gather(f"geom_{name}", geom) for name in ("aabb", "margin", "gap"))
+        placed = Geom(*self._geoms.static_frame(geom), aabb[3:])
+        return bounding_box(placed, Hull(aabb[:3], aabb[3:], 0.0, 0.0), margin + gap)
 
     def search(self, wanted: Box) -> None:
         m, count = self._m, self._count
         count.set(0)
-        for found, geom, box in items_within(m.array("scenery_boxes"), m.array("scenery_links"), wanted):
+        slack = vec(*[self._slack] * 3)
+        shifted = Box(wanted.low - self._shift - slack, wanted.high - self._shift + slack)
+        for lanes, geom, widest in items_within(m.array("scenery_boxes"), m.array("scenery_links"), shifted):
+            box = self._own_box(geom) if self._varies else widest
+            found = lanes & (not self._varies or box.overlaps(wanted))
             entry = self._list[count.get()]
             entry["low"], entry["high"] = box
             entry["geom"], entry["class"] = to_real(geom), to_real(m.array("scenery_class")[geom])
