@@ -1,6 +1,8 @@
 """What generated code assumes about the C interface of MuJoCo's narrow phase, and the check that it is so."""
 
+import ctypes
 import functools
+import itertools
 import re
 from pathlib import Path
 
@@ -35,6 +37,12 @@ def model_words() -> list[str]:
     members = [each.rpartition(" ") for each in _declarations(header, r"(mjtNum\*\s+qpos0;[^}]*)\} mjModel;", ";")]
     wide = all(kind.endswith(("*", "uint64_t")) for kind, _, _ in members)
     return [name for _, _, name in members] if wide else []
+
+
+def offset_of(address: int, cell: type, value: float) -> int:
+    """Return the offset in bytes at which a struct first holds a value, which it must."""
+    cells = ctypes.cast(address, ctypes.POINTER(cell))  # type: ignore[var-annotated]
+    return next(i for i in itertools.count() if cells[i] == value) * ctypes.sizeof(cell)
 
 
 def _declarations(header: str, pattern: str, separator: str) -> list[str]:

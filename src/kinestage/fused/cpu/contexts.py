@@ -1,13 +1,12 @@
 """The MuJoCo objects through which generated code calls MuJoCo's own routines, one lane at a time."""
 
 import ctypes
-import itertools
 from collections.abc import Iterator
 
 import mujoco
 import numpy as np
 
-from kinestage.fused.abi import model_words
+from kinestage.fused.abi import model_words, offset_of
 from kinestage.fused.cpu.guard import Guard, Trap
 from kinestage.fused.library import symbol
 from kinestage.fused.physics.collision.pairs import MOST_SCENERY_CONTACTS
@@ -34,7 +33,7 @@ class _ThreadModel:
     def __init__(self, mj_model: mujoco.MjModel) -> None:
         self.fields = {name: getattr(mj_model, name).copy() for name in _MODEL_FIELDS}
         original, names = ctypes.cast(mj_model._address, ctypes.POINTER(ctypes.c_int64)), model_words()
-        anchor = next(i for i in itertools.count() if original[i] == mj_model.body_parentid.ctypes.data)
+        anchor = offset_of(mj_model._address, ctypes.c_int64, mj_model.body_parentid.ctypes.data) // 8
         start = anchor - names.index("body_parentid")
         self._struct = np.array(original[: start + len(names)], np.int64)
         for name, values in self.fields.items():

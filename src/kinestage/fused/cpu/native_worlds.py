@@ -2,12 +2,12 @@
 
 import ctypes
 import functools
-import itertools
 import math
 from typing import NamedTuple
 
 import mujoco
 
+from kinestage.fused.abi import offset_of
 from kinestage.fused.cpu.contexts import ContextSlot, write_lane
 from kinestage.fused.physics.algebra import Vec
 from kinestage.fused.physics.data import Data
@@ -30,12 +30,6 @@ class _Layout(NamedTuple):
     members: dict[str, int]
 
 
-def _offset(address: int, cell: type, value: float) -> int:
-    """Return where a struct first holds a value, which it must."""
-    cells = ctypes.cast(address, ctypes.POINTER(cell))  # type: ignore[var-annotated]
-    return next(i for i in itertools.count() if cells[i] == value) * ctypes.sizeof(cell)
-
-
 @functools.cache
 def _layout() -> _Layout:
     """Find the offsets in a small scene, by values that nothing else in it has."""
@@ -49,9 +43,9 @@ def _layout() -> _Layout:
     members = {name: getattr(data.contact, name).ctypes.data - first for name in (*WORLD_CONTACT, "exclude")}
     data.ncon = marker = 0x1234567
     return _Layout(
-        _offset(model._address, ctypes.c_double, model.opt.timestep),
-        _offset(data._address, ctypes.c_int32, marker),
-        _offset(data._address, ctypes.c_int64, first),
+        offset_of(model._address, ctypes.c_double, model.opt.timestep),
+        offset_of(data._address, ctypes.c_int32, marker),
+        offset_of(data._address, ctypes.c_int64, first),
         stride,
         members,
     )

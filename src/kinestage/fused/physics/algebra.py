@@ -111,6 +111,11 @@ def dot(a: Sequence[Real], b: Sequence[Real]) -> Real:
     return total(x * y for x, y in zip(a, b, strict=True))
 
 
+def times(a: Vec, b: Vec) -> Vec:
+    """Return the product of two vectors, entry by entry."""
+    return Vec(x * y for x, y in zip(a, b))
+
+
 def cross(a: Sequence[Real], b: Sequence[Real]) -> Vec:
     """Return the cross product."""
     return vec(a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0])

@@ -10,7 +10,7 @@ from kinestage.fused.physics.algebra import UNTURNED, ZERO3, Vars, Vec, norm, no
 from kinestage.fused.physics.collision.epa import overlap
 from kinestage.fused.physics.collision.footprints import Footprint, Side
 from kinestage.fused.physics.collision.gjk import Approach, Simplex, approach
-from kinestage.fused.physics.collision.polygons import each_below, widest_quad, wrapped
+from kinestage.fused.physics.collision.polygons import widest_quad, wrapped
 from kinestage.fused.physics.collision.polytopes import Polytope
 from kinestage.fused.physics.collision.primitives import (
     CAPSULE,
@@ -29,6 +29,7 @@ from kinestage.jit import (
     Mask,
     Real,
     Var,
+    each_place,
     epsilon,
     equal,
     logical_not,
@@ -60,7 +61,7 @@ def plane_mesh(m: TracedModel, plane: Geom, mesh: Geom, margin: Real, lanes: Mas
         tied = touch & (count > 4) & (lift < 2e-7 * norm(lowest[:3])) if epsilon() < 1e-10 else False
         yield deferred(tied)
         chosen = Buffer.of(widest_quad(corner, count, touch & logical_not(tied), anchored=True))
-        for k, present in each_below(to_index(where(touch & logical_not(tied), count, 0.0), 4)):
+        for k, present in each_place(to_index(where(touch & logical_not(tied), count, 0.0), 4)):
             offset = corner(chosen[k])
             point = plane_ball(plane, mesh.pos + mesh.mat @ offset, 0.0, margin)
             yield point._replace(found=present & point.found & (equal(k, 0) | (offset @ down >= 0)))
@@ -84,7 +85,7 @@ def _lowest_face(hull: Polytope, vertex: Real, down: Vec, lanes: Mask) -> tuple[
         best.set(where(present & (cosine > best.get()[0]), vec(cosine, name), best.get()))
     face = best.get()[1]
     count = where(lanes, hull.face(face)[1], 1.0)
-    for k, present in each_below(to_index(count, 2.0**24)):
+    for k, present in each_place(to_index(count, 2.0**24)):
         position = minimum(to_real(k), count - 1)
         start.set(where(present & equal(hull.corner(face, position)[3], vertex), position, start.get()))
     first = start.get()

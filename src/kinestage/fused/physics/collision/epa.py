@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from kinestage.fused.physics.algebra import Vars, Vec, cross, norm, vec, zeros
 from kinestage.fused.physics.collision.gjk import VERTEX, Simplex, Support, has_area, triangle_weights
-from kinestage.fused.physics.collision.polygons import each_below
 from kinestage.jit import (
     Buffer,
     Index,
@@ -15,6 +14,7 @@ from kinestage.jit import (
     Mask,
     Real,
     Var,
+    each_place,
     equal,
     if_any,
     logical_not,
@@ -122,7 +122,7 @@ class _Growing:
             self._seen[seen + k] = to_real(places + k)
         # The rim of a disc of triangles has at most two edges more than it has triangles.
         self.sound.set(self.sound.get() & (logical_not(lanes) | ((rim > 2) & (rim <= seen + 2))))
-        for k, present in each_below(minimum(rim, seen + 2)):
+        for k, present in each_place(minimum(rim, seen + 2)):
             i, j, _ = _unpack(where(present, self._rim[k], 0.0))
             plane, _ = _plane(self._vertex(i), self._vertex(j), vertex[:3])
             # The surface only grows, so a face that is nearer than the nearest was has been turned over.
@@ -145,7 +145,7 @@ class _Growing:
     def _find_rim(self, seen: Index) -> Index:
         """List the edges that only one of the removed faces has, and return their number."""
         edges, count = Var(0), Var(0, Kind.INDEX)
-        for k, present in each_below(seen):
+        for k, present in each_place(seen):
             a, b, c = _unpack(self._faces[5 * to_index(where(present, self._seen[k], 0.0), _MOST_FACES) + 4])
             keys = (_pack(i, j, 0) for tail, head in ((a, b), (b, c), (c, a)) for i, j in ((tail, head), (head, tail)))
             self._edges.write((where(present, to_real(key), -1.0) for key in keys), 6 * k)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kinestage.fused.physics.algebra import ZERO3, Vars, Vec, cross, norm, vec, zeros
-from kinestage.fused.physics.collision.polygons import Polygon, each_below, widest_quad
+from kinestage.fused.physics.collision.polygons import Polygon, widest_quad
 from kinestage.fused.physics.collision.primitives import BOX, MESH, Point
 from kinestage.fused.physics.collision.solids import Face, Feature, Solid
 from kinestage.jit import (
@@ -14,6 +14,7 @@ from kinestage.jit import (
     Real,
     Var,
     divide,
+    each_place,
     logical_not,
     loop,
     maximum,
@@ -80,7 +81,7 @@ class Footprint:
             count, normals = self._count.get(), self._normals.get()
             chosen = Buffer.of(widest_quad(self._corner, count, self.found, anchored=False))
             up, normal, sign = normals[:3], normals[3:6], normals[6]
-            for k, present in each_below(to_index(count, 4)):
+            for k, present in each_place(to_index(count, 4)):
                 corner = self._corner(chosen[k], 4)
                 dist = corner[3] * (up @ normal)
                 yield Point(present, dist, corner[:3] - up * corner[3] + normal * (0.5 * dist), normal * sign)
@@ -120,11 +121,11 @@ def _clipped(base: Face, lid: Face, edge: Vec, on_faces: Mask, on_edge: Mask) ->
     """Yield the corners of what lies over `base` of a face or else of an edge. MuJoCo takes faces clockwise."""
     polygon, last = Polygon(_MOST_CORNERS, [], False, turning=True), lid.sides() - 1
     polygon.count.set(to_index(where(on_faces, last + 1, 0.0), _MOST_CORNERS))
-    for k, _ in each_below(polygon.count.get()):
+    for k, _ in each_place(polygon.count.get()):
         polygon[k] = lid.corner(where(on_faces, maximum(0.0, last - to_real(k)), 0.0))
     start, step, up, sides = edge[:3], edge[3:] - edge[:3], base.normal(), base.sides()
     span, previous = Vars(vec(0.0, 1.0)), Vars(base.corner(sides - 1))
-    for k, present in each_below(to_index(where(on_faces | on_edge, sides, 0.0), 2.0**24)):
+    for k, present in each_place(to_index(where(on_faces | on_edge, sides, 0.0), 2.0**24)):
         here, position = previous.get(), sides - 2 - to_real(k)
         after = base.corner(where(position < 0, sides - 1, position))
         previous.set(after)

@@ -13,6 +13,7 @@ from kinestage.jit import (
     Var,
     any_lane,
     divide,
+    each_place,
     equal,
     logical_not,
     minimum,
@@ -21,15 +22,6 @@ from kinestage.jit import (
     repeat_while,
     where,
 )
-
-
-def each_below(count: Index) -> Iterator[tuple[Int, Mask]]:
-    """In a `for` statement, count up to the largest `count`, and give the lanes that have not reached theirs."""
-    counter = Var(0)
-    for _ in repeat_while(lambda: per_lane(counter.get()) < count):
-        index = counter.get()
-        yield index, per_lane(index) < count
-        counter.set(index + 1)
 
 
 class Polygon:
@@ -56,7 +48,7 @@ class Polygon:
     def __iter__(self) -> Iterator[tuple[Vec, Mask]]:
         """In a `for` statement, visit each corner, with the lanes that have it."""
         count = self.count.get()
-        for index, present in each_below(count):
+        for index, present in each_place(count):
             if self._first is None:
                 yield self[index], present
             else:
@@ -65,7 +57,7 @@ class Polygon:
     def clip(self, normal: Vec, limit: Real, lanes: Mask = True) -> None:
         """In `lanes`, keep the part in which `normal @ x <= limit`. The corners keep their order."""
         cut, first = Var(False), self._first.get() if self._first else 0
-        for index, present in each_below(self.count.get()):
+        for index, present in each_place(self.count.get()):
             cut.set(cut.get() | (present & (normal @ self[index] > limit)))
         if self._first:
             self._first.set(first + 1)
@@ -76,7 +68,7 @@ class Polygon:
                 self._buffer.at(other).at(3 * kept.get()).write(corner)
                 kept.set(where(mask, minimum(kept.get() + 1, self._capacity), kept.get()))
 
-            for index, present in each_below(count):
+            for index, present in each_place(count):
                 here, more = self[index], per_lane(index + 1) < count
                 after = where(more, self[where(any_lane(more), index + 1, 0)], self[0])
                 rise, next_rise = normal @ here - limit, normal @ after - limit

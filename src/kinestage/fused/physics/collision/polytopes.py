@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kinestage.fused.physics.algebra import MINVAL, Vars, Vec, vec, zeros
-from kinestage.fused.physics.collision.polygons import each_below
 from kinestage.fused.physics.collision.polytope_table import PAGE
 from kinestage.jit import (
     ForeignArray,
@@ -13,6 +12,7 @@ from kinestage.jit import (
     Mask,
     Real,
     Var,
+    each_place,
     maximum,
     minimum,
     only_if,
@@ -69,7 +69,7 @@ class Polytope(NamedTuple):
             now = name.get()
             own, *ring = self._blocks(now, 2)
             best = Vars(_highest([vec(*own[:3], now), *ring], direction))
-            for k, _ in each_below(_link(where(lanes, abs(own[3]) - 2, 0.0))):
+            for k, _ in each_place(_link(where(lanes, abs(own[3]) - 2, 0.0))):
                 more = _highest(self._blocks(now + minimum(to_real(k) + 2, abs(own[3]) - 1), 1), direction)
                 best.set(where(more[0] > best.get()[0], more, best.get()))
             here.set(own)
@@ -83,7 +83,7 @@ class Polytope(NamedTuple):
         for face, _, swallowed in self.fan(name.get(), lanes & (here.get()[3] < 0)):
             count = self.face(face)[1]
             record.set(-math.inf)
-            for k, present in each_below(_link(where(swallowed, count, 0.0))):
+            for k, present in each_place(_link(where(swallowed, count, 0.0))):
                 corner = self.corner(face, minimum(to_real(k), count - 1))
                 higher = present & (corner[:3] @ direction > record.get())
                 vertex.set(where(higher, corner, vertex.get()))
@@ -103,7 +103,7 @@ class Polytope(NamedTuple):
         for _ in only_if(lanes):
             first = self._fan_row(vertex, lanes)
             count = self._row(first)[0]
-            for k, present in each_below(_link(where(lanes, count, 0.0))):
+            for k, present in each_place(_link(where(lanes, count, 0.0))):
                 row = self._row(first + minimum(to_real(k + 1), count))
                 yield row[3], row[:3], present
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from kinestage.fused.physics.algebra import MINVAL, Frame, Vars, Vec, norm, vec, zeros
+from kinestage.fused.physics.algebra import MINVAL, Frame, Vars, Vec, norm, times, vec, zeros
 from kinestage.fused.physics.collision.polytope_table import NAME_STEP
 from kinestage.fused.physics.collision.polytopes import Polytope
 from kinestage.fused.physics.collision.primitives import BOX, CAPSULE, CYLINDER, ELLIPSOID, MESH, SPHERE, Geom
@@ -43,10 +43,6 @@ class Feature(NamedTuple):
         return (equal(a, b) | equal(b, c) | equal(a, c)) & logical_not(self.is_vertex())
 
 
-def _times(a: Vec, b: Vec) -> Vec:
-    return Vec(x * y for x, y in zip(a, b))
-
-
 class Face(NamedTuple):
     """A face of a solid, which may be another solid in each lane."""
 
@@ -71,7 +67,7 @@ class Face(NamedTuple):
 
     def corner(self, position: Real) -> Vec:
         """Return a corner. They go round anticlockwise, seen from outside."""
-        return Vec(self.frame.pos + self.frame.mat @ _times(self.polytope.corner(self.name, position), self.scale))
+        return Vec(self.frame.pos + self.frame.mat @ times(self.polytope.corner(self.name, position), self.scale))
 
 
 class Solid:
@@ -107,8 +103,8 @@ class Solid:
                 (*self._spoke(local), *where(local[2] < 0, vec(-self._half, 0.0), vec(self._half, float(NAME_STEP))))
             )
         for _ in only_if(self.shape.among(ELLIPSOID)):
-            stretched = _times(local, self._size)
-            vertex.set((*_times(stretched / maximum(MINVAL**2, norm(stretched)), self._size), 0.0))
+            stretched = times(local, self._size)
+            vertex.set((*times(stretched / maximum(MINVAL**2, norm(stretched)), self._size), 0.0))
         return vec(*(self.frame.pos + self.frame.mat @ vertex.get()[:3]), vertex.get()[3])
 
     def _spoke(self, local: Vec) -> Vec:
@@ -148,4 +144,4 @@ class Solid:
             (a, b, _), places = feature.names, feature.places
             yield places[0], where(equal(a, b), places[2], places[1]), lanes & feature.is_edge()
             for _, end, present in self._polytope.fan(a, lanes & feature.is_vertex()):
-                yield places[0], self.frame.pos + self.frame.mat @ _times(end, self._scale), present
+                yield places[0], self.frame.pos + self.frame.mat @ times(end, self._scale), present

@@ -6,7 +6,20 @@ from typing import NamedTuple
 
 from mujoco import mjtDisableBit
 
-from kinestage.fused.physics.algebra import CYCLE, MINVAL, ZERO3, Frame, Mat, Vec, cross, norm, normalize, vec, zeros
+from kinestage.fused.physics.algebra import (
+    CYCLE,
+    MINVAL,
+    ZERO3,
+    Frame,
+    Mat,
+    Vec,
+    cross,
+    norm,
+    normalize,
+    times,
+    vec,
+    zeros,
+)
 from kinestage.fused.physics.collision.primitives import CAPSULE, CYLINDER, SPHERE
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.model import TracedModel
@@ -87,10 +100,6 @@ def semi_axes(kind: int, size: Vec) -> Vec:
     return {SPHERE: vec(x, x, x), CAPSULE: vec(x, x, x + y), CYLINDER: vec(x, x, y)}.get(kind, size)
 
 
-def _times(a: Vec, b: Vec) -> Vec:
-    return Vec(x * y for x, y in zip(a, b))
-
-
 def _ellipsoid(m: TracedModel, geom: int, spin: Vec, flow: Vec) -> _Load:
     """Added mass, Magnus and Kutta lift, and viscous and quadratic drag on a geom's equivalent ellipsoid."""
     density, prm, radius = m.opt.density, m.geom_fluid[geom], semi_axes(m.geom_type[geom], m.geom_size[geom])
@@ -100,15 +109,15 @@ def _ellipsoid(m: TracedModel, geom: int, spin: Vec, flow: Vec) -> _Load:
     middle = total(radius) - longest - minimum(radius[0], minimum(radius[1], radius[2]))
     turning, moving = _stokes(m, total(radius) * 2 / 3)
     magnus *= density * 4 / 3 * math.pi * radius[0] * radius[1] * radius[2]
-    momentum, angular_momentum = _times(added_mass, flow), _times(added_inertia, spin)
+    momentum, angular_momentum = times(added_mass, flow), times(added_inertia, spin)
 
     # The outline seen along the flow. Shapes are scaled to the longest radius, to stay in range in float32.
     heading, speed = normalize(flow)
     faces = Vec(divide(radius[j] * radius[k], longest**2) ** 2 for _, j, k in CYCLE)
-    normal = _times(faces, heading)
+    normal = times(faces, heading)
     facing, normal_square = normal @ heading, normal @ normal
     area = math.pi * longest**2 * sqrt(divide(normal_square, facing))
-    area_growth = _times(faces, normal) / normal_square - normal / facing  # d log(area) / d flow, times the speed
+    area_growth = times(faces, normal) / normal_square - normal / facing  # d log(area) / d flow, times the speed
     pressure = density * speed * (blunt * area + slender * (math.pi * longest * middle - area))
     lift = kutta * density * speed * area * divide(facing, normal_square)
     lift_direction = heading * facing - normal
@@ -116,18 +125,18 @@ def _ellipsoid(m: TracedModel, geom: int, spin: Vec, flow: Vec) -> _Load:
     sweep = [8 / 15 * math.pi * radius[i] * maximum(radius[j], radius[k]) ** 4 for i, j, k in CYCLE]
     widest_sweep = 8 / 15 * math.pi * middle * longest**4
     paddles = Vec(angular * moment + slender * (widest_sweep - moment) for moment in sweep)
-    swirl = norm(_times(paddles, spin))
+    swirl = norm(times(paddles, spin))
 
     torque = cross(momentum, flow) + cross(angular_momentum, spin) - spin * (turning + density * swirl)
     force = cross(momentum - flow * magnus, spin) + lift_direction * (lift * speed) - flow * (moving + pressure)
 
     def change(d_spin: Vec, d_flow: Vec) -> Vec:
-        d_momentum, d_speed, d_area = _times(added_mass, d_flow), heading @ d_flow, area_growth @ d_flow
-        d_swirl = _times(paddles, spin) @ _times(paddles, d_spin) / maximum(MINVAL, swirl)
+        d_momentum, d_speed, d_area = times(added_mass, d_flow), heading @ d_flow, area_growth @ d_flow
+        d_swirl = times(paddles, spin) @ times(paddles, d_spin) / maximum(MINVAL, swirl)
         d_torque = cross(d_momentum, flow) + cross(momentum, d_flow)
-        d_torque += cross(_times(added_inertia, d_spin), spin) + cross(angular_momentum, d_spin)
+        d_torque += cross(times(added_inertia, d_spin), spin) + cross(angular_momentum, d_spin)
         d_torque -= d_spin * (turning + density * swirl) + spin * (density * d_swirl)
-        d_lift = d_flow * facing + heading * (2 * (normal @ d_flow)) - _times(faces, d_flow) - normal * (2 * d_speed)
+        d_lift = d_flow * facing + heading * (2 * (normal @ d_flow)) - times(faces, d_flow) - normal * (2 * d_speed)
         d_force = cross(d_momentum - d_flow * magnus, spin) + cross(momentum - flow * magnus, d_spin)
         d_force += (d_lift - lift_direction * (d_area + d_speed)) * lift
         d_force -= d_flow * (moving + pressure) + heading * (pressure * d_speed)
