@@ -6,6 +6,7 @@ from pxr import Usd, UsdPhysics
 import kinestage
 from benchmarks import models
 from benchmarks.harness import add, against_newton, race, sized
+from kinestage.bridge.exporter.scene import write_usd
 from kinestage.solvers import SolverMuJoCo
 
 
@@ -33,6 +34,13 @@ def export(name):
     return race(lambda: solver.to_mjcf(models.SCRATCH / "exported.xml"), lambda: (spec.compile(), spec.to_xml()))
 
 
+def export_boxes(count):
+    builder, path = kinestage.ModelBuilder(), models.SCRATCH / "exported.usdc"
+    builder.add_usd(models.usd_boxes(sized(count)))
+    model = builder.finalize()
+    return race(lambda: write_usd(model, path), lambda: kinestage.ModelBuilder().add_usd(path))
+
+
 for name in ("humanoid", "unitree_g1", "chain 500"):
     add(f"import MJCF, {name}", xml, "add_mjcf", lambda name=name: models.mjcf(name), peer="MuJoCo's compile")
 for links in (10, 500):
@@ -44,3 +52,4 @@ for name in ("humanoid", "unitree_g1"):
 add("import USD, 3000 boxes, floor", usd, lambda: models.usd_boxes(sized(3000)), peer="OpenUSD's parser")
 for count in (3000, 10000):
     add(f"import USD, {count} boxes", boxes, count, peer="Newton", ratio=15)
+add("export USD, 10000 boxes", export_boxes, 10000, peer="importing the file", ratio=0.5)

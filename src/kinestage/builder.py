@@ -14,8 +14,10 @@ from kinestage.model.base import Custom
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.columns import declare_core
 from kinestage.model.enums import Axis
+from kinestage.model.model import Model
 from kinestage.model.schema import Schema
 from kinestage.solvers.mujoco.columns import declare_mujoco
+from kinestage.solvers.writers import WRITERS
 
 if TYPE_CHECKING:
     from pxr import Usd
@@ -304,3 +306,12 @@ class ModelBuilder(CoreBuilder):
             show_colliders=True if force_show_colliders else False if hide_collision_shapes else None,
         )
         return import_usd(self, source, xform, variants, time, options)
+
+
+def _write_usd(model: Model, path: str | os.PathLike[str], world: int, overrides: Mapping[str, Any]) -> None:
+    from kinestage.bridge.exporter.scene import write_usd
+
+    write_usd(model, path, world, overrides)
+
+
+WRITERS["usd"] = _write_usd

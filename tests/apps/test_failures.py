@@ -53,7 +53,7 @@ def finish(process, status):
         ("run arm.xml --seconds 1e9 --out a.usdc", "--seconds or --fps"),
         ("run arm.xml --scheduler nonsense://127.0.0.1", "--scheduler|cannot reach a Dask scheduler"),
         ("export arm.xml arm.xml", "read from that file"),
-        ("export arm.xml a.usda", ".xml"),
+        ("export arm.xml a.urdf", ".xml"),
     ],
 )
 def test_bad_arguments_name_their_cause(refused, line, cause):
@@ -137,7 +137,15 @@ def test_a_run_in_which_every_world_diverges_keeps_the_earlier_output(folder, re
 
 @posix
 @pytest.mark.parametrize(
-    "line", ["run --out a.npz", "run --out a.usdc", "run --seconds .1 --out a.usda", "export {} a.xml"]
+    "line",
+    [
+        "run --out a.npz",
+        "run --out a.usdc",
+        "run --seconds .1 --out a.usda",
+        "export {} a.xml",
+        "export {} a.usda",
+        "export {} a.usdz",
+    ],
 )
 def test_a_failed_write_keeps_the_earlier_output(folder, line):
     shutil.copy(DEMO, "demo.usda")

@@ -3,7 +3,8 @@
 import numpy as np
 
 from kinestage.model.schema import Schema
-from kinestage.spatial import IDENTITY
+from kinestage.model.tables import Tables
+from kinestage.spatial import IDENTITY, Arr
 
 UNSIMULATED = ("mu_static", "kf", "ka")
 """The material values that are kept, but have no counterpart in MuJoCo."""
@@ -40,3 +41,27 @@ def declare_provenance(schema: Schema) -> None:
     column("usd:dof_prim", "", "path of the joint prim; empty for a free body")
     column("usd:dof_instance", "", "the instance name of its drive and state: angular, linear, or transX to rotZ")
     column("usd:dof_sign", 1.0, "the stage's value over the model's; -1 on a ball whose body0 is the child")
+
+
+LABELLED = ("body", "joint", "shape", "mujoco:actuator", "mujoco:tendon", "mujoco:equality_constraint", "mujoco:sensor")
+"""The tables whose rows a binding finds by their prims' paths."""
+
+
+def path_key(table: str) -> str:
+    """Return the column of `declare_paths` for a table."""
+    return f"usd:{table.rpartition(':')[2]}_path"
+
+
+def declare_paths(schema: Schema) -> None:
+    """Declare where the rows of an exported file keep their prims' paths, as they take their old labels back."""
+    for table in LABELLED:
+        schema.declare(table)(path_key(table), "", "takes a prefix, as a label does", label=True)
+
+
+def prim_labels(tables: Tables, table: str, rows: Arr) -> Arr:
+    """Return the labels that name the prims of some rows."""
+    labels = tables.read(tables.schema.label_keys[table], rows)
+    if path_key(table) not in tables.schema.columns:
+        return labels
+    paths = tables.read(path_key(table), rows)
+    return np.where(paths != "", paths, labels)

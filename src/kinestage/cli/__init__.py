@@ -102,21 +102,24 @@ def inspect(
 @with_import_options
 def export(
     scene: SceneFile,
-    out: Annotated[Path, typer.Argument(metavar="OUT.xml", help="The MJCF file to write.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="An .xml or .mjcf file; or .usd, .usda, .usdc or .usdz.")],
     *,
     options: ImportOptions,
 ) -> None:
-    """Write a scene as MJCF."""
+    """Write a scene as MJCF or USD."""
     with Terminal() as terminal:
+        from kinestage.bridge.exporter.scene import write_usd
         from kinestage.cli.outputs import check_output, naming_failures
         from kinestage.scenes.loading import MJCF_SUFFIXES, Scene
         from kinestage.solvers.export import write_mjcf
+        from kinestage.stage.records import SUFFIXES as USD_SUFFIXES
 
-        check_output(out, MJCF_SUFFIXES, [scene])
+        suffixes = (*MJCF_SUFFIXES, *USD_SUFFIXES)
+        check_output(out, suffixes, [scene])
         opened = Scene.open(scene, **options())
-        check_output(out, MJCF_SUFFIXES, opened.files())
+        check_output(out, suffixes, opened.files())
         with naming_failures(out):
-            write_mjcf(opened.model(), out)
+            (write_usd if out.suffix.lower() in USD_SUFFIXES else write_mjcf)(opened.model(), out)
         terminal.say(f"wrote: {out}")
 
 

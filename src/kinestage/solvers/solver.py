@@ -44,6 +44,7 @@ from kinestage.solvers.rays.scene import ShapeChoice
 from kinestage.solvers.records import RECORDS, blank_records, by_world, row_templates, run_recording
 from kinestage.solvers.runtime import Attached, Runtime
 from kinestage.solvers.sequences import Schedule, run_schedule
+from kinestage.solvers.writers import WRITERS
 from kinestage.spatial import Arr
 
 # A step is cut into slices only beyond both of these, since that costs a copy of the state.
@@ -607,6 +608,10 @@ class SolverMuJoCo(SolverBase):
         from kinestage.solvers.export import write_mjcf
 
         write_mjcf(self.model, path, world, self._compiled.overrides)
+
+    def to_usd(self, path: str | os.PathLike[str], world: int = 0) -> None:
+        """Write one world as a `.usd`, `.usda`, `.usdc` or `.usdz` file, from which `add_usd` gives it back."""
+        WRITERS["usd"](self.model, path, world, self._compiled.overrides)
 
 
 def _after_fork() -> None:

@@ -23,7 +23,17 @@ DEFAULT_TIME = math.nan
 
 
 PHYSICS_ATTRIBUTES = (
-    *("physics:*", "drive:*", "limit:*", "state:*", "newton:*", "mjc:*", "physx*", "material:binding:physics"),
+    *(
+        "physics:*",
+        "drive:*",
+        "limit:*",
+        "state:*",
+        "newton:*",
+        "mjc:*",
+        "kinestage:*",
+        "physx*",
+        "material:binding:physics",
+    ),
 )
 GEOMETRY_ATTRIBUTES = (
     *("size", "radius", "radiusBottom", "radiusTop", "height", "width", "length", "axis"),

@@ -4,23 +4,24 @@ A control keeps the meaning that it has on the stage. So on a stage in other uni
 numbers, through the gear, and its force is scaled to give the same work.
 """
 
-import numpy as np
-from mujoco import mjtBias, mjtDyn, mjtGain
+from typing import Any
 
+import numpy as np
+from mujoco import mjtBias, mjtCtrlChart, mjtCtrlInput, mjtDyn, mjtGain
+
+from kinestage.bridge import attributes
 from kinestage.bridge.importer.bodies import Bodies
 from kinestage.bridge.importer.joints import Joints
-from kinestage.bridge.importer.materials import INTEGER
-from kinestage.bridge.importer.reader import NON_NEGATIVE, Reader, Rule
+from kinestage.bridge.importer.reader import NON_NEGATIVE, Reader
 from kinestage.bridge.importer.shapes import ShapeIndex
+from kinestage.bridge.importer.stated import read_stated
 from kinestage.mjmodel.enums import Limited, TrnType
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import DofType
 from kinestage.spatial import Arr
 
-_DYNAMICS = ("none", "integrator", "filter", "filterexact", "muscle")
-_GAINS = ("fixed", "affine", "muscle")
-_BIASES = ("none", "affine", "muscle")
 _ON_JOINT = {False: TrnType.JOINT, True: TrnType.JOINT_IN_PARENT}  # by mjc:jointInParent
+_MOTOR, _SO3, _PID = mjtGain.mjGAIN_DCMOTOR.value, mjtGain.mjGAIN_SO3.value, mjtGain.mjGAIN_PID.value
 _STATELESS, _INTEGRATOR = mjtDyn.mjDYN_NONE.value, mjtDyn.mjDYN_INTEGRATOR.value
 
 
@@ -32,22 +33,20 @@ def add_actuators(
     shapes: ShapeIndex,
     tendons: dict[int, tuple[int, float]],
 ) -> None:
-    """Add the `MjcActuator` prims in file order, each with one control."""
+    """Add the `MjcActuator` prims in file order, each with its controls."""
     rows = np.flatnonzero(reader.prims.of_type("MjcActuator"))
     targets = reader.target(rows, "mjc:target")
     kind, ids, unit, target_range = _transmissions(reader, bodies, joints, shapes, tendons, rows, targets)
-    dynamics, gain_type, bias_type = (
-        _type(reader, rows, f"mjc:{name}Type", choices)
-        for name, choices in (("dyn", _DYNAMICS), ("gain", _GAINS), ("bias", _BIASES))
-    )
-    gain, bias, dyn = (
-        reader.padded(rows, f"mjc:{name}Prm", (first, *[0.0] * 9))
-        for name, first in (("gain", 1), ("bias", 0), ("dyn", 1))
-    )
     # Adhesion has no gear to absorb the unit of length.
     force = np.where(kind == TrnType.BODY, reader.energy / reader.length, reader.energy)
+    table, units = (*attributes.ACTUATORS, *attributes.CONTROLS), {"length": reader.length, "force": force}
+    stated = read_stated(reader, scene.tables.schema, rows, table, units)
+    columns: dict[str, Any] = {key.removeprefix("mujoco:actuator_"): values for key, values in stated.items()}
+    _check_types(reader, rows, columns)
+    dynamics, gain_type, bias_type = (columns[f"{name}type"] for name in ("dyn", "gain", "bias"))
+    gain, bias = columns["gainprm"], columns["biasprm"]
     servo = (bias_type == mjtBias.mjBIAS_AFFINE.value) & (gain[:, 0] == -bias[:, 1])
-    damping_ratio = servo & (bias[:, 2] > 0)
+    damping_ratio = (servo | (gain_type == _PID)) & (bias[:, 2] > 0)
     muscles = gain_type == mjtGain.mjGAIN_MUSCLE.value, bias_type == mjtBias.mjBIAS_MUSCLE.value
     for parameters, muscle in zip((gain, bias), muscles):
         text = "a muscle on a stage that is not in metres and kilograms needs its force, the third parameter"
@@ -63,54 +62,54 @@ def add_actuators(
     )
     target_range = np.where(np.isfinite(target_range), target_range, 0.0)
     inherited = target_range.mean(axis=1)[:, None] + (np.ptp(target_range, axis=1) * inherit)[:, None] * (-0.5, 0.5)
-    spans = {}
     for name, own in (("ctrl", inherits & (dynamics != _INTEGRATOR)), ("act", inherits & (dynamics == _INTEGRATOR))):
-        span, limited = inherited.copy(), reader.limited(rows, f"mjc:{name}Limited")
-        span[~own] = reader.span(rows[~own], f"mjc:{name}Range", f"mjc:{name}Limited")[0]
-        spans[name] = span, limited
-    stateless = (dynamics == _STATELESS) & (spans["act"][1] != Limited.FALSE) & spans["act"][0].any(axis=1)
+        columns[f"{name}range"][own] = inherited[own]
+    for name in ("ctrl", "act", "force"):
+        ends, limited = columns[f"{name}range"], columns[f"{name}limited"]
+        reader.check_span(rows, ends, limited, f"mjc:{name}Range", f"mjc:{name}Limited")
+    stateless = (dynamics == _STATELESS) & (columns["actlimited"] != Limited.FALSE) & columns["actrange"].any(axis=1)
     reader.invalid(rows[stateless], "mjc:actRange needs an mjc:dynType other than none")
-    dimension = reader.numbers(rows, "mjc:actDim", -1, Rule("-1, 0 or 1", -1, 1))
-    reader.invalid(
-        rows[(dimension >= 0) & (dimension != (dynamics != _STATELESS))], "mjc:actDim does not fit mjc:dynType"
-    )
-    force_range, force_limited = reader.span(rows, "mjc:forceRange", "mjc:forceLimited", force)
-    crank = reader.numbers(rows, "mjc:crankLength", 0.0, NON_NEGATIVE) * reader.length
-    reader.invalid(
-        rows[(kind == TrnType.SLIDERCRANK) & (crank == 0)], "a slider-crank needs a positive mjc:crankLength"
-    )
+    crankless = (kind == TrnType.SLIDERCRANK) & (columns["cranklength"] == 0)
+    reader.invalid(rows[crankless], "a slider-crank needs a positive mjc:crankLength")
 
-    controls = {"mujoco:actuator_ctrlrange": spans["ctrl"][0], "mujoco:actuator_ctrllimited": spans["ctrl"][1]}
-    columns = {
-        "label": [reader.paths[row] for row in rows],
-        "trntype": kind,
-        "trnid": ids,
-        "ctrladr": scene.tables.extend("mujoco:control", controls),
-        "gear": reader.padded(rows, "mjc:gear", (1, 0, 0, 0, 0, 0)) / unit,
-        "cranklength": crank,
-        "lengthrange": np.stack(
-            [reader.numbers(rows, f"mjc:lengthRange:{end}", 0.0) for end in ("min", "max")], axis=1
-        ),
-        "dyntype": dynamics,
-        "gaintype": gain_type,
-        "biastype": bias_type,
-        "dynprm": dyn,
-        "gainprm": gain,
-        "biasprm": bias,
-        "forcerange": force_range,
-        "forcelimited": force_limited,
-        "actrange": spans["act"][0],
-        "actlimited": spans["act"][1],
-        "actearly": reader.flags(rows, "mjc:actEarly"),
-        "group": reader.numbers(rows, "mjc:group", 0, INTEGER),
-    }
+    columns |= {"label": [reader.paths[row] for row in rows], "trntype": kind, "trnid": ids}
+    columns["gear"] /= unit
+    columns["ctrlnum"] = inputs = _input_counts(gain_type, columns["ctrlspec"])
+    columns["ctrladr"] = _add_controls(
+        scene, inputs, {name: columns.pop(name) for name in ("ctrlrange", "ctrllimited")}
+    )
     scene.tables.extend("mujoco:actuator", {f"mujoco:actuator_{name}": values for name, values in columns.items()})
 
 
-def _type(reader: Reader, rows: Arr, name: str, choices: tuple[str, ...]) -> Arr:
-    found = reader.choice(rows, name, choices[0], (*choices, "user"))
-    reader.unsupported(rows[found == len(choices)], f"{name} 'user' needs a callback in C; use {', '.join(choices)}")
-    return found
+def _check_types(reader: Reader, rows: Arr, columns: dict[str, Arr]) -> None:
+    for name, choices in (("dyn", attributes.DYNAMICS), ("gain", attributes.GAINS), ("bias", attributes.BIASES)):
+        text = f"mjc:{name}Type 'user' needs a callback in C; use {', '.join(choices[:-1])}"
+        reader.unsupported(rows[columns[f"{name}type"] == choices.index("user")], text)
+    dynamics, dimension = columns["dyntype"], columns["actdim"]
+    if reader.length != 1 or reader.mass != 1:
+        text = "a DC motor's constants mix several units, so its stage must be in metres and kilograms"
+        reader.unsupported(rows[(columns["gaintype"] == _MOTOR) | (dynamics == mjtDyn.mjDYN_DCMOTOR.value)], text)
+    plain = (dynamics <= mjtDyn.mjDYN_MUSCLE.value) & (columns["gaintype"] != _SO3)
+    misfit = (dimension < -1) | (plain & (dimension >= 0) & (dimension != (dynamics != _STATELESS)))
+    reader.invalid(rows[misfit], "mjc:actDim does not fit mjc:dynType")
+
+
+def _input_counts(gain_type: Arr, signature: Arr) -> Arr:
+    """Return how many controls each actuator has. A PID's or a motor's `mjc:ctrlSpec` has a bit for each."""
+    named = np.bitwise_count(signature.astype(int) & ~mjtCtrlInput.mjINPUT_NONE.value).astype(int)
+    counts = np.where(np.isin(gain_type, (_PID, _MOTOR)) & (signature != 0), named, 1 + (gain_type == _PID))
+    return np.asarray(np.where(gain_type == _SO3, 3 + (signature == mjtCtrlChart.mjCHART_QUAT.value), counts))
+
+
+def _add_controls(scene: BuilderBase, counts: Arr, ranges: dict[str, Arr]) -> Arr:
+    """Add the controls, and return each actuator's first, or -1. That one has the actuator's range."""
+    starts, some, columns = np.cumsum(counts) - counts, counts > 0, {}
+    for name, values in ranges.items():
+        column = scene.tables.schema.columns[f"mujoco:actuator_{name}"]
+        columns[column.key] = np.full((counts.sum(), *column.shape), column.default)
+        columns[column.key][starts[some]] = values[some]
+    scene.tables.extend("mujoco:control", columns)
+    return np.asarray(np.where(some, starts, -1))
 
 
 def _transmissions(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from kinestage import spatial
+from kinestage.bridge import attributes
 from kinestage.bridge.importer.joints import Dofs, Joints
 from kinestage.bridge.importer.reader import (
     ANY,
@@ -18,13 +19,14 @@ from kinestage.bridge.importer.reader import (
     given,
 )
 from kinestage.bridge.importer.softness import joint_softness, rigid_joints
+from kinestage.bridge.importer.stated import read_stated
 from kinestage.mjmodel.enums import Limited
 from kinestage.model.configs import JointDofConfig
 from kinestage.model.enums import MAXVAL, NO_SPEED_LIMIT, DofType
 from kinestage.model.schema import Schema
 from kinestage.spatial import Arr
 
-_FASTEST_SERVO = 200.0  # rad/s
+FASTEST_SERVO = 200.0  # rad/s
 _SMALLEST_RANGE = 1e-9  # MuJoCo takes an empty range for none
 
 
@@ -76,15 +78,11 @@ def dof_columns(axes: Axes, schema: Schema) -> dict[str, Any]:
     named |= (dofs.kind == DofType.ANGULAR) & (dofs.instance != "angular")
     labels[named] += ":" + dofs.instance[named]
     unit = axes.mujoco[dofs.authored]
-    springdamper = reader.padded(rows, "mjc:springdamper", (0.0, 0.0))
+    solver = read_stated(reader, schema, rows, attributes.AXES, {"length": unit})
+    springdamper = solver["mujoco:dof_springdamper"]
     uneven = (springdamper < 0).any(axis=1) | (springdamper.any(axis=1) & ~springdamper.all(axis=1))
     reader.invalid(rows[uneven], "mjc:springdamper needs a positive time constant and damping ratio")
-    solver = {
-        "mujoco:limit_margin": reader.numbers(rows, "mjc:margin", 0.0) * unit,
-        "mujoco:dof_rigid": rigid_joints(reader, rows),
-        "mujoco:dof_springdamper": springdamper,
-        "mujoco:jnt_actgravcomp": reader.flags(rows, "mjc:actuatorgravcomp"),
-    }
+    solver["mujoco:dof_rigid"] = rigid_joints(reader, rows)
     for kind in ("limit", "friction"):
         solver[f"mujoco:solref{kind}"], solver[f"mujoco:solimp{kind}"] = joint_softness(reader, rows, kind, unit)
     drives = _drives(axes)
@@ -110,20 +108,20 @@ def dof_columns(axes: Axes, schema: Schema) -> dict[str, Any]:
 def _passive(axes: Axes) -> dict[str, Arr]:
     effort, defaults = axes.effort, axes.defaults
     per_stage_unit, per_radian = effort / axes.position, effort / axes.mujoco
-    armatures = ("newton:armature", "mjc:armature", "physxJointAxis:{}:armature", "physxJoint:armature")
-    frictions = ("newton:friction", "mjc:frictionloss", "physxJointAxis:{}:dynamicFrictionEffort")
-    friction = axes.first(dict.fromkeys(frictions, effort))
+    units = {"effort": effort, "per_degree": per_stage_unit, "per_radian": per_radian}
+
+    def first(key: str, physx: dict[str, Arr]) -> Arr:
+        return axes.first({each.name: units[each.unit] for each in attributes.PASSIVE_AXES if each.key == key} | physx)
+
+    armature = first("joint_armature", dict.fromkeys(("physxJointAxis:{}:armature", "physxJoint:armature"), per_radian))
+    friction = first("joint_friction", {"physxJointAxis:{}:dynamicFrictionEffort": effort})
     friction[~given(friction) & given(friction_coefficients(axes.reader, axes.dofs))] = 0.0
-    dampings = {
-        "newton:damping": per_stage_unit,
-        "mjc:damping": per_radian,
-        "physxJointAxis:{}:viscousFrictionCoefficient": per_stage_unit,
-    }
+    damping = first("joint_damping", {"physxJointAxis:{}:viscousFrictionCoefficient": per_stage_unit})
     return {
-        "joint_armature": axes.or_default(axes.first(dict.fromkeys(armatures, per_radian)), defaults.armature),
+        "joint_armature": axes.or_default(armature, defaults.armature),
         "joint_friction": axes.or_default(friction, defaults.friction),
-        "joint_damping": axes.or_default(axes.first(dampings), defaults.damping),
-        "joint_stiffness": axes.or_default(axes.first({"mjc:stiffness": per_radian}), defaults.stiffness),
+        "joint_damping": axes.or_default(damping, defaults.damping),
+        "joint_stiffness": axes.or_default(first("joint_stiffness", {}), defaults.stiffness),
     }
 
 
@@ -163,7 +161,7 @@ def _speed_limits(axes: Axes, drives: dict[str, Arr]) -> dict[str, Arr]:
     flails = (axes.dofs.kind == DofType.ANGULAR) & (ke > 0) & (ends[:, 1] < MAXVAL) & ~given(speed)
     flails &= axes.defaults.velocity_limit >= NO_SPEED_LIMIT
     return {
-        "joint_velocity_limit": np.where(flails, _FASTEST_SERVO, filled(speed, axes.defaults.velocity_limit)),
+        "joint_velocity_limit": np.where(flails, FASTEST_SERVO, filled(speed, axes.defaults.velocity_limit)),
         "reported:joint_velocity_limit": ignored | flails,
     }
 

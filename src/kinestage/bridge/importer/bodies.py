@@ -5,8 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from kinestage import spatial
-from kinestage.bridge.importer.reader import DEGREE, NON_NEGATIVE, Reader
+from kinestage.bridge import attributes
+from kinestage.bridge.importer.own import in_stated_order
+from kinestage.bridge.importer.reader import DEGREE, Reader
+from kinestage.bridge.importer.stated import read_stated
 from kinestage.model.kinematics import with_world
+from kinestage.model.schema import Schema
 from kinestage.spatial import IDENTITY, Arr
 
 _POSE = ("world:position", "world:orientation", "world:scale")
@@ -15,7 +19,7 @@ _NOT_XFORMABLE = ("Scope", "Material", "Shader", "Physics*", "GeomSubset", "Mjc*
 
 @dataclass(frozen=True)
 class Bodies:
-    """The B enabled rigid bodies of a stage of N prims, in file order.
+    """The B enabled rigid bodies of a stage of N prims, in file order unless they state another.
 
     Attributes:
         rows: (B,) their prims.
@@ -60,7 +64,10 @@ def read_bodies(reader: Reader) -> Bodies:
     is_body[applied] = reader.flags(applied, "physics:rigidBodyEnabled", True)
     reader.note("disabled-rigid-body-static", applied[~is_body[applied]], "the body is disabled, so it does not move")
     rows = np.flatnonzero(is_body)
-    owner = np.append(np.cumsum(is_body) - 1, [-1])[prims.nearest(is_body)]
+    rows = rows[in_stated_order(reader, rows, "body")]
+    number = np.full(len(is_body) + 1, -1)
+    number[rows] = np.arange(len(rows))
+    owner = number[prims.nearest(is_body)]
 
     prim_pose, stretch = _world_frames(reader, is_body)
     physical = is_body | prims.with_schema("PhysicsCollisionAPI", "NewtonSiteAPI")
@@ -82,12 +89,11 @@ def read_bodies(reader: Reader) -> Bodies:
     return Bodies(rows, reader.flags(rows, "physics:kinematicEnabled"), velocity, owner, prim_pose, stretch)
 
 
-def physx_columns(reader: Reader, rows: Arr, scene: Arr) -> dict[str, Arr]:
+def physx_columns(reader: Reader, schema: Schema, rows: Arr, scene: Arr) -> dict[str, Arr]:
     """Return the bodies' damping, and which of them ask for continuous collision detection."""
     swept = reader.flags(rows, "physxRigidBody:enableCCD") & reader.flags(scene, "physxScene:enableCCD", True).all()
     return {
-        "body_linear_damping": reader.numbers(rows, "physxRigidBody:linearDamping", 0.0, NON_NEGATIVE),
-        "body_angular_damping": reader.numbers(rows, "physxRigidBody:angularDamping", 0.0, NON_NEGATIVE),
+        **read_stated(reader, schema, rows, attributes.BODY_DAMPING),
         "mujoco:wants_ccd": swept | reader.flags(rows, "physxRigidBody:enableSpeculativeCCD"),
     }
 

@@ -4,8 +4,10 @@ import logging
 
 import numpy as np
 
+from kinestage.bridge import attributes
 from kinestage.bridge.importer.bodies import Bodies
 from kinestage.bridge.importer.reader import POSITIVE, Reader
+from kinestage.bridge.importer.stated import read_stated
 from kinestage.mjmodel.enums import Projection
 from kinestage.mjmodel.frames import field_of_view
 from kinestage.model.base import BuilderBase
@@ -28,9 +30,10 @@ def add_cameras(reader: Reader, scene: BuilderBase, bodies: Bodies) -> None:
         return
     with reader.forgiving(rows, "camera-skipped") as skipped:
         reader.invalid(rows[np.linalg.det(bodies.stretch[rows]) == 0], "its transform is not finite, or has no scale")
-        columns = _columns(reader, bodies, rows)
+        columns = {f"mujoco:cam_{name}": values for name, values in _columns(reader, bodies, rows).items()}
+        columns |= read_stated(reader, scene.tables.schema, rows, attributes.CAMERAS, {"length": reader.length})
     kept = ~np.isin(rows, skipped)
-    scene.tables.extend("mujoco:camera", {f"mujoco:cam_{name}": values[kept] for name, values in columns.items()})
+    scene.tables.extend("mujoco:camera", {key: values[kept] for key, values in columns.items()})
     _note_left_out(reader, rows[kept])
 
 
@@ -40,13 +43,16 @@ def _columns(reader: Reader, bodies: Bodies, rows: Arr) -> dict[str, Arr]:
     right, up = (reader.numbers(rows, f"{way}ApertureOffset", 0.0) * unit for way in _APERTURE)
     focal = reader.numbers(rows, "focalLength", 50.0, POSITIVE) * unit
     flat = reader.tokens(rows, "projection", "perspective", ("perspective", "orthographic")) == "orthographic"
+    model = reader.tokens(rows, "mjc:projection", "auto", ("auto", "perspective", "orthographic", "fisheye"))
+    flat = np.where(model == "auto", flat, model == "orthographic")
     pose = bodies.local_pose(rows)
     pose[flat, :3] = transform_point(pose, np.column_stack([right, up, np.zeros(len(rows))]))[flat]
     return {
         "label": np.array(reader.paths, object)[rows],
         "body": bodies.owner[rows],
         "transform": pose,
-        "projection": np.where(flat, Projection.ORTHOGRAPHIC, Projection.PERSPECTIVE),
+        "projection": np.select([flat, model == "fisheye"], [Projection.ORTHOGRAPHIC, Projection.FISHEYE]),
+        "target": np.append(bodies.owner, [-1])[reader.target(rows, "mjc:target")],
         "fovy": np.where(flat, size[:, 1], field_of_view(size[:, 1], focal)),
         "sensorsize": size * ~flat[:, None],
         "intrinsic": np.column_stack([focal, focal, right, -up]) * ~flat[:, None],

@@ -25,7 +25,7 @@ _REFUSED_TYPES = {
     "attachments to deformable bodies": ("*Physics*Attachment",),
     "Newton actuators (MjcActuator and PhysicsDriveAPI are imported)": ("NewtonActuator",),
 }
-_PHYSICS = ("physics:*", "drive:*", "limit:*", "state:*", "newton:*", "mjc:*", "physx*")
+_PHYSICS = ("physics:*", "drive:*", "limit:*", "state:*", "newton:*", "mjc:*", "physx*", "kinestage:*")
 # These change how another engine computes, displays or indexes a scene, but not what happens in it.
 _TUNING = (
     *(

@@ -6,7 +6,7 @@ import numpy as np
 
 from kinestage import spatial
 from kinestage.bridge.importer.joints import Joints
-from kinestage.bridge.importer.links import Links
+from kinestage.bridge.importer.links import Links, bare_equalities
 from kinestage.bridge.importer.reader import NON_NEGATIVE, Reader
 from kinestage.bridge.importer.shapes import ShapeIndex
 from kinestage.bridge.importer.softness import joint_softness
@@ -35,11 +35,15 @@ def add_equalities(
     solref[closing], solimp[closing] = joint_softness(reader, links.rows[joints.link[closing]], "", reader.length)
     columns |= {"mujoco:joint_solref": solref, "mujoco:joint_solimp": solimp}
     mimics = reader.prims.with_schema("NewtonMimicAPI", "PhysxMimicJointAPI")[links.rows]
-    for link in np.flatnonzero((links.equality | mimics) & (joints.of_link >= 0)).tolist():
+    for link in np.flatnonzero(
+        (links.equality | mimics) & (joints.of_link >= 0) | bare_equalities(reader, links)
+    ).tolist():
         row, joint = links.rows[[link]], joints.of_link[link]
         if links.equality[link]:
             values = _between_bodies(reader, links, link, shapes)
-            columns["mujoco:loop_equality"][joint] = _add(reader, scene, row, values, reader.length)
+            equality = _add(reader, scene, row, values, reader.length)
+            if joint >= 0:
+                columns["mujoco:loop_equality"][joint] = equality
             continue
         for follower, leader, polycoef, enabled in _couplings(reader, joints, row):
             dofs = joints.dofs
@@ -74,6 +78,7 @@ def _between_bodies(reader: Reader, links: Links, link: int, shapes: ShapeIndex)
     first, second = links.frames[link].tolist()
     values: dict[str, Any] = {"body1": links.bodies[link, 0], "body2": links.bodies[link, 1], "frames": EqFrames.GIVEN}
     row = links.rows[[link]]
+    values["enabled"] = reader.flags(row, "physics:jointEnabled", True)[0]
     if links.kind[link] == JointType.BALL:
         values |= {"type": EqType.CONNECT, "anchor": first[:3], "relpose": (*second[:3], *IDENTITY.q)}
     else:

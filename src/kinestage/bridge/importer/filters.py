@@ -7,6 +7,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from kinestage.bridge.attributes import UP_AXIS
 from kinestage.bridge.importer.bodies import Bodies
 from kinestage.bridge.importer.joints import Joints
 from kinestage.bridge.importer.links import Links
@@ -189,7 +190,8 @@ def _spare_welded_neighbours(scene: BuilderBase, filters: _Filters, joints: Join
 
 
 def _from_mujoco(reader: Reader) -> bool:
-    return bool(reader.prims.with_schema("MjcSceneAPI", "MjcJointAPI", "MjcCollisionAPI").any())
+    exported = UP_AXIS in reader.attributes
+    return exported or bool(reader.prims.with_schema("MjcSceneAPI", "MjcJointAPI", "MjcCollisionAPI").any())
 
 
 def _collision_groups(reader: Reader, filters: _Filters) -> None:

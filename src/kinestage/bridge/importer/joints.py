@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kinestage import spatial
-from kinestage.bridge.importer.bodies import Bodies
+from kinestage.bridge.attributes import FRAME
+from kinestage.bridge.importer.bodies import Bodies, tidy
 from kinestage.bridge.importer.links import TURNS, Links
 from kinestage.bridge.importer.reader import ANY, DEGREE, FINITE, UNSET, Reader, Rule
 from kinestage.bridge.importer.trees import Forest, TreeJoint
@@ -157,7 +158,25 @@ def lay_out(reader: Reader, bodies: Bodies, links: Links, forest: Forest) -> Joi
     frames[linked] = np.where(backwards, links.frames[link[linked], ::-1], links.frames[link[linked]])
     joints = Joints(kind, parent, child, articulation, link, frames, *_number(motions, articulation), of_link)
     _anchor_roots(reader, bodies, links, forest, joints)
+    _restore_frames(reader, links, joints)
     return joints
+
+
+def _restore_frames(reader: Reader, links: Links, joints: Joints) -> None:
+    """Undo the turn and shift that gave an exported joint's prim its axis and anchor. The motion stays the same."""
+    moved = np.flatnonzero(joints.link >= 0)
+    moved = moved[reader.authored(links.rows[joints.link[moved]], FRAME)]
+    if not len(moved):
+        return
+    offsets, dofs = np.tile(np.array(IDENTITY), (len(joints.kind), 1)), joints.dofs
+    offsets[moved] = reader.padded(links.rows[joints.link[moved]], FRAME, IDENTITY)
+    offsets[~offsets[:, 3:].any(axis=1), 3:] = IDENTITY.q
+    offsets[:, 3:] = spatial.normalize(offsets[:, 3:])
+    undone = spatial.transform_multiply(joints.frames[moved], spatial.transform_inverse(offsets[moved, None]))
+    joints.frames[moved] = tidy(undone)
+    scalar = dofs.kind >= DofType.LINEAR
+    dofs.axis[scalar] = spatial.quat_rotate(offsets[dofs.joint[scalar], 3:], dofs.axis[scalar])
+    dofs.anchor[:] = spatial.transform_point(offsets[dofs.joint], dofs.anchor)
 
 
 def _placed(reader: Reader, links: Links, number: int, joint: TreeJoint, link: int, leader: int) -> list[_Placed]:
@@ -235,6 +254,12 @@ def world_frames(joints: Joints, body_q: Arr) -> tuple[Arr, Arr]:
     )
 
 
+def _enabled(reader: Reader, prims: Arr) -> Arr:
+    enabled = np.ones(len(prims), bool)
+    enabled[prims >= 0] = reader.flags(prims[prims >= 0], "physics:jointEnabled", True)
+    return enabled
+
+
 def add_joints(
     reader: Reader,
     scene: BuilderBase,
@@ -274,10 +299,12 @@ def add_joints(
         "joint_qd_start": first_dof,
         "joint_articulation": joints.articulation,
         "joint_distance_range": spans,
+        "joint_enabled": _enabled(reader, prims),
         "usd:joint_stage": reader.stage.id,
     }
     scene.tables.extend("joint", columns | extra, count)
     roots = np.array(forest.roots, int)
-    starts = np.searchsorted(joints.articulation[joints.articulation >= 0], np.arange(len(roots)))
+    numbers, starts = np.unique(joints.articulation, return_index=True)
+    starts = starts[numbers >= 0]
     labels = np.where(roots >= 0, paths[roots], paths[bodies.rows[joints.child[starts]]] + "_articulation")
     scene.tables.extend("articulation", {"articulation_label": labels, "articulation_start": starts})

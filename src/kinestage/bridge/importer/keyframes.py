@@ -2,17 +2,18 @@
 
 import numpy as np
 
+from kinestage.bridge.attributes import DYNAMICS
 from kinestage.bridge.importer.bodies import Bodies
 from kinestage.bridge.importer.joints import Joints
 from kinestage.bridge.importer.reader import Reader
 from kinestage.mjmodel.frames import KeyKind
-from kinestage.model.base import BuilderBase
+from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import DofType, JointType
 from kinestage.model.topology import motion_starts
-from kinestage.spatial import POSE_TO_MUJOCO
+from kinestage.spatial import POSE_TO_MUJOCO, Arr
 
 
-def add_keyframes(reader: Reader, scene: BuilderBase, bodies: Bodies, joints: Joints) -> None:
+def add_keyframes(reader: Reader, scene: CoreBuilder, bodies: Bodies, joints: Joints) -> None:
     """Add the `MjcKeyframe` prims."""
     rows = np.flatnonzero(reader.prims.of_type("MjcKeyframe"))
     if not len(rows):
@@ -30,7 +31,10 @@ def add_keyframes(reader: Reader, scene: BuilderBase, bodies: Bodies, joints: Jo
     layouts = {
         "qpos": (KeyKind.QPOS, [(dof, qpos[dofs.kind[dof]]) for dof in starts]),
         "qvel": (KeyKind.QVEL, [(dof, qvel[dofs.kind[dof]]) for dof in starts]),
-        "act": (KeyKind.ACT, [(row, [1.0]) for row in np.flatnonzero(tables.read("mujoco:actuator_dyntype"))]),
+        "act": (
+            KeyKind.ACT,
+            [(row, [1.0] * size) for row, size in enumerate(_activations(reader, scene, rows)) if size],
+        ),
         "ctrl": (KeyKind.CTRL, [(row, [1.0]) for row in range(tables.count("mujoco:control"))]),
     }
     welded = (joints.kind == JointType.FIXED) & (joints.parent < 0) & (joints.articulation >= 0)
@@ -58,6 +62,15 @@ def add_keyframes(reader: Reader, scene: BuilderBase, bodies: Bodies, joints: Jo
                 "values": np.pad(values, (0, 7 - len(values))).tolist(),
             }
             tables.append("mujoco:key_value", {f"mujoco:key_{name}": entry for name, entry in value.items()})
+
+
+def _activations(reader: Reader, scene: CoreBuilder, keys: Arr) -> list[int]:
+    """Return how many activations each actuator has. Those of a motor or a PID depend on its parameters."""
+    dynamics = scene.tables.read("mujoco:actuator_dyntype")
+    if (dynamics >= DYNAMICS.index("dcmotor")).any() and reader.authored(keys, "mjc:act").any():
+        reader.check()
+        return [int(size) for size in scene.finalize().get_field("mujoco:actuator_actnum")]
+    return [int(kind != 0) for kind in dynamics]
 
 
 def _fits(reader: Reader, row: int, name: str, count: int, wanted: int) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from kinestage import spatial
 from kinestage.bridge.importer.bodies import Bodies, tidy
+from kinestage.bridge.importer.own import is_exported
 from kinestage.bridge.importer.reader import ANY, DEGREE, Reader, Rule
 from kinestage.model.enums import DofType, JointType
 from kinestage.spatial import Arr
@@ -67,7 +68,10 @@ class Links:
 def read_links(reader: Reader, bodies: Bodies) -> Links:
     """Read all joint prims."""
     rows = np.flatnonzero(reader.prims.of_type(*KINDS))
+    # A loop joint or an equality that was exported keeps its row while it is off.
+    exported = is_exported(reader, rows, "joint") | is_exported(reader, rows, "mujoco:equality_constraint")
     enabled = reader.flags(rows, "physics:jointEnabled", True)
+    enabled[exported] |= reader.flags(rows[exported], "physics:excludeFromArticulation")
     reader.note("disabled-joint-skipped", rows[~enabled], "the joint is disabled")
     rows = rows[enabled]
     ends = np.stack([reader.target(rows, f"physics:body{side}") for side in "01"], axis=1)
@@ -106,6 +110,12 @@ def read_links(reader: Reader, bodies: Bodies) -> Links:
             motions[index], swing[index] = [PrimMotion(DofType.BALL, "")], -1.0
     flipped = np.where(owners[:, 1] >= 0, mirrored[1], mirrored[0])
     return Links(rows, kind, ends, owners, np.stack(frames, axis=1), flipped, equality, motions, swing, axis)
+
+
+def bare_equalities(reader: Reader, links: Links) -> Arr:
+    """Return which links were exported for an equality that no joint of the model stood for."""
+    exported = is_exported(reader, links.rows, "mujoco:equality_constraint")
+    return np.asarray(links.equality & exported & ~is_exported(reader, links.rows, "joint"))
 
 
 def _frames(reader: Reader, bodies: Bodies, rows: Arr, ends: Arr, side: int) -> tuple[Arr, Arr]:

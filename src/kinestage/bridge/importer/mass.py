@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from kinestage import spatial
+from kinestage.bridge.attributes import OWN
 from kinestage.bridge.importer import convex, meshes
 from kinestage.bridge.importer.bodies import Bodies
 from kinestage.bridge.importer.geometry import Geometry
@@ -65,7 +66,7 @@ def read_masses(
     loaded = np.bincount(carrier + 1, mass, len(mass) + 1)[1:] > 0
     lacking = ((carrier == np.arange(len(mass))) & ~loaded & ~bodies.kinematic) | (given(own.inertia) & (mass == 0))
     text = f"the body has neither a mass nor a collider that weighs, and was given {reader.mass:g} kg"
-    reader.note("default-mass", bodies.rows[lacking], text)
+    reader.note("default-mass", bodies.rows[lacking & ~reader.authored(bodies.rows, OWN + "body_mass")], text)
     mass[lacking] = reader.mass
     com = filled(own.com, total.com)
     per_kilogram = _divided(total.inertia_about(com), total.mass, _SPHERE * np.eye(3))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kinestage.bridge import attributes
 from kinestage.bridge.importer.geometry import Geometry
 from kinestage.bridge.importer.reader import (
     NON_NEGATIVE,
@@ -12,6 +13,7 @@ from kinestage.bridge.importer.reader import (
     filled,
     given,
 )
+from kinestage.bridge.importer.stated import INTEGER, read_stated
 from kinestage.bridge.provenance import UNSIMULATED
 from kinestage.mjmodel.columns import RIGID_SOLIMP
 from kinestage.model.base import BuilderBase
@@ -19,7 +21,6 @@ from kinestage.model.columns import SOLREF, condim_of_friction_mode, solref_of_g
 from kinestage.model.enums import CombineMode
 from kinestage.spatial import Arr
 
-INTEGER = Rule("a 32-bit integer", -(2**31), 2**31 - 1)
 _SIGNED = Rule("finite", unset=-np.inf)
 _COMBINED = ("friction", "restitution", "damping")
 _MODES = ("average", "min", "multiply", "max")  # as in CombineMode
@@ -79,8 +80,7 @@ def contact_columns(reader: Reader, scene: BuilderBase, geometry: Geometry, coll
         },
         **_softness(reader, rows, material, physx, cfg.ke, cfg.kd),
         "mujoco:condim": condim,
-        "mujoco:geom_priority": reader.numbers(rows, "mjc:priority", 0, INTEGER),
-        "mujoco:geom_group": reader.numbers(rows, "mjc:group", 0, INTEGER),
+        **read_stated(reader, scene.tables.schema, rows, attributes.SHAPES),
     }
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kinestage.bridge.attributes import STAND_IN, UP_AXIS
 from kinestage.errors import InvalidPhysicsError, UnsupportedPhysicsError, diagnose
 from kinestage.mjmodel.columns import SOLIMP
 from kinestage.mjmodel.enums import Limited
@@ -59,6 +60,14 @@ def filled(values: Arr, default: Any) -> Arr:
     return np.where(np.isnan(values), default, values)
 
 
+def as_typed(values: Arr) -> Arr:
+    """Return numbers of single precision as the shortest decimals that give them, so an exported 0.1 is 0.1 again."""
+    distinct, which = np.unique(values, return_inverse=True)
+    with np.errstate(over="ignore"):
+        single = distinct.astype(np.float32)
+    return np.asarray(np.where(single == distinct, single.astype(str).astype(float), distinct)[which])
+
+
 class Reader:
     """Reads a stage for one import. Prims are addressed by their rows on the stage.
 
@@ -73,6 +82,11 @@ class Reader:
         """`hidden` is a mask of prims to treat as having no type, no schemas and no values."""
         self.stage, self.ordinal = stage, ordinal
         self.prims, self.paths, self.info = stage.prims, stage.prims.paths, stage.info
+        self.attributes = frozenset(stage.attributes)
+        if STAND_IN in self.attributes:
+            marks = stage.sample(stage.query(), STAND_IN, ordinal)
+            stand_ins = marks.authored & np.array([np.array_equal(mark, True) for mark in marks.values], bool)
+            hidden = stand_ins if hidden is None else hidden | stand_ins
         self._hidden = hidden
         if hidden is not None:
             self.prims = dataclasses.replace(
@@ -82,7 +96,6 @@ class Reader:
             )
         self.length, self.mass = self.info.meters_per_unit, self.info.kilograms_per_unit
         self.energy = self.mass * self.length**2
-        self.attributes = frozenset(stage.attributes)
         self._all = stage.query()
         self._samples: dict[str, Sample] = {}
         self._unread: dict[str, Arr] = {}
@@ -130,6 +143,8 @@ class Reader:
             fits = np.array([_is_numeric(value) and np.shape(value) == shape for value in values])
             self._bad_values(rows[where[~fits]], name, f"{width} numbers" if width else "a number")
             where, values = where[fits], np.array(list(values[fits]), float).reshape(-1, *shape)
+        if UP_AXIS in self.attributes and values.dtype.kind == "f":
+            values = as_typed(values)
         entries = values.reshape(len(values), width or 1)
         is_set = ~(entries == rule.unset).all(axis=1)
         valid = ((entries >= rule.low) & (entries <= rule.high)).all(axis=1)
@@ -200,11 +215,14 @@ class Reader:
         """Return the (n, 2) range `name:min` to `name:max`, and the `Limited` that the token `switch` gives it."""
         ends = np.stack([self.numbers(rows, f"{name}:{end}", 0.0) * unit for end in ("min", "max")], axis=1)
         limited = self.limited(rows, switch)
-        empty = (ends[:, 0] >= ends[:, 1]) & (
-            (limited == Limited.TRUE) | ((limited == Limited.AUTO) & ends.any(axis=1))
-        )
-        self.invalid(rows[empty], f"{name}:min must be below {name}:max, unless {switch} is false")
+        self.check_span(rows, ends, limited, name, switch)
         return ends, limited
+
+    def check_span(self, rows: Arr, ends: Arr, limited: Arr, name: str, switch: str) -> None:
+        """Refuse each of the (n, 2) ranges that is enforced but empty."""
+        enforced = (limited == Limited.TRUE) | ((limited == Limited.AUTO) & ends.any(axis=1))
+        empty = enforced & (ends[:, 0] >= ends[:, 1])
+        self.invalid(rows[empty], f"{name}:min must be below {name}:max, unless {switch} is false")
 
     def targets(self, row: int, name: str, *, required: bool = True) -> list[int]:
         """Return the prims that a relationship points at. One that does not exist is an error only if `required`."""

@@ -18,12 +18,13 @@ from kinestage.bridge.importer.keyframes import add_keyframes
 from kinestage.bridge.importer.links import KINDS, Links, read_links
 from kinestage.bridge.importer.mass import read_masses
 from kinestage.bridge.importer.materials import materials_of
+from kinestage.bridge.importer.own import apply_own, has_own
 from kinestage.bridge.importer.physx_tendons import add_physx_tendons, read_physx_tendons
 from kinestage.bridge.importer.reader import Reader, filled
 from kinestage.bridge.importer.settings import find_scene, read_settings
 from kinestage.bridge.importer.shapes import ShapeIndex, add_shapes, read_shapes
 from kinestage.bridge.importer.tendons import add_cone_limits, add_tendons
-from kinestage.bridge.importer.trees import grow_forest
+from kinestage.bridge.importer.trees import Forest, grow_forest, joint_prims
 from kinestage.bridge.provenance import declare_provenance
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import BodyFlags
@@ -82,7 +83,10 @@ def import_stage(reader: Reader, scene: CoreBuilder, options: Options) -> Import
     shapes = add_shapes(reader, scene, bodies, found, driven)
     masses = read_masses(reader, bodies, found, physics_scene, scene.default_shape_cfg.density, carrier)
     _add_bodies(
-        reader, scene, bodies, masses | ({} if mujoco_scene else physx_columns(reader, bodies.rows, physics_scene))
+        reader,
+        scene,
+        bodies,
+        masses | ({} if mujoco_scene else physx_columns(reader, schema, bodies.rows, physics_scene)),
     )
 
     columns = add_equalities(reader, scene, links, joints, shapes)
@@ -101,6 +105,8 @@ def import_stage(reader: Reader, scene: CoreBuilder, options: Options) -> Import
     convert_acceleration_drives(reader, scene, joints)
     add_joint_friction(reader, scene, joints)
     add_physx_tendons(scene, joints, tendons)
+    if has_own(reader):
+        apply_own(reader, scene, _prims_by_table(scene, physics_scene, Imported(bodies, links, joints, shapes), forest))
     reader.check()
 
     used = ~reader.prims.of_type("PhysicsScene", "Material", "Camera", *KINDS)
@@ -112,6 +118,24 @@ def import_stage(reader: Reader, scene: CoreBuilder, options: Options) -> Import
     if not len(bodies.rows):
         reader.note("no-bodies", [-1], "the stage has no rigid body, so nothing in it moves")
     return Imported(bodies, links, joints, shapes)
+
+
+def _prims_by_table(scene: CoreBuilder, physics_scene: Arr, imported: Imported, forest: Forest) -> dict[str, Arr]:
+    """Return the prim of each row of the core tables, or -1."""
+    read, dofs, shapes = scene.tables.read, imported.joints.dofs, imported.shapes
+    of_joint = joint_prims(imported.bodies, imported.links, forest)
+    of_dof = np.where(dofs.prim >= 0, dofs.prim, of_joint[dofs.joint])
+    of_shape = np.full(scene.tables.count("shape"), -1)
+    of_shape[shapes.first[shapes.prim]] = shapes.prim
+    return {
+        **dict.fromkeys(("once", "world"), physics_scene),
+        "body": imported.bodies.rows,
+        "shape": of_shape,
+        "joint": of_joint,
+        "articulation": of_joint[read("articulation_start")],
+        "joint_dof": of_dof,
+        "joint_coord": of_dof[np.searchsorted(dofs.coord, np.arange(imported.joints.coord_count), "right") - 1],
+    }
 
 
 def _add_bodies(reader: Reader, scene: CoreBuilder, bodies: Bodies, dynamics: dict[str, Arr]) -> None:

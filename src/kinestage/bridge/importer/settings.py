@@ -5,7 +5,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from kinestage.bridge.importer.reader import FINITE, NON_NEGATIVE, POSITIVE, Reader, Rule, given
+from kinestage.bridge import attributes
+from kinestage.bridge.importer.reader import POSITIVE, Reader, Rule, given
+from kinestage.bridge.importer.stated import COUNT, read_stated
 from kinestage.errors import InvalidPhysicsError
 from kinestage.mjmodel.options import CHOICES
 from kinestage.model.enums import Axis
@@ -14,15 +16,6 @@ from kinestage.model.settings import GRAVITY, Settings
 from kinestage.spatial import Arr
 
 _EARTH = 9.81
-_COUNT = Rule("from 0 to 2**31 - 1", 0, 2**31 - 1)
-_COUNTS = ("ls_iterations", "noslip_iterations", "ccd_iterations", "sdf_iterations", "sdf_initpoints")
-# The powers of mass and length in each option's unit.
-_OPTIONS = {
-    **dict.fromkeys(("impratio", "tolerance", "ls_tolerance", "noslip_tolerance", "magnetic"), (0, 0)),
-    **dict.fromkeys(("ccd_tolerance", "sleep_tolerance", "wind", "o_margin"), (0, 1)),
-    "density": (1, -3),
-    "viscosity": (1, -1),
-}
 
 
 def find_scene(reader: Reader) -> Arr:
@@ -48,7 +41,10 @@ def find_scene(reader: Reader) -> Arr:
 
 def read_settings(reader: Reader, scene: Arr, schema: Schema) -> Settings:
     """Return the settings that the scene states, with the fallbacks of its schemas."""
-    up_axis = Axis[reader.info.up_axis]
+    names = tuple(Axis.__members__)
+    up_axis = Axis[
+        next(iter(reader.tokens(scene, attributes.UP_AXIS, reader.info.up_axis, names)), reader.info.up_axis)
+    ]
     down = 0.0 - np.array(up_axis.to_vector())
     if not len(scene):
         return Settings(up_axis, {GRAVITY: tuple(_EARTH * down)})
@@ -77,25 +73,21 @@ def _options(reader: Reader, scene: Arr, schema: Schema) -> dict[str, Any]:
         "mjc:option:timestep": reader.numbers(scene, "mjc:option:timestep", rule=POSITIVE),
         "physxScene:timeStepsPerSecond": 1 / reader.numbers(scene, "physxScene:timeStepsPerSecond", rule=POSITIVE),
     }
-    limit = Rule("zero or more, or -1", 0, _COUNT.high, unset=-1)
+    limit = Rule("zero or more, or -1", 0, COUNT.high, unset=-1)
     iterations = {
         name: reader.numbers(scene, name, rule=limit)
         for name in ("newton:maxSolverIterations", "mjc:option:iterations")
     }
     found = {"timestep": reader.first(scene, timesteps), "iterations": reader.first(scene, iterations)}
-    found |= {name: reader.numbers(scene, f"mjc:option:{name}", rule=_COUNT) for name in _COUNTS}
-    for name, (mass, length) in _OPTIONS.items():
-        vector = name in ("wind", "magnetic")
-        rule = FINITE if vector else POSITIVE if name == "impratio" else NON_NEGATIVE
-        stated = reader.numbers(scene, f"mjc:option:{name}", rule=rule, width=3 * vector)
-        found[name] = stated * reader.mass**mass * reader.length**length
-    arrays = {
-        "o_solref": reader.solver_pair(scene, "mjc:option:o_solref"),
-        "o_solimp": reader.impedance(scene, "mjc:option:o_solimp", reader.length),
-        "o_friction": reader.padded(scene, "mjc:option:o_friction", schema.columns["mujoco:o_friction"].default),
-        **{name: reader.choice(scene, f"mjc:option:{name}", choices[0], choices) for name, choices in CHOICES.items()},
+    units = {
+        "length": reader.length,
+        "density": reader.mass / reader.length**3,
+        "viscosity": reader.mass / reader.length,
     }
-    found |= {name: values for name, values in arrays.items() if reader.authored(scene[0], f"mjc:option:{name}")}
+    authored = [each for each in attributes.OPTIONS if reader.authored(scene[0], each.name)]
+    stated = read_stated(reader, schema, scene, authored, units)
+    found |= {key.removeprefix("mujoco:"): values for key, values in stated.items()}
+    reader.numbers(scene, "mjc:option:impratio", rule=POSITIVE)
     groups = reader.array(scene[0], "mjc:option:actuatorgroupdisable", int)
     if ((groups < 0) | (groups > 30)).any():
         reader.invalid(scene, "mjc:option:actuatorgroupdisable takes groups from 0 to 30")

@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from kinestage.bridge.attributes import OWN
 from kinestage.bridge.importer import meshes
 from kinestage.bridge.importer.approximation import Pieces, approximate
 from kinestage.bridge.importer.bodies import Bodies
+from kinestage.bridge.importer.exact import read_exact
 from kinestage.bridge.importer.geometry import KINDS, Geometry, read_geometry
 from kinestage.bridge.importer.materials import contact_columns
 from kinestage.bridge.importer.meshes import Triangles
+from kinestage.bridge.importer.own import in_stated_order, is_exported
 from kinestage.bridge.importer.reader import Reader, Rule, filled
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import GeoType, ShapeFlags
-from kinestage.model.geometry import Mesh
+from kinestage.model.geometry import Heightfield, Mesh
 from kinestage.spatial import Arr
 
 _OTHER_GEOMETRY = ("Points", "*Curves", "NurbsPatch", "TetMesh", "Volume")
@@ -33,6 +36,7 @@ class Shapes:
         site: (n,) whether it is a site.
         visible: (n,) whether to draw it.
         pieces: By index, the convex pieces of each mesh collider.
+        assets: By index, the mesh or height field of each shape that states its type, and is taken as it is.
     """
 
     geometry: Geometry
@@ -41,6 +45,7 @@ class Shapes:
     site: Arr
     visible: Arr
     pieces: dict[int, Pieces]
+    assets: dict[int, Mesh | Heightfield]
 
 
 @dataclass(frozen=True)
@@ -70,13 +75,18 @@ def read_shapes(reader: Reader, bodies: Bodies, up: Arr, *, visuals: bool, sites
     visible = _visible(reader)
     referred = reader.referred_to("mjc:path", "mjc:sideSites", "mjc:target", "mjc:refSite", "mjc:sliderSite")
     referred |= is_site & reader.referred_to("physics:body0", "physics:body1")
-    essential = (holder >= 0) | (is_site & (sites | referred)) | (drawable & referred)
+    referred |= reader.referred_to(*(name for name in reader.attributes if name.startswith(OWN + "mujoco:")))
+    exported = is_exported(reader, slice(None), "shape")
+    referred &= ~reader.referred_to(OWN + "mujoco:sensor_mesh")
+    essential = (holder >= 0) | (is_site & (sites | referred)) | (drawable & referred) | (exported & ~is_site & visuals)
+    exact = drawable & reader.authored(slice(None), OWN + "shape_type")
     decor = drawable & visible & visuals & ~essential & ~is_site & (np.linalg.det(bodies.stretch) != 0)
-    rows = np.flatnonzero((essential & drawable) | decor)
+    rows = np.flatnonzero((essential & drawable | decor) & ~exact)
     with reader.forgiving(np.flatnonzero(decor), "visual-skipped") as skipped:
         geometry = read_geometry(reader, bodies, rows, np.where(holder[rows] >= 0, holder[rows], rows))
     geometry.kind[np.isin(rows, skipped)] = GeoType.NONE
-    geometry = _with_marker_sites(geometry, bodies, np.flatnonzero(essential & ~drawable))
+    geometry = _with_marker_sites(geometry, bodies, np.flatnonzero(essential & (exact | ~drawable)))
+    geometry = _sorted(geometry, in_stated_order(reader, geometry.rows, "shape"))
 
     rows, holders = geometry.rows, geometry.holders
     collider, site = holder[rows] >= 0, is_site[rows]
@@ -91,10 +101,17 @@ def read_shapes(reader: Reader, bodies: Bodies, up: Arr, *, visuals: bool, sites
 
     # A body with nothing else to show shows its colliders, even those that are marked as guides.
     owners, shown = bodies.owner[rows], visible[rows]
-    shown = shown | (collider & (owners >= 0) & ~np.isin(owners, owners[shown & ~site]))
-    return Shapes(
-        geometry, collider, collides & ~site, site, shown, approximate(reader, bodies, geometry, collider, up)
-    )
+    shown = shown | (collider & ~exported[rows] & (owners >= 0) & ~np.isin(owners, owners[shown & ~site]))
+    pieces = approximate(reader, bodies, geometry, collider, up)
+    assets = read_exact(reader, bodies, geometry, np.flatnonzero(exact[rows]))
+    return Shapes(geometry, collider, collides & ~site, site, shown, pieces, assets)
+
+
+def _sorted(geometry: Geometry, order: Arr) -> Geometry:
+    places = np.argsort(order)
+    columns = (each[order] for each in (geometry.rows, geometry.holders, geometry.kind, geometry.pose, geometry.size))
+    rows, holders, kind, pose, size = columns
+    return Geometry(rows, holders, kind, pose, size, {int(places[at]): mesh for at, mesh in geometry.meshes.items()})
 
 
 def _collision_holders(reader: Reader, solid: Arr) -> Arr:
@@ -161,6 +178,8 @@ def add_shapes(reader: Reader, scene: BuilderBase, bodies: Bodies, shapes: Shape
         **_looks(reader, rows),
         **contact_columns(reader, scene, geometry, shapes.collider),
     }
+    for index, asset in shapes.assets.items():
+        columns["shape_source"][index] = asset
     sources = _mesh_sources(reader, shapes)
     counts = (geometry.kind != GeoType.NONE).astype(int)
     counts[list(sources)] *= np.array([len(parts) for parts in sources.values()], int)
@@ -182,7 +201,7 @@ def add_shapes(reader: Reader, scene: BuilderBase, bodies: Bodies, shapes: Shape
 
 def _mesh_sources(reader: Reader, shapes: Shapes) -> dict[int, list[tuple[str, GeoType, Mesh, int]]]:
     """Return the shapes of each mesh prim: label suffix, type, mesh, and the flags that do not apply to it."""
-    indices = list(shapes.geometry.meshes)
+    indices = [index for index in shapes.geometry.meshes if index not in shapes.assets]
     holders = shapes.geometry.holders[indices]
     names = ("newton:maxHullVertices", "mjc:maxhullvert", "physxConvexHullCollision:hullVertexLimit")
     limits = reader.first(holders, {name: reader.numbers(holders, name, rule=_HULL_VERTICES) for name in names}, 0)

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from kinestage import spatial
+from kinestage.bridge import attributes
 from kinestage.bridge.importer.joints import Joints
 from kinestage.bridge.importer.links import Links
-from kinestage.bridge.importer.reader import NON_NEGATIVE, Reader
+from kinestage.bridge.importer.reader import Reader
 from kinestage.bridge.importer.shapes import ShapeIndex
 from kinestage.bridge.importer.softness import joint_softness
+from kinestage.bridge.importer.stated import read_stated
 from kinestage.mjmodel.enums import Limited, WrapType, mjtTendon
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import DofType, GeoType, ShapeFlags
@@ -36,8 +38,11 @@ def add_tendons(reader: Reader, scene: BuilderBase, joints: Joints, shapes: Shap
             scene.tables.append(table, {f"mujoco:tendon_{name}": value for name, value in entry.items()})
 
     force = reader.energy / unit
-    span, limited = reader.span(rows, "mjc:range", "mjc:limited", unit)
-    force_span, force_limited = reader.span(rows, "mjc:actuatorfrcrange", "mjc:actuatorfrclimited", force)
+    units = {"length": unit, "force": force, "stiffness": force / unit, "width": reader.length}
+    stated = read_stated(reader, scene.tables.schema, rows, attributes.TENDONS, units)
+    for part, name in (("", "mjc:"), ("actuator_force_", "mjc:actuatorfrc")):
+        ends, limited = (stated[f"mujoco:tendon_{part}{each}"] for each in ("range", "limited"))
+        reader.check_span(rows, ends, limited, f"{name}range", f"{name}limited")
     rest = reader.padded(rows, "mjc:springlength", (-1.0, -1.0))
     rest[:, 1] = np.where(rest[:, 1] == -1, rest[:, 0], rest[:, 1])
     reader.invalid(rows[rest[:, 0] > rest[:, 1]], "mjc:springlength must not decrease")
@@ -48,25 +53,11 @@ def add_tendons(reader: Reader, scene: BuilderBase, joints: Joints, shapes: Shap
         "joint_num": counts[:, 0],
         "wrap_adr": starts[:, 1],
         "wrap_num": counts[:, 1],
-        **{
-            n: reader.numbers(rows, f"mjc:{n}", 0.0, NON_NEGATIVE) * force / unit
-            for n in ("stiffness", "damping", "armature")
-        },
-        "frictionloss": reader.numbers(rows, "mjc:frictionloss", 0.0, NON_NEGATIVE) * force,
         "springlength": np.where(rest == -1, -1.0, rest * unit[:, None]),
-        "range": span,
-        "limited": limited,
-        "margin": reader.numbers(rows, "mjc:margin", 0.0) * unit,
-        "solref_limit": reader.solver_pair(rows, "mjc:solreflimit"),
-        "solimp_limit": reader.impedance(rows, "mjc:solimplimit", unit),
-        "solref_friction": reader.solver_pair(rows, "mjc:solreffriction"),
-        "solimp_friction": reader.impedance(rows, "mjc:solimpfriction", unit),
-        "actuator_force_range": force_span,
-        "actuator_force_limited": force_limited,
-        "width": reader.numbers(rows, "mjc:width", 0.003 / reader.length, NON_NEGATIVE) * reader.length,
-        "rgba": reader.numbers(rows, "mjc:rgba", (0.5, 0.5, 0.5, 1.0), width=4),
     }
-    added = scene.tables.extend("mujoco:tendon", {f"mujoco:tendon_{name}": values for name, values in columns.items()})
+    added = scene.tables.extend(
+        "mujoco:tendon", {f"mujoco:tendon_{name}": values for name, values in columns.items()} | stated
+    )
     return dict(zip(rows.tolist(), zip(added.tolist(), unit.tolist())))
 
 

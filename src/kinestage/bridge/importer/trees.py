@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kinestage import spatial
+from kinestage.bridge.attributes import row_attribute
 from kinestage.bridge.importer.bodies import Bodies
-from kinestage.bridge.importer.links import SLIDES, TURNS, Links
+from kinestage.bridge.importer.links import SLIDES, TURNS, Links, bare_equalities
+from kinestage.bridge.importer.own import in_stated_order
 from kinestage.bridge.importer.reader import Reader
 from kinestage.model.enums import JointType
 from kinestage.spatial import Arr
@@ -76,7 +78,7 @@ def grow_forest(reader: Reader, bodies: Bodies, links: Links, floating: bool | N
     starts = [body for body in np.flatnonzero(bodies.kinematic).tolist() if body not in grounded]
     for body in starts:
         sets.join(-1, body)
-    loops = np.flatnonzero(excluded).tolist()
+    loops = np.flatnonzero(excluded & ~bare_equalities(reader, links)).tolist()
     for stack in _by_priority(reader, bodies, links, stacks):
         a, b = ends[stack[0]]
         if sets.join(a, b):
@@ -115,7 +117,23 @@ def grow_forest(reader: Reader, bodies: Bodies, links: Links, floating: bool | N
         joints.append(TreeJoint(*((a, b) if b >= 0 else (b, a)), (link,), -1))
     # In MuJoCo, a kinematic body is a mocap body, which has no degrees of freedom.
     welded = starts if floating is False else np.flatnonzero(bodies.kinematic & mujoco_scene).tolist()
-    return Forest(joints, list(roots.values()), frozenset(welded))
+    return _in_stated_order(reader, bodies, links, Forest(joints, list(roots.values()), frozenset(welded)))
+
+
+def _in_stated_order(reader: Reader, bodies: Bodies, links: Links, forest: Forest) -> Forest:
+    """Put the joints of an exported model back in their order, and number the articulations as they then come."""
+    if row_attribute("joint") not in reader.attributes:
+        return forest
+    joints = [forest.joints[index] for index in in_stated_order(reader, joint_prims(bodies, links, forest), "joint")]
+    old = [number for number in dict.fromkeys(joint.articulation for joint in joints) if number >= 0]
+    new = {number: place for place, number in enumerate(old)}
+    joints = [joint._replace(articulation=new.get(joint.articulation, -1)) for joint in joints]
+    return Forest(joints, [forest.roots[number] for number in old], forest.welded)
+
+
+def joint_prims(bodies: Bodies, links: Links, forest: Forest) -> Arr:
+    """Return the first prim of each joint, or that of its body if it has none."""
+    return np.array([links.rows[j.links[0]] if j.links else bodies.rows[j.child] for j in forest.joints], int)
 
 
 def _articulation_roots(reader: Reader, bodies: Bodies, links: Links, marked: Arr) -> Arr:

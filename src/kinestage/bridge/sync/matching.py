@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kinestage.bridge.importer.links import KINDS, SLIDES, TURNS
+from kinestage.bridge.provenance import prim_labels
 from kinestage.model.enums import Axis, DofType, JointType
 from kinestage.model.model import Model
 from kinestage.model.settings import up_axis_turn
@@ -68,7 +69,7 @@ def match(model: Model, stage: Stage, world: int | None, prefix: str | None) -> 
     found = np.unique(worlds[bodies])
     if (found >= 0).sum() > 1:
         raise ValueError(f"the stage's bodies are in {(found >= 0).sum()} worlds of the model; choose one with world=")
-    paths = [split_label(label)[1] for label in read("body_label", bodies)]
+    paths = [split_label(label)[1] for label in prim_labels(model.tables, "body", bodies)]
     repeated = [path for path, count in Counter(paths).items() if count > 1]
     if repeated:
         raise ValueError(
@@ -108,7 +109,7 @@ def _find_copy(model: Model, stage: Stage, world: int | None, prefix: str | None
         rows, sources = rows[own], sources[own]
     copies: dict[Copy, list[int]] = defaultdict(list)
     missing: dict[Copy, list[str]] = defaultdict(list)
-    for row, source, label in zip(rows.tolist(), sources, read("body_label", rows)):
+    for row, source, label in zip(rows.tolist(), sources, prim_labels(model.tables, "body", rows)):
         before, path = split_label(label)
         copies[Copy(source, before)].append(row)
         if path not in known:

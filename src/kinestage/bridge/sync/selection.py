@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kinestage.bridge.provenance import prim_labels
 from kinestage.bridge.sync.matching import Match, split_label
 from kinestage.bridge.sync.values import Edit, Fields
 from kinestage.model.enums import AttributeAssignment, DofType
@@ -39,7 +40,7 @@ class Directory:
             entries[path].append(("body", body))
         of_joint = {
             joint: split_label(label)[1]
-            for joint, label in zip(match.joints.tolist(), read("joint_label", match.joints))
+            for joint, label in zip(match.joints.tolist(), prim_labels(model.tables, "joint", match.joints))
         }
         for joint, path in of_joint.items():
             entries[path].append(("joint", joint))
@@ -59,7 +60,7 @@ class Directory:
             if table == "shape":
                 mine &= np.isin(read("shape_body"), np.append(match.bodies, [-1]))
             rows = np.flatnonzero(mine)
-            for row, label in zip(rows.tolist(), read(model.tables.schema.label_keys[table], rows)):
+            for row, label in zip(rows.tolist(), prim_labels(model.tables, table, rows)):
                 prefix, path = split_label(label)
                 if table == "shape" and path not in self._known:  # a piece of a mesh that was split
                     path = path.rpartition("/piece_")[0]

@@ -37,7 +37,7 @@ def lower_filters(cohort: Cohort, lowered: Lowered, order: list[int]) -> list[Ro
             excluded.add(pair)
 
     if filtered or len(set(groups[shapes])) > 1 or (groups[shapes] < 0).any():
-        allowed = _allowed(contype[shapes], conaffinity[shapes], groups[shapes])
+        allowed = allowed_pairs(contype[shapes], conaffinity[shapes], groups[shapes])
         place = {shape: index for index, shape in enumerate(shapes.tolist())}
         pairs = np.array([(place[a], place[b]) for a, b in filtered if a in place and b in place], int).reshape(-1, 2)
         allowed[pairs[:, 0], pairs[:, 1]] = allowed[pairs[:, 1], pairs[:, 0]] = False
@@ -102,7 +102,8 @@ def _jointed_pairs(cohort: Cohort, lowered: Lowered, welds: dict[int, int], shap
     return pairs
 
 
-def _allowed(contype: Arr, conaffinity: Arr, groups: Arr) -> Arr:
+def allowed_pairs(contype: Arr, conaffinity: Arr, groups: Arr) -> Arr:
+    """Return which of n shapes their masks and groups let meet, (n, n)."""
     masks = (contype[:, None] & conaffinity) != 0
     mine, theirs = groups[:, None], groups[None, :]
     return np.asarray((masks | masks.T) & np.where((mine > 0) & (theirs > 0), mine == theirs, mine != theirs))
