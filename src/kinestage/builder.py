@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from kinestage.errors import diagnose
 from kinestage.formats.source import PathOrText
 from kinestage.mjmodel.authoring import cameras, rows
+from kinestage.mjmodel.distinct import distinct_bodies
 from kinestage.mjmodel.options import option_values
 from kinestage.model.base import Custom
 from kinestage.model.builder import CoreBuilder
@@ -18,6 +19,7 @@ from kinestage.model.model import Model
 from kinestage.model.schema import Schema
 from kinestage.solvers.mujoco.columns import declare_mujoco
 from kinestage.solvers.writers import WRITERS
+from kinestage.spatial import Arr
 
 if TYPE_CHECKING:
     from pxr import Usd
@@ -45,6 +47,9 @@ class ModelBuilder(CoreBuilder):
         super().__init__(up_axis, gravity)
         if options:
             self.set_options(**options)
+
+    def _distinct_bodies(self) -> Arr:
+        return distinct_bodies(self)
 
     def set_options(self, **options: Any) -> None:
         """Choose MuJoCo's options by name, as in the constructor. They win over those of any scene."""

@@ -255,7 +255,8 @@ class ArticulationView:
 
     def _mask(self, mask: ArrayLike) -> Arr:
         values, shape = np.asarray(mask), (self.world_count, self.count_per_world)
-        if values.shape not in (shape, shape[:1]) or (values.dtype != bool and not isinstance(mask, list | tuple)):
+        boolean = values.dtype == bool or (isinstance(mask, list | tuple) and np.isin(values, (0, 1)).all())
+        if values.shape not in (shape, shape[:1]) or not boolean:
             raise ValueError(
                 f"expected a Boolean mask of shape {shape[:1]} or {shape}, got {values.shape} of {values.dtype}"
             )

@@ -174,3 +174,30 @@ def test_parent_body_extends_the_last_articulation():
     builder.add_urdf(sized(ROBOT), parent_body=builder.body_label.index("boom"), xform=ks.transform((1, 0, 0)))
     assert (builder.articulation_label, builder.joint_articulation) == (["crane"], [0] * 6)
     assert np.isfinite(run(builder)).all()
+
+
+@pytest.mark.parametrize("as_keyword", [False, True])
+@pytest.mark.parametrize(
+    ("option", "sensor", "bodies"),
+    [
+        ("", '<gyro site="wrist"/><subtreecom body="arm"/>', 1),
+        ("", '<force site="wrist"/>', 2),
+        ("", '<framepos objtype="body" objname="arm"/>', 2),
+        ('density="500"', '<gyro site="wrist"/>', 2),
+    ],
+)
+def test_collapsing_changes_no_reading(option, sensor, bodies, as_keyword):
+    text = f"""<mujoco><option {option}/><worldbody><body name="arm" euler="10 20 30"><joint axis="0 1 0"/>
+    <geom size=".1"/><body pos=".3 .1 0" euler="40 0 10"><geom type="box" size=".1 .05 .02"/><site name="wrist"/>
+    </body></body></worldbody><sensor>{sensor}</sensor></mujoco>"""
+    readings = []
+    for collapsed in (False, True):
+        builder = ks.ModelBuilder()
+        builder.add_mjcf(text, collapse_fixed_joints=collapsed and as_keyword)
+        if collapsed and not as_keyword:
+            builder.collapse_fixed_joints()
+        state = (model := builder.finalize()).state()
+        ks.solvers.SolverMuJoCo(model, backend="native").step(state, state, None, None, None, 30)
+        readings.append(state.mujoco.sensordata)
+    np.testing.assert_allclose(*readings, atol=1e-9)
+    assert builder.body_count == bodies

@@ -1,6 +1,7 @@
 """Contacts, observables and sensors, against MuJoCo."""
 
 import gc
+import threading
 
 import mujoco
 import numpy as np
@@ -205,3 +206,48 @@ def test_joint_forces_are_in_the_frames_of_the_rates():
     solver.step(state, model.state(), observables=observables)
     lifting = -np.einsum("wbid,i->wd", solver.jacobian(state, range(6))[:, :, :3], model.gravity[0])
     np.testing.assert_allclose(observables.qfrc_bias, lifting.ravel(), atol=1e-9)
+
+
+@pytest.mark.parametrize(("kinematic", "field"), [(False, "joint_q"), (True, "joint_q"), (True, "body_q")])
+def test_contact_points_follow_a_pose_that_was_just_written(kinematic, field):
+    builder = ks.ModelBuilder()
+    builder.add_shape_sphere(builder.add_body(xform=ks.transform((0, 0, 3)), is_kinematic=kinematic), radius=0.1)
+    builder.add_shape_sphere(builder.add_body(xform=ks.transform((5, 0, 0))), radius=0.1)
+    model = builder.finalize()
+    solver, state, contacts = SolverMuJoCo(model, backend="native"), model.state(), ks.Contacts(4)
+    solver.step(state, state, None, None, 1e-6)
+    state.get_field(field).reshape(-1, 7)[0] = 5, 0, 0.19, 0, 0.6, 0, 0.8
+    solver.update_contacts(contacts, state)
+    np.testing.assert_allclose(contacts.rigid_contact_point0[0], (0.096, 0, -0.028), atol=1e-6)
+
+
+def test_accelerations_turn_with_a_mocap_body():
+    builder = ks.ModelBuilder()
+    stand, cart = builder.add_link(is_kinematic=True), builder.add_link()
+    builder.add_shape_sphere(cart, radius=0.1)
+    builder.add_articulation([builder.add_joint_fixed(-1, stand), builder.add_joint_prismatic(stand, cart, axis="x")])
+    model = builder.finalize()
+    solver, state = SolverMuJoCo(model, backend="native"), model.state()
+    state.body_q[stand, 3:] = 0, 0.5**0.5, 0, 0.5**0.5
+    observables = solver.observables("body_qdd")
+    solver.step(state, state, observables=observables)
+    np.testing.assert_allclose(observables.body_qdd[cart, :3], (0, 0, -9.81), atol=1e-6)
+
+
+def test_threads_that_read_together_take_the_substeps_once(monkeypatch):
+    _, solver, state, _, _ = pile()
+    observables, step, calls = solver.observables(["qfrc_bias", "body_qdd"]), solver.step, []
+    step(state, state, None, None, None, 3, observables=observables)
+    other = threading.Thread(target=lambda: observables.body_qdd)
+
+    def interrupted(*arguments):
+        calls.append(arguments)
+        if len(calls) == 1:
+            other.start()
+            other.join(0.05)
+        step(*arguments)
+
+    monkeypatch.setattr(solver, "step", interrupted)
+    assert observables.qfrc_bias.any()
+    other.join()
+    assert len(calls) == 1

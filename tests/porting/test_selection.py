@@ -89,3 +89,13 @@ def test_worlds_and_structures_that_differ_need_asking_for():
         view.set_root_transforms(model, np.zeros(7))
     with pytest.raises(ValueError, match="Boolean mask"):
         view.eval_fk(model.state(), np.array([0, 1]))
+
+
+def test_indices_are_no_mask():
+    robot, builder = ks.ModelBuilder(), ks.ModelBuilder()
+    robot.add_shape_sphere(robot.add_body(label="ball"), radius=0.1)
+    builder.replicate(robot, 2)
+    view = ks.selection.ArticulationView(builder.finalize(), "ball*")
+    assert view.get_model_articulation_mask([0, 1]).tolist() == [False, True]
+    with pytest.raises(ValueError, match="Boolean mask"):
+        view.get_model_articulation_mask([1, 3])

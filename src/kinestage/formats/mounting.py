@@ -16,6 +16,7 @@ from kinestage.formats.hanging import hang
 from kinestage.formats.rebasing import base_template, check_override, from_first_root
 from kinestage.formats.showing import show
 from kinestage.formats.source import ModelText
+from kinestage.mjmodel.distinct import OF_A_SUBTREE, OF_THE_CARRIER
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.enums import Axis, DofType, JointType, ShapeFlags
 from kinestage.model.topology import motion_starts
@@ -82,6 +83,9 @@ class Mount:
             spec.compiler.fusestatic = True
             for body in spec.worldbody.bodies:
                 body.fuse = False
+            for body in _distinct_in_spec(spec):
+                for each in (body, *body.bodies):
+                    each.fuse = False
         if self.base is None:
             return compile_model(self.source, spec)
         self.roots = [body for body in spec.worldbody.bodies if self._takes_base_joint(body)]
@@ -156,6 +160,20 @@ class Mount:
             self.builder.add_builder(scene, xform)
         else:
             hang(self.builder, scene, self.parent, xform, self.source.name)
+
+
+def _distinct_in_spec(spec: Any) -> list[Any]:
+    """Return the bodies whose own mass or shapes a sensor or an actuator depends on. MuJoCo would merge into them."""
+    objects = mujoco.mjtObj
+    found = [spec.body(each.target) for each in spec.actuators if each.trntype == mujoco.mjtTrn.mjTRN_BODY]
+    for sensor in spec.sensors:
+        for kind, name in ((sensor.objtype, sensor.objname), (sensor.reftype, sensor.refname)):
+            if kind == objects.mjOBJ_BODY and int(sensor.type) not in OF_A_SUBTREE:
+                found.append(spec.body(name))
+            elif kind in (objects.mjOBJ_SITE, objects.mjOBJ_CAMERA) and int(sensor.type) in OF_THE_CARRIER:
+                carried = spec.site(name) if kind == objects.mjOBJ_SITE else spec.camera(name)
+                found.append(carried and carried.parent)
+    return [body for body in found if body is not None]
 
 
 def copy_rows(template: CoreBuilder, scene: CoreBuilder, table: str, rows: Iterable[int], keep: Iterable[str]) -> None:

@@ -22,6 +22,7 @@ from kinestage.model.schema import SETTINGS_TABLES
 from kinestage.model.settings import GRAVITY
 from kinestage.model.shapes import ShapeBuilder
 from kinestage.model.tables import Tables
+from kinestage.spatial import Arr
 
 _CORE_KEYS = {key for key in (*JointBuilder.base_schema.columns, *JointBuilder.base_schema.derived) if ":" not in key}
 
@@ -55,7 +56,8 @@ class CoreBuilder(JointBuilder, ShapeBuilder, MergeBuilder):
 
         The motion stays the same, but for the softness of contacts, which follows each centre of mass.
         A body stays if an equality, actuator, sensor or camera names it, if it differs from its parent in gravity
-        compensation, damping or being kinematic, or if a loop joint would then tie a body to itself.
+        compensation, damping or being kinematic, or if a loop joint would then tie a body to itself. Nor are two merged
+        if that would change a sensor's reading, adhesion or the drag of the medium.
 
         Args:
             verbose: Whether to log how many were merged.
@@ -66,10 +68,15 @@ class CoreBuilder(JointBuilder, ShapeBuilder, MergeBuilder):
             and by the old index of each merged body, `body_merged_parent`, the old index of the body that it joined,
             and `body_merged_transform`, its pose in that one's frame. Shapes and DOFs keep their indices.
         """
-        result = collapse(self, joints_to_keep or ())
+        self.settle()
+        result = collapse(self, joints_to_keep or (), self._distinct_bodies())
         if verbose:
             diagnose("bodies-merged", f"{len(result['body_merged_parent'])} bodies were merged", level=logging.INFO)
         return result
+
+    def _distinct_bodies(self) -> Arr:
+        """Return a mask of the bodies that must be merged with no other."""
+        return np.zeros(self.body_count, bool)
 
     def finalize(
         self,

@@ -28,11 +28,10 @@ _SHARED = ("body_flags", "body_linear_damping", "body_angular_damping", "mujoco:
 """Bodies that differ in these would move differently as one."""
 
 
-def collapse(builder: BuilderBase, joints_to_keep: Iterable[int | str]) -> dict[str, Any]:
-    """Do the work of `collapse_fixed_joints`."""
-    builder.settle()
+def collapse(builder: BuilderBase, joints_to_keep: Iterable[int | str], distinct: Arr) -> dict[str, Any]:
+    """Do the work of `collapse_fixed_joints` on a settled builder. The bodies of a mask merge with no other."""
     tables, carrier = builder.tables, carriers(builder.tables)
-    merged = _mergeable(builder, carrier, joints_to_keep)
+    merged = _mergeable(builder, carrier, joints_to_keep, distinct)
     head, pose = _places(tables, carrier, merged)
     kept = {"body": np.flatnonzero(~merged), "joint": np.setdiff1d(np.arange(builder.joint_count), carrier[merged])}
     columns = _moved_references(tables, head, pose) | _merged_masses(tables, head, pose, merged)
@@ -66,7 +65,7 @@ def collapse(builder: BuilderBase, joints_to_keep: Iterable[int | str]) -> dict[
     }
 
 
-def _mergeable(builder: BuilderBase, carrier: Arr, joints_to_keep: Iterable[int | str]) -> Arr:
+def _mergeable(builder: BuilderBase, carrier: Arr, joints_to_keep: Iterable[int | str], distinct: Arr) -> Arr:
     """Return a mask of the bodies that can join their parents with no change to the motion."""
     tables = builder.tables
     read, own = tables.read, [each.key for each in tables.schema.extra if isinstance(each, Column)]
@@ -81,6 +80,7 @@ def _mergeable(builder: BuilderBase, carrier: Arr, joints_to_keep: Iterable[int 
             diagnose("input-without-effect", f"joints_to_keep has {joint!r}, which is the label of no joint")
     merged = np.append(fixed, False)[carrier] & ~referred_to(tables, "body", (*_FRAMES, "body_filter_pair", *own))
     parent = np.append(read("joint_parent"), -1)[carrier]
+    merged &= ~distinct & ~np.append(distinct, False)[parent]
     for key in (key for key in _SHARED if key in tables.schema.columns):
         alike = read(key) == np.append(read(key), tables.schema.columns[key].default)[parent]
         merged &= alike | ((parent < 0) & (key != "body_flags"))

@@ -153,6 +153,8 @@ class SolverMuJoCo(SolverBase):
     def _take_up(self, edits: Edits) -> None:
         compiled, patches = self._compiled, self._compiled.patches(edits)
         self._observer.before_edit(self.model, edits.keys)
+        if self._compiled is not compiled:  # what was owed took steps of another `dt`
+            self._stepping(compiled.step)
         self._spares.clear()
         if patches is None:
             edits = compiled.watch.edits(None)

@@ -117,4 +117,7 @@ def _partly_seen(sheets: Sheets) -> Iterator[Finding]:
     while (moving[parents] & ~moving[children]).any():
         moving[children] |= moving[parents]
     massless = moving[:-1] & (bodies["body_mass"] == 0) & (bodies["body_flags"] & BodyFlags.KINEMATIC == 0)
-    yield "XPBD and VBD hold a body without mass still", bodies["body_label"][massless]
+    yield (
+        "XPBD and VBD hold a body without mass still, so call collapse_fixed_joints first",
+        bodies["body_label"][massless],
+    )

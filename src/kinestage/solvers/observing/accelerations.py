@@ -8,12 +8,13 @@ import numpy as np
 
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
 from kinestage.model.conversion import CONVERSIONS, JointFrames, arm_to_com
+from kinestage.model.kinematics import mocap_bodies
 from kinestage.model.model import Model
 from kinestage.model.poses import forward
 from kinestage.model.state import State
 from kinestage.spatial import Arr, Parts, add, cross, qmul, rowwise, sub
 
-FRAME_COLUMNS = frozenset({"joint_X_p", "joint_X_c", "joint_axis", "joint_anchor", "body_com"})
+FRAME_COLUMNS = frozenset({"joint_X_p", "joint_X_c", "joint_axis", "joint_anchor", "body_com", "body_flags"})
 """The columns of the model that the results depend on."""
 
 _MOMENT = 1e-6  # s. A central difference over it is good to about nine digits at the speeds of robots.
@@ -79,7 +80,8 @@ def body_accelerations(compiled: CompiledModel, model: Model, state: State, qacc
         found = rowwise(partial(_derivatives, kind), q[coords], qd[dofs], qdd[dofs], *constants)
         rates[coords], qdd[dofs] = found[:, : coords.shape[1]], found[:, coords.shape[1] :]
     start = state.body_q.numpy(), state.body_qd.numpy()
-    after, before = (forward(model, q + h * rates, qd + h * qdd, start=start)[1] for h in (_MOMENT, -_MOMENT))
+    mocap = mocap_bodies(model)
+    after, before = (forward(model, q + h * rates, qd + h * qdd, mocap, start)[1] for h in (_MOMENT, -_MOMENT))
     return np.asarray((after - before) / (2 * _MOMENT))
 
 

@@ -14,6 +14,7 @@ from kinestage.model.array import Array
 from kinestage.model.base_model import BaseModel
 from kinestage.model.enums import GeoType
 from kinestage.model.kinematics import poses_of
+from kinestage.model.model import Model
 from kinestage.solvers.observing.deferred import ArraySpec, DeferredArrays, Snapshot
 from kinestage.spatial import Arr, Parts, add, conj, rotate, rowwise, sub
 
@@ -74,10 +75,10 @@ class RigidContacts:
         self.arrays.defer(lambda arrays: arrays.raw("count").fill(0))
         self.arrays.settle()
 
-    def follow(self, snapshot: Snapshot) -> None:
-        """Hold the contacts of a snapshot from now on."""
+    def follow(self, snapshot: Snapshot, model: Model) -> None:
+        """Hold the contacts of a snapshot from now on. `model` has the joints' frames as the solver does."""
         self.generation += 1
-        self.arrays.defer(partial(_fill, snapshot))
+        self.arrays.defer(partial(_fill, snapshot, model), snapshot)
 
     def rows(self, name: str) -> Arr:
         """Return the rows in use of an array such as "normal", valid until the next call that fills them."""
@@ -114,11 +115,12 @@ def found_contacts(snapshot: Snapshot, room: int) -> Any:
     return found
 
 
-def _fill(snapshot: Snapshot, arrays: DeferredArrays) -> None:
+def _fill(snapshot: Snapshot, model: Model, arrays: DeferredArrays) -> None:
     found = found_contacts(snapshot, arrays.specs["normal"].shape[0])
     rows, half_gap = {"normal": found.normal}, found.normal * found.distance[:, None] / 2
+    body_q = snapshot.body_poses(model)
     for side, point in enumerate((found.position - half_gap, found.position + half_gap)):
-        pose = poses_of(snapshot.state.body_q, found.body[:, side])
+        pose = poses_of(body_q, found.body[:, side])
         rows[f"shape{side}"] = found.shape[:, side]
         rows[f"point{side}"] = _each(_in_the_body, pose, point)
     arrays.put_rows(rows)

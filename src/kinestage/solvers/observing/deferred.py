@@ -3,6 +3,7 @@
 import copy
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,14 @@ from numpy.typing import DTypeLike
 
 from kinestage.errors import KinestageError
 from kinestage.model.array import Array
+from kinestage.model.enums import BodyFlags, JointType
+from kinestage.model.kinematics import mocap_bodies
+from kinestage.model.model import Model
+from kinestage.model.poses import forward
 from kinestage.model.state import Control, State
 from kinestage.spatial import Arr
 
-_POSE = ("joint_q", "_qpos", "body_q")
+_MOTION = ("joint_q", "_qpos", "body_q", "joint_qd", "_qvel", "body_qd")  # speculative contacts depend on speeds
 _AWAKE = -2  # in `tree_asleep`
 
 
@@ -37,19 +42,24 @@ class DeferredArrays:
         self._lent: weakref.WeakValueDictionary[str, Arr] = weakref.WeakValueDictionary()
         self._fill: Callable[[DeferredArrays], None] | None = None
         self._error: KinestageError | None = None
+        self._turn: Callable[[], AbstractContextManager[Any]] = nullcontext
 
-    def defer(self, fill: "Callable[[DeferredArrays], None]") -> None:
-        """Make `fill` the work to do, in place of any that is left."""
-        self._fill, self._error = fill, None
+    def defer(self, fill: "Callable[[DeferredArrays], None]", snapshot: "Snapshot | None" = None) -> None:
+        """Make `fill` the work to do, in place of any that is left. It may use a snapshot that others share."""
+        self._turn, self._fill, self._error = snapshot.turn if snapshot else nullcontext, fill, None
 
     def settle(self) -> None:
         """Do the work now. An error is kept for whoever reads the result."""
-        if (fill := self._fill) is not None:
-            try:
-                fill(self)
-            except KinestageError as error:
-                self._error = error
-            self._fill = None
+        if self._fill is None:
+            return
+        with self._turn():
+            fill: Callable[[DeferredArrays], None] | None = self._fill
+            if fill is not None:  # or another thread has done it meanwhile
+                try:
+                    fill(self)
+                except KinestageError as error:
+                    self._error = error
+                self._fill = None
 
     def settle_if_held(self) -> None:
         """Do the work now, if the program could see the result without asking."""
@@ -94,10 +104,10 @@ class Snapshot:
         self._control: Control | None = None
 
     def take_pose(self, solver: Any, state: State) -> None:
-        """Keep only where the bodies are, to find their contacts."""
+        """Keep only where the bodies are and how they move, to find their contacts."""
         if self._fits(state):
             ours, theirs = self.state.arrays, state.arrays
-            for key in _POSE:
+            for key in _MOTION:
                 ours[key][...] = theirs[key]
         else:
             self.state = copy.deepcopy(state)
@@ -123,6 +133,26 @@ class Snapshot:
 
     def _ask(self, solver: Any, names: Sequence[str], control: Control | None, dt: float | None, steps: int) -> None:
         self._call, self._steps_left, self._outputs = (solver, names, control, dt), steps, None
+
+    def turn(self) -> AbstractContextManager[Any]:
+        """Return the solver's lock, which is held to change or to evaluate a snapshot."""
+        lock: AbstractContextManager[Any] = self._call[0]._lock
+        return lock
+
+    def body_poses(self, model: Model) -> Arr:
+        """Return where `outputs` had the bodies, (bodies, 7). The state's `body_q` lags behind a written `joint_q`."""
+        state, read, kept = self.state, model.tables.read, mocap_bodies(model)
+        q, qd, start = state.joint_q.numpy(), state.joint_qd.numpy(), (state.body_q.numpy(), state.body_qd.numpy())
+        poses = forward(model, q, qd, kept, start)[0]
+        free = read("joint_child")[(read("joint_type") == JointType.FREE) & (read("joint_parent") < 0)]
+        free = free[read("body_flags")[free] & BodyFlags.KINEMATIC != 0]
+        if not np.allclose(poses[free], start[0][free], 1e-6, 1e-9):
+            # These follow whichever was written. Only the solver knows which, and a step leaves them there.
+            solver, moved = self._call[0], copy.deepcopy(state)
+            solver.step(moved, moved, None, None, solver._compiled.step)
+            poses[free], kept[free] = moved.body_q[free], True
+            poses = forward(model, q, qd, kept, (poses, start[1]))[0]
+        return poses
 
     def outputs(self) -> Any:
         """Return the outputs. After this call, `state` is the one that they belong to."""

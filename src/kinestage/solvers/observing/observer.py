@@ -27,10 +27,14 @@ class Observer:
         self._owed: weakref.WeakSet[DeferredArrays] = weakref.WeakSet()
         self._frames: Model | None = None  # a copy of the model, with only the edits that the solver has taken up
 
+    def _frames_of(self, solver: Any) -> Model:
+        self._frames = self._frames or copy.deepcopy(solver.model)
+        return self._frames
+
     def collide(self, solver: Any, state: State, contacts: RigidContacts) -> None:
         """Give `contacts` those of a state."""
         contacts.snapshot.take_pose(solver, state)
-        contacts.follow(contacts.snapshot)
+        contacts.follow(contacts.snapshot, self._frames_of(solver))
         self._owed.add(contacts.arrays)
         contacts.arrays.settle_if_held()
 
@@ -43,11 +47,12 @@ class Observer:
         owed = [observables.fields[kind] for kind in kinds]
         for kind, arrays in zip(kinds, owed):
             if kind != "contact_f":
-                self._frames = self._frames or copy.deepcopy(solver.model)
-                arrays.defer(partial(_fill_from_dofs, kind, snapshot, solver._compiled, self._frames))
+                arrays.defer(
+                    partial(_fill_from_dofs, kind, snapshot, solver._compiled, self._frames_of(solver)), snapshot
+                )
         if "contact_f" in kinds and observables.contacts is not None:
-            observables.fields["contact_f"].defer(partial(_fill_contact_f, snapshot))
-            observables.contacts.follow(snapshot)
+            observables.fields["contact_f"].defer(partial(_fill_contact_f, snapshot), snapshot)
+            observables.contacts.follow(snapshot, self._frames_of(solver))
             observables.filled[0] = observables.contacts.generation
             owed.append(observables.contacts.arrays)
         self._owed.update(owed)
