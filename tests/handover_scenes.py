@@ -122,4 +122,27 @@ def stack():
     return builder
 
 
+def tool():
+    """A spinning massless base, and a small wrist that holds a hand far outside itself, through a massless frame."""
+    scene = ks.ModelBuilder()
+    base, frame, hand = scene.add_link(label="base"), scene.add_link(label="frame"), link(scene, "hand")
+    wrist = scene.add_link(label="wrist", mass=0.6, com=(0.01, 0, 0), inertia=np.diag([2e-4, 2e-4, 5e-5]))
+    scene.add_joint_free(base)
+    scene.add_joint_fixed(base, wrist, parent_xform=TWISTED)
+    scene.add_joint_fixed(wrist, frame, parent_xform=ks.transform((0, 0, 0.1)))
+    scene.add_joint_fixed(frame, hand, child_xform=TWISTED)
+    scene.joint_qd[:] = (0.5, 0.0, 1.0, 1.0, -2.0, 0.5)
+    return placed(scene)
+
+
+def damped():
+    """A finger whose damper would stop it many times over within a step."""
+    scene = ks.ModelBuilder(timestep=1e-3)
+    arm, finger = link(scene, "arm"), link(scene, "finger", 1e-4)
+    scene.add_joint_revolute(-1, arm, axis=(1, 2, 0.5))
+    scene.add_joint_revolute(arm, finger, axis=(0, 1, 1), parent_xform=TWISTED, damping=3.0)
+    scene.joint_qd[:] = (4.0, 3.0)
+    return placed(scene)
+
+
 SCENES = (pendulum, driven, slider, four_bar, mimic, gimbal, slanted_gimbal, stack_of_anchors, stack)

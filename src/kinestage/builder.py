@@ -161,8 +161,8 @@ class ModelBuilder(CoreBuilder):
             parse_visuals: False leaves out the geoms that do not collide and that nothing refers to. Their mass stays.
             parse_mujoco_options: False leaves the builder's gravity, timestep and options as they are.
             skip_equality_constraints: Whether to leave out the equalities.
-            convert_mjc_equality_constraints: Newton's request for loop joints. It only gives a diagnostic: equalities
-                stay equalities, which is also how they are simulated there.
+            convert_mjc_equality_constraints: Whether each connect also becomes a ball loop joint, and each weld a fixed
+                one, after the other joints. The equality is still what is simulated.
             ctrl_direct: Must be True: every actuator reads `control.mujoco.ctrl`.
             verbose: Whether to log how much was added.
 
@@ -182,11 +182,10 @@ class ModelBuilder(CoreBuilder):
         choices = MjcfChoices(
             *(ignore_names, ignore_classes, armature_scale, parse_meshes, parse_sites, parse_cameras, parse_visuals),
             *(parse_mujoco_options, not skip_equality_constraints, parse_visuals_as_colliders),
+            convert_mjc_equality_constraints,
         )
         bodies, shapes = self.body_count, self.shape_count
         import_mjcf(self, source, mounting, choices, ctrl_direct=ctrl_direct)
-        if convert_mjc_equality_constraints:
-            diagnose("equalities-kept", "equalities do not become joints; the motion is the same", level=logging.INFO)
         if verbose:
             added = f"added {self.body_count - bodies} bodies and {self.shape_count - shapes} shapes"
             diagnose("model-imported", added, level=logging.INFO)

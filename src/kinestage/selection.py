@@ -1,13 +1,13 @@
 """Newton's `ArticulationView`: the same articulations in many worlds, as (worlds, articulations, n) arrays."""
 
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kinestage.capture import refuse_capture
-from kinestage.errors import UnsupportedPhysicsError, logger
+from kinestage.errors import logger
 from kinestage.labels import Selector, matching, nearest
 from kinestage.model.array import Array
 from kinestage.model.enums import JointType
@@ -264,10 +264,9 @@ class ArticulationView:
 
     def _write(self, array: Arr, grid: "_Grid", values: ArrayLike, mask: ArrayLike | None) -> None:
         refuse_capture("writing through a view")
-        shape, given = grid.rows.shape + array.shape[1:], np.asarray(values)
-        if given.shape != shape and (given.size != np.prod(shape) or given.shape[:1] != shape[:1]):
-            raise ValueError(f"values must have shape {shape}, got {given.shape}")
-        grid.write(array, given.reshape(shape), None if mask is None else self._mask(mask))
+        grid.write(
+            array, _shaped(values, grid.rows.shape + array.shape[1:]), None if mask is None else self._mask(mask)
+        )
 
     def get_attribute(self, name: str, source: Any) -> Array:
         """Return a field such as "joint_q" or "mujoco.ctrl" of the model, a state, a control or observables."""
@@ -340,14 +339,42 @@ class ArticulationView:
         """Write a control's `joint_f`."""
         self.set_attribute("joint_f", target, values, mask)
 
-    def get_actuator_parameter(self, *arguments: Any, **keywords: Any) -> NoReturn:
-        """Raise an error that says where such parameters are: Newton's `Actuator` objects have no counterpart."""
-        raise UnsupportedPhysicsError(
-            "there are no Actuator objects; use get_attribute and set_attribute on the model, with a drive's "
-            "'joint_target_ke' or an actuator's 'mujoco.actuator_gainprm'"
+    def _create_actuator_dof_mapping(self, actuator: Any) -> Arr:
+        """Return the entry of an actuator that acts on each DOF of the model, or -1."""
+        dofs, entries = np.atleast_2d(actuator.indices.numpy())[0], np.full(self.model.joint_dof_count, -1)
+        entries[dofs] = np.arange(len(dofs))
+        return entries
+
+    def _get_actuator_dof_mapping(self, actuator: Any) -> Arr:
+        """Return those entries for the view's DOFs, (worlds, DOFs of all articulations)."""
+        return np.asarray(self._create_actuator_dof_mapping(actuator)[self._rows_of("joint_dof")]).reshape(
+            self.world_count, -1
         )
 
-    set_actuator_parameter = get_actuator_parameter
+    def _resolve_world_mask(self, mask: ArrayLike | None) -> Arr:
+        """Return a mask of whole worlds, (worlds,)."""
+        chosen = self._mask(self.full_mask if mask is None else mask)
+        if chosen.ndim > 1:
+            raise ValueError(f"expected a Boolean mask of shape {chosen.shape[:1]}, got {chosen.shape}")
+        return chosen
+
+    def get_actuator_parameter(self, actuator: Any, component: Any, name: str) -> Array:
+        """Return a parameter of one of Newton's `Actuator`s for each DOF, (worlds, DOFs), or 0 where it has none.
+
+        `component` is the part that has it, such as `actuator.control` for "kp".
+        """
+        refuse_capture("copying through a view")
+        parameter = _parameter(actuator, component, name)
+        return Array.of(np.append(parameter, 0)[self._get_actuator_dof_mapping(actuator)], parameter.dtype)
+
+    def set_actuator_parameter(
+        self, actuator: Any, component: Any, name: str, values: ArrayLike, mask: ArrayLike | None = None
+    ) -> None:
+        """Write those, for the DOFs that the actuator has. `mask` is (worlds,)."""
+        refuse_capture("writing through a view")
+        entries = self._get_actuator_dof_mapping(actuator)
+        given, chosen = _shaped(values, entries.shape), (entries >= 0) & self._resolve_world_mask(mask)[:, None]
+        _parameter(actuator, component, name)[entries[chosen]] = given[chosen]
 
     def get_model_articulation_mask(self, mask: ArrayLike | None = None) -> Array:
         """Return which of all the model's articulations are selected, and are in `mask`."""
@@ -387,6 +414,24 @@ class _Grid:
             array[self.rows] = values
         else:
             self.read(array)[...] = values
+
+
+def _parameter(actuator: Any, component: Any, name: str) -> Arr:
+    """Return the memory of a Warp array that has a number for each entry of an actuator."""
+    array = np.asarray(getattr(component, name).numpy())
+    if array.shape != (actuator.num_actuators,):
+        raise ValueError(
+            f"{name} must have a number for each of {actuator.num_actuators} entries, but is {array.shape}"
+        )
+    return array
+
+
+def _shaped(values: ArrayLike, shape: tuple[int, ...]) -> Arr:
+    """Return values of a shape, (worlds, articulations, ...). With one in each world, that axis may be absent."""
+    given = np.asarray(values)
+    if given.shape != shape and (shape[1] != 1 or given.shape != shape[:1] + shape[2:]):
+        raise ValueError(f"values must have shape {shape}, got {given.shape}")
+    return given.reshape(shape)
 
 
 def _ascending(indices: Arr, argument: str) -> Arr:

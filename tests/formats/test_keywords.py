@@ -201,3 +201,33 @@ def test_collapsing_changes_no_reading(option, sensor, bodies, as_keyword):
         readings.append(state.mujoco.sensordata)
     np.testing.assert_allclose(*readings, atol=1e-9)
     assert builder.body_count == bodies
+
+
+def test_connects_and_welds_become_loop_joints_that_hold_at_the_start():
+    text = """<mujoco><worldbody><site name="hook" pos=".1 0 1" euler="10 20 30"/>
+      <body name="a" pos="0 0 1" euler="0 30 10"><joint type="ball"/><geom size=".1" pos=".2 0 0"/></body>
+      <body name="b" pos="1 0 1" euler="40 0 10"><freejoint/><geom size=".1"/></body>
+      <body name="c" pos=".1 0 1" euler="10 20 30"><freejoint/><geom size=".01" contype="0" conaffinity="0"/>
+        <site name="eye"/></body>
+    </worldbody><equality><connect name="pin" body1="a" body2="b" anchor=".5 0 .1"/><weld site1="eye" site2="hook"/>
+      <weld body1="b" anchor=".1 .2 0" active="false"/><weld body1="b" body2="a" torquescale="0" anchor=".5 .1 0"/>
+    </equality></mujoco>"""
+    ends, where = [], ks.transform((1, 2, 3), ks.quat_from_axis_angle((1, 1, 0), 0.4))
+    for convert in (False, True):
+        builder = ks.ModelBuilder()
+        builder.add_mjcf(text, xform=where, convert_mjc_equality_constraints=convert)
+        model = builder.finalize()
+        state = model.state()
+        ks.solvers.SolverMuJoCo(model, backend="native").step(state, state, None, None, None, substeps=50)
+        ends.append(state.body_q.numpy())
+    np.testing.assert_allclose(*ends, atol=1e-12)
+    ball, fixed = ks.JointType.BALL, ks.JointType.FIXED
+    assert (builder.joint_type[3:], builder.joint_label[3]) == ([ball, fixed, fixed, ball], "pin")
+    assert builder.joint_enabled[3:] == [True, True, False, True]
+    poses = np.vstack([model.state().body_q, ks.transform()])
+    first, second = (
+        ks.spatial.transform_multiply(poses[bodies[3:]], frames[3:])
+        for bodies, frames in ((model.joint_parent, model.joint_X_p), (model.joint_child, model.joint_X_c))
+    )
+    np.testing.assert_allclose(first[:, :3], second[:, :3], atol=1e-12)
+    np.testing.assert_allclose(np.abs((first[:, 3:] * second[:, 3:]).sum(1)), 1.0)

@@ -25,7 +25,7 @@ def prepared(name):
 @pytest.mark.parametrize(
     ("scene", "solver", "tolerance"),
     [
-        *((scene, "Featherstone", 1e-5) for scene in ("pendulum", "mimic", "gimbal", "slanted_gimbal")),
+        *((scene, "Featherstone", 1e-5) for scene in ("pendulum", "mimic", "gimbal", "slanted_gimbal", "damped")),
         *((scene, "Featherstone", 5e-3) for scene in ("driven", "slider", "stack_of_anchors")),
         *((scene, "XPBD", 5e-3) for scene in ("pendulum", "four_bar", "mimic", "gimbal", "slanted_gimbal")),
         *((scene, "VBD", 5e-3) for scene in ("pendulum", "four_bar", "driven", "slider", "slanted_gimbal")),
@@ -45,6 +45,13 @@ def test_boxes_and_a_mesh_settle_in_a_stack(solver):
     model, bodies, start, end = prepared("stack")
     assert distance(start.body_q, end) > 0.025
     assert distance(step(model, solver, STEPS, contacts=True).body_q.numpy()[bodies], end) < 7e-3
+
+
+@pytest.mark.parametrize("solver", ["Featherstone", "XPBD"])
+def test_massless_frames_move_with_what_they_are_fixed_to(solver):
+    model, bodies, start, end = prepared("tool")
+    assert model.body_mass.numpy().sum() == pytest.approx(1.6) and distance(start.body_q, end) > 0.2
+    assert distance(step(model, solver, STEPS).body_q.numpy()[bodies], end) < 5e-3
 
 
 def test_xpbd_keeps_a_body_on_a_slanted_slide():

@@ -87,8 +87,20 @@ def test_worlds_and_structures_that_differ_need_asking_for():
         view.get_dof_positions(model)
     with pytest.raises(ValueError, match=r"shape \(2, 1, 7\)"):
         view.set_root_transforms(model, np.zeros(7))
+    with pytest.raises(ValueError, match=r"shape \(2, 1, 7\), got \(2, 7, 1\)"):
+        view.set_root_transforms(model, np.zeros((2, 7, 1)))
     with pytest.raises(ValueError, match="Boolean mask"):
         view.eval_fk(model.state(), np.array([0, 1]))
+
+
+def test_the_parameters_of_newtons_actuators():
+    wp, actuators = pytest.importorskip("warp"), pytest.importorskip("newton.actuators")
+    view = ArticulationView(scene(*2 * [[robot("post", False, 2), robot()]]), "robot", exclude_joints="joint0")
+    control = actuators.ActuatorControlPD(kp=wp.array([1.0, 2.0, 3.0, 4.0]), kd=wp.zeros(4))
+    actuator = actuators.Actuator(indices=wp.array([17, 0, 7, 8], dtype=wp.uint32), control=control)
+    assert view.get_actuator_parameter(actuator, control, "kp").tolist() == [[3, 4], [0, 1]]
+    view.set_actuator_parameter(actuator, control, "kp", [[5, 6], [7, 8]], mask=[False, True])
+    assert control.kp.numpy().tolist() == [8, 2, 3, 4]
 
 
 def test_indices_are_no_mask():

@@ -201,6 +201,16 @@ def test_loose_joints_keep_their_coordinates(tmp_path):
     np.testing.assert_allclose(motion(back), motion(model), atol=2e-5)
 
 
+def test_articulations_that_are_tied_together_are_one_to_openusd(tmp_path):
+    model = from_mjcf("""<mujoco><worldbody><body name="a"><joint/><geom size=".1"/></body>
+      <body name="b" pos="1 0 0"><joint/><geom size=".1"/></body></worldbody>
+      <equality><connect body1="a" body2="b" anchor=".5 0 0"/></equality></mujoco>""")
+    assert differences(model, round_trip(model, tmp_path / "a.usda")) == {}
+    parsed = UsdPhysics.UsdPhysicsLoadStageFromPrimRange(Usd.Stage.Open(str(tmp_path / "a.usda")), ["/"])
+    (articulation,) = parsed[UsdPhysics.ObjectType.Articulation][1]
+    assert {"a", "b"} <= {path.name for path in articulation.articulatedBodies}
+
+
 def test_the_validators_pass(exported):
     context = UsdValidation.ValidationContext(UsdValidation.ValidationRegistry().GetOrLoadAllValidators())
     assert [error.GetMessage() for error in context.Validate(Usd.Stage.Open(str(exported[1])))] == []

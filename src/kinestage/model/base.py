@@ -220,6 +220,11 @@ class BuilderBase(ColumnOwner):
         """Return the keys of the tables beyond the core ones."""
         return self.tables.schema.world_keys.keys() - CORE_TABLES
 
+    @property
+    def _custom_frequency_counts(self) -> dict[str, int]:
+        """The number of rows in each table beyond the core ones."""
+        return {table: self.tables.count(table) for table in self.get_custom_frequency_keys()}
+
     def add_custom_values(self, **values: Any) -> dict[str, int]:
         """Add one row to each custom table that the keys belong to, and return the row of each key.
 
@@ -301,8 +306,8 @@ class BuilderBase(ColumnOwner):
                     self.settings.choose(key, rows.pop(row))
                 elif table == "world" and row < self.world_count:
                     self.world_settings[row] = {key: rows.pop(row)} | self.world_settings[row]
-                while row in rows and row >= self.tables.count(table) and table in self.get_custom_frequency_keys():
-                    self.tables.append(table, {})
+                if row in rows and row >= (count := self._custom_frequency_counts.get(table, row + 1)):
+                    self.tables.extend(table, {}, row + 1 - count)
                 if row in rows and row < self.tables.count(table):
                     self.tables.set(key, row, rows.pop(row))
         super().settle(rows_of)

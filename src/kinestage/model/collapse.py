@@ -32,10 +32,10 @@ def collapse(builder: BuilderBase, joints_to_keep: Iterable[int | str], distinct
     """Do the work of `collapse_fixed_joints` on a settled builder. The bodies of a mask merge with no other."""
     tables, carrier = builder.tables, carriers(builder.tables)
     merged = _mergeable(builder, carrier, joints_to_keep, distinct)
-    head, pose = _places(tables, carrier, merged)
+    head, pose = welded_places(tables, carrier, merged)
     kept = {"body": np.flatnonzero(~merged), "joint": np.setdiff1d(np.arange(builder.joint_count), carrier[merged])}
     columns = _moved_references(tables, head, pose) | _merged_masses(tables, head, pose, merged)
-    columns |= _carried_velocities(tables, columns["body_com"] - tables.read("body_com"))
+    columns |= carried_velocities(tables, columns["body_com"] - tables.read("body_com"))
 
     articulation = tables.read("joint_articulation")[kept["joint"]]
     kept["articulation"], first = (each[1:] for each in np.unique(np.append(-1, articulation), return_index=True))
@@ -92,7 +92,7 @@ def _mergeable(builder: BuilderBase, carrier: Arr, joints_to_keep: Iterable[int 
     return np.asarray(merged)
 
 
-def _places(tables: Tables, carrier: Arr, merged: Arr) -> tuple[Arr, Arr]:
+def welded_places(tables: Tables, carrier: Arr, merged: Arr) -> tuple[Arr, Arr]:
     """Return the body that each one becomes part of, and its pose there. The world comes last in both."""
     joints, rows = carrier[merged], np.flatnonzero(merged)
     head, pose = np.append(np.arange(len(merged)), -1), np.tile(IDENTITY, (len(merged) + 1, 1))
@@ -131,8 +131,8 @@ def _merged_masses(tables: Tables, head: Arr, pose: Arr, merged: Arr) -> dict[st
     return columns | {"body_lock_inertia": locked}
 
 
-def _carried_velocities(tables: Tables, shift: Arr) -> dict[str, Arr]:
-    """Velocities are those of the centre of mass, which has moved by `shift` in each body's frame."""
+def carried_velocities(tables: Tables, shift: Arr) -> dict[str, Arr]:
+    """Return `body_qd` and `joint_qd` for centres of mass that have moved by `shift` in each body's frame."""
     read = tables.read
     twists, rates = read("body_qd").copy(), read("joint_qd").copy()
     twists[:, :3] += np.cross(twists[:, 3:], spatial.quat_rotate(read("body_q")[:, 3:], shift))

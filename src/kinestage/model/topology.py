@@ -62,3 +62,13 @@ class Topology:
 def _group(values: Arr, keys: Arr) -> list[Arr]:
     order = np.argsort(keys, kind="stable")
     return np.split(values[order], np.flatnonzero(np.diff(keys[order])) + 1) if len(values) else []
+
+
+def connected(count: int, ends: Arr) -> Arr:
+    """Return for each of `count` things the first one that the (2, n) pairs `ends` tie it to."""
+    group = np.arange(count)
+    while (group[ends[0]] != group[ends[1]]).any():
+        np.minimum.at(group, group[ends].max(0), group[ends].min(0))
+        while (group[group] != group).any():
+            group = group[group]
+    return group

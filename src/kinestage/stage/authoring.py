@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from pxr import Gf, Sdf, Vt
 
+from kinestage.stage.animation import new_layer
 from kinestage.stage.output import PathLike, replacing
 from kinestage.stage.plans import LayerPlan, PropertyPlan
 
@@ -35,15 +36,12 @@ _CONVERSIONS: Mapping[str, Callable[[Any], Any]] = {
 
 def write_layer(plan: LayerPlan, path: PathLike) -> None:
     """Write a layer, in the format of the path's suffix. If that fails, what was there stays as it was."""
-    layer = Sdf.Layer.CreateAnonymous()
-    with Sdf.ChangeBlock():
+    with replacing(path) as draft, new_layer(draft, Path(path)) as layer, Sdf.ChangeBlock():
         specs = _prims(layer, plan)
         for each in plan.properties:
             _author(specs, plan.paths, each)
         for name, value in plan.metadata.items():
             layer.pseudoRoot.SetInfo(name, value)
-    with replacing(path) as draft:
-        _save(layer, draft)
 
 
 def _prims(layer: Any, plan: LayerPlan) -> list[Any]:
@@ -69,15 +67,3 @@ def _author(specs: Sequence[Any], paths: Sequence[str], plan: PropertyPlan) -> N
     variability = Sdf.VariabilityUniform if name.startswith(_UNIFORM) else Sdf.VariabilityVarying
     for prim, value in zip(plan.prims, map(convert, plan.values) if convert else plan.values):
         Sdf.AttributeSpec(specs[prim], name, kind, variability, custom).default = value
-
-
-def _save(layer: Any, draft: Path) -> None:
-    suffix = draft.suffix.lower()
-    inner = draft.with_name("scene.usda" if suffix == ".usda" else "scene.usdc")
-    if not layer.Export(str(inner)):
-        raise OSError(f"OpenUSD could not write {draft.name}")
-    if suffix == ".usdz":
-        with Sdf.ZipFileWriter.CreateNew(str(draft)) as package:
-            package.AddFile(str(inner), inner.name)
-    else:
-        inner.replace(draft)

@@ -5,10 +5,12 @@ import numpy as np
 from kinestage import spatial
 from kinestage.bridge import attributes
 from kinestage.bridge.exporter.ledger import Ledger, differ
+from kinestage.mjmodel.frames import EQ
 from kinestage.model.enums import BodyFlags, JointType
 from kinestage.model.inertia import principal, repair_moments
 from kinestage.model.kinematics import mocap_bodies
 from kinestage.model.poses import forward
+from kinestage.model.topology import connected
 from kinestage.spatial import IDENTITY, Arr
 
 LOOSE = (JointType.FREE, JointType.DISTANCE)
@@ -58,7 +60,7 @@ def _add_prims(ledger: Ledger, parents: Arr, loose: Arr) -> Arr:
     while not np.array_equal(roots[roots], roots):
         roots = roots[roots]
     articulation = get("joint_articulation")[ledger.model.topology.carrier][roots]
-    groups = np.where((articulation >= 0) & ~loose[roots], articulation, -1 - roots)
+    groups = _tied(ledger, np.where((articulation >= 0) & ~loose[roots], articulation, -1 - roots), ~loose[roots])
     alone = loose & (np.bincount(roots, minlength=count) == 1)
     labels, names = get("body_label").tolist(), [*get("articulation_label"), ""]
     holders: dict[int, int] = {}
@@ -69,6 +71,19 @@ def _add_prims(ledger: Ledger, parents: Arr, loose: Arr) -> Arr:
         prims.append(plan.add(holders.get(group, ledger.root), labels[body], "Xform"))
     plan.apply(list(holders.values()), "PhysicsArticulationRootAPI", "NewtonArticulationRootAPI")
     return np.array(prims, int)
+
+
+def _tied(ledger: Ledger, groups: Arr, anchored: Arr) -> Arr:
+    """Merge the groups of bodies that a loop joint, a connect or a weld ties together, if both are `anchored`.
+
+    OpenUSD's parser lists a body under any articulation that it has a joint to, and Newton takes it for that one's.
+    """
+    get = ledger.get
+    owners = np.append(get("shape_body"), [-1])
+    pinned = [np.where(get(EQ + "site1") >= 0, owners[get(EQ + f"site{n}")], get(EQ + f"body{n}")) for n in "12"]
+    ends = np.hstack([pinned, [get("joint_parent"), get("joint_child")]])
+    names, group = np.unique(groups, return_inverse=True)
+    return np.asarray(connected(len(names), group[ends[:, np.append(anchored, False)[ends].all(0)]])[group])
 
 
 def _write_masses(ledger: Ledger) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kinestage.bridge.handover import contacts, couplings, joints, ordering, unseen
+from kinestage.bridge.handover import contacts, couplings, joints, masses, ordering, unseen
 from kinestage.bridge.handover.reading import read_sheets
 from kinestage.bridge.handover.sheets import Sheets
 from kinestage.bridge.handover.skeleton import layout, skeleton
@@ -99,6 +99,8 @@ def _hand_over(builder: CoreBuilder, target: Any) -> Sheets:
     sheets, shape, axis = read_sheets(model), target.default_shape_cfg, target.default_joint_cfg
     gap = target.rigid_gap if shape.gap is None else shape.gap
     contacts.translate_shapes(model, sheets, gap, meets_particles=shape.has_particle_collision)
+    damped, frames = masses.steady_dampers(model, sheets), masses.share_masses(model, sheets)
+    masses.centre_welds(sheets)
     couplings.project_loops(model, sheets)
     split = joints.needs_chain(sheets)
     joints.check_joints(sheets, split)
@@ -113,6 +115,7 @@ def _hand_over(builder: CoreBuilder, target: Any) -> Sheets:
     target.up_axis, target.gravity = type(target.up_axis)(int(builder.up_axis)), builder.gravity
     writing.fill(target, sheets, indices, model.gravity[: builder.world_count])
     unseen.report(model, sheets, *lost)
+    unseen.report_masses(model, frames, damped)
     return sheets
 
 

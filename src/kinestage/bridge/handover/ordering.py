@@ -4,6 +4,7 @@ import numpy as np
 
 from kinestage.bridge.handover.sheets import LINK, Sheet, Sheets, renumbered
 from kinestage.mjmodel.frames import EQ
+from kinestage.model.topology import connected
 from kinestage.spatial import Arr
 
 
@@ -63,12 +64,7 @@ def _groups(joints: Sheet, above: Arr) -> Arr:
     first[-1] = -1
     others = np.concatenate([above, first[articulation], joints["joint_mimic_joint"]])
     ends = np.array([np.tile(own, 3), others])
-    ends, group = ends[:, tree[ends].all(0)], own.copy()
-    while (group[ends[0]] != group[ends[1]]).any():
-        np.minimum.at(group, group[ends].max(0), group[ends].min(0))
-        while (group[group] != group).any():
-            group = group[group]
-    return group
+    return connected(joints.count, ends[:, tree[ends].all(0)])
 
 
 def _descent(above: Arr, counted: Arr) -> tuple[Arr, Arr]:

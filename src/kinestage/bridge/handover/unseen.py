@@ -55,6 +55,14 @@ def report(model: Model, sheets: Sheets, lost_equalities: Arr, lost_mimics: Arr)
     _say("newton-link-added", text, sheets.bodies["body_label"][sheets.bodies[LINK]])
 
 
+def report_masses(model: Model, frames: Arr, damped: Arr) -> None:
+    """Log which bodies of `model` were given mass, and which of its joints armature."""
+    text = "a body without mass takes a share of one that it is fixed to, with its centre of mass"
+    _say("newton-mass-shared", text, _labels(model, "body", frames))
+    text = "a damper that Featherstone would overshoot has its damping times the timestep as armature"
+    _say("newton-armature-added", text, _labels(model, "joint", damped))
+
+
 def _say(code: str, text: str, labels: Arr) -> None:
     if len(labels):
         named = [label for label in dict.fromkeys(labels.tolist()) if label]
@@ -117,7 +125,4 @@ def _partly_seen(sheets: Sheets) -> Iterator[Finding]:
     while (moving[parents] & ~moving[children]).any():
         moving[children] |= moving[parents]
     massless = moving[:-1] & (bodies["body_mass"] == 0) & (bodies["body_flags"] & BodyFlags.KINEMATIC == 0)
-    yield (
-        "XPBD and VBD hold a body without mass still, so call collapse_fixed_joints first",
-        bodies["body_label"][massless],
-    )
+    yield "XPBD and VBD hold a body without mass still", bodies["body_label"][massless]

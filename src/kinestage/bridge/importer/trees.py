@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kinestage import spatial
-from kinestage.bridge.attributes import row_attribute
+from kinestage.bridge.attributes import OWN, row_attribute
 from kinestage.bridge.importer.bodies import Bodies
 from kinestage.bridge.importer.links import SLIDES, TURNS, Links, bare_equalities
 from kinestage.bridge.importer.own import in_stated_order
@@ -101,11 +101,17 @@ def grow_forest(reader: Reader, bodies: Bodies, links: Links, floating: bool | N
         trees.append(tree)
 
     # Trees that hang from the world under one articulation root, such as two legs, are one articulation.
+    # In an export, each further tree that has an articulation's label begins another.
     articulations: dict[int, list[tuple[int, int, tuple[int, ...]]]] = defaultdict(list)
-    root_list, roots = root_of.tolist(), {}
+    root_list, roots, latest = root_of.tolist(), {}, dict[int, int]()
+    labelled = reader.sample(OWN + "articulation_label").authored[links.rows]
     for number, tree in enumerate(trees):
         root = next((root_list[body] for _, body, _ in tree if root_list[body] >= 0), -1)
-        key = root if root >= 0 and tree[0][2] else -1 - number
+        key = -1 - number
+        if root >= 0 and tree[0][2]:
+            if labelled[list(tree[0][2])].any():
+                latest[root] = key if root in latest else root
+            key = latest.get(root, root)
         articulations[key] += tree
         roots[key] = root
     joints = [TreeJoint(*step, number) for number, steps in enumerate(articulations.values()) for step in steps]

@@ -29,6 +29,7 @@ class MjcfChoices:
     options: bool
     equalities: bool
     visuals_collide: bool
+    loop_joints: bool
 
     def __post_init__(self) -> None:
         non_negative(self.armature_scale, "armature_scale")

@@ -5,6 +5,7 @@ import mujoco
 from kinestage.errors import UnsupportedPhysicsError
 from kinestage.formats.compiler import parse
 from kinestage.formats.mjcf.choices import MjcfChoices, resize
+from kinestage.formats.mjcf.loops import add_loop_joints
 from kinestage.formats.mjcf.survey import survey
 from kinestage.formats.mounting import Mount, Mounting
 from kinestage.formats.reader import read_model, read_settings
@@ -36,5 +37,7 @@ def import_mjcf(
     if choices.options:
         scene.settings = read_settings(text, spec, defaults=True)
     read_model(scene, text, spec, mj)
+    if choices.loop_joints:
+        add_loop_joints(scene, mj)
     choices.trim(scene)
     mount.join(scene, mj, "" if spec.modelname == _UNNAMED else spec.modelname)

@@ -31,12 +31,13 @@ def failures(warnings: Arr, errors: dict[int, str]) -> list[int]:
 
 def contacts_of(model: Any, data: Any, world: int) -> dict[str, Arr]:
     """Return the contacts of an `mjData` that have constraint rows."""
-    force = np.zeros((data.ncon, 6))
-    for index, row in enumerate(force):
+    contacts = data.contact
+    kept = np.flatnonzero(contacts.efc_address >= 0)
+    force = np.zeros((len(kept), 6))
+    for index, row in zip(kept.tolist(), force):
         mujoco.mj_contactForce(model, data, index, row)
-    found = {name: getattr(data.contact, name) for name in ("geom", "dist", "pos", "frame")}
-    found |= {"force": force, "world": np.full(data.ncon, world)}
-    return {name: values[data.contact.efc_address >= 0] for name, values in found.items()}
+    found = {name: getattr(contacts, name).take(kept, 0) for name in ("geom", "dist", "pos", "frame")}
+    return found | {"force": force, "world": np.full(len(kept), world)}
 
 
 def joined(parts: Sequence[dict[str, Arr]]) -> dict[str, Arr]:
@@ -85,14 +86,15 @@ class Batched:
 
     def outputs(self, dt: float, names: Collection[str], places: Arr | None) -> dict[str, Any]:
         bound = {name: self._batch.bind(name) for name in names if name != "contacts"}
+        counts = self._batch.bind("ncon").reshape(-1)
         self._run(dt, self._batch.forward, places)
         worlds = np.arange(self._batch.nsim) if places is None else places
         results: dict[str, Any] = {name: values[worlds] for name, values in bound.items()}
         if "contacts" in names:
+            # `Batch` hands out no contacts, so the worlds that have some are evaluated again, one at a time.
+            touching = worlds[counts[worlds] > 0].tolist() or worlds[:1].tolist()
             with muted:
-                results["contacts"] = joined(
-                    list(map(self._contacts, worlds.tolist(), self.models.each(worlds.tolist())))
-                )
+                results["contacts"] = joined(list(map(self._contacts, touching, self.models.each(touching))))
         return results
 
     def _contacts(self, world: int, model: Any) -> dict[str, Arr]:
