@@ -60,3 +60,12 @@ def checked_mask(mask: ArrayLike, count: int) -> Arr:
     chosen = values[:count].astype(bool)
     chosen[0] |= count == 1 and bool(values[-1])  # a model with no declared world lives in the global one
     return chosen
+
+
+def chosen_worlds(mask: ArrayLike | None, worlds: ArrayLike | None, count: int) -> Arr:
+    """Return the indices that a `world_mask` or a list of `worlds` chooses; with neither, all."""
+    if worlds is None:
+        return np.arange(count) if mask is None else np.flatnonzero(checked_mask(mask, count))
+    if mask is not None:
+        raise ValueError("give world_mask or worlds, not both")
+    return checked_worlds(worlds, count)

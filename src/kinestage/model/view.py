@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike
 from kinestage.capture import refuse_capture
 from kinestage.model.base_model import BaseModel
 from kinestage.model.enums import AttributeAssignment, DofType, ShapeFlags
-from kinestage.model.extents import Extent, checked_mask
+from kinestage.model.extents import Extent, chosen_worlds
 from kinestage.model.outputs import OUTPUT_TABLES, Outputs
 from kinestage.model.schema import Column
+from kinestage.model.servos import GAINS, read_gain, write_gain
 from kinestage.model.shared import set_shared
-from kinestage.spatial import Arr
+from kinestage.spatial import Arr, normalize, quat_inverse, quat_rotate
 
 # Flat arrays in which one element has several entries: its table, and the arrays of first entries and of counts.
 _SPANS = {
@@ -27,6 +28,7 @@ _SPANS = {
     "mujoco:sensordata": ("mujoco:sensor", "mujoco:sensor_adr", "mujoco:sensor_size"),
 }
 _MAY_DIFFER = ("shape", "mujoco:camera")  # between the worlds that share a row
+_IN_BODY_AXES = ("body_qd_local", "projected_gravity")
 
 
 class View:
@@ -150,14 +152,38 @@ class View:
 
         `name` is a field such as "joint_q", "body_mass", "ctrl" or "sensordata", in its own units and frames. The
         source may also be the result of a solver's `outputs`, or of its `rollout`, which has a first axis of steps.
-        "mass_matrix" is then (worlds, n, n).
+        "mass_matrix" is then (worlds, n, n). These names are worked out from the fields:
+
+        - "body_qd_local": `body_qd` in each body's own axes [m/s, rad/s], (worlds, n, 6).
+        - "projected_gravity": the direction of the world's gravity in each body's own axes, (worlds, n, 3), of unit
+          length, or zero where there is none.
+        - "kp" and "kv": the gains of the model's servos.
         """
+        if name in _IN_BODY_AXES:
+            return self._in_body_axes(source, name)
+        if name in GAINS:
+            return read_gain(self.model, name, self._servos(source, name))
         if isinstance(source, Outputs):
             return self._get_result(source, name)
         array, rows = self.locate(source, name)
         values = np.asarray(array).take(rows, 0)
         own = self.model.shared_values.get(self.describe(name)[0]) if source is self.model else None
         return values if own is None else own.apply(np.asarray(array), rows[0], np.arange(len(rows)), values)
+
+    def _in_body_axes(self, source: Any, name: str) -> Arr:
+        self.rows("body", name)
+        back = quat_inverse(self.get(source, "body_q")[..., 3:])
+        if name == "projected_gravity":
+            down = np.nan_to_num(normalize(self.model.tables.read("world_gravity")))
+            return quat_rotate(back, down[:, None]).astype(self.model.dtype, copy=False)
+        twists = self.get(source, "body_qd")
+        turned = quat_rotate(back[..., None, :], twists.reshape(*twists.shape[:-1], 2, 3))
+        return turned.reshape(twists.shape).astype(twists.dtype, copy=False)
+
+    def _servos(self, source: Any, name: str) -> Arr:
+        if source is not self.model:
+            raise ValueError(f"{name!r} belongs to the model that made this view, not to a {type(source).__name__}")
+        return self.rows("mujoco:actuator", name)
 
     def _get_result(self, source: Outputs, name: str) -> Arr:
         if source.origin is None or source.origin.identity != self.model.identity:
@@ -206,24 +232,42 @@ class View:
         shared, own = np.split(np.bincount(owners + 1, minlength=model.world_count + 1), [1])
         return ranks[rows] - np.where(ranks[rows] < shared, 0, Extent.packed(own).starts[:, None]), shared + own
 
-    def set(self, target: Any, name: str, values: ArrayLike, world_mask: ArrayLike | None = None) -> None:
-        """Write a field. `values` broadcast to the shape that `get` returns; `world_mask`, (worlds,), picks worlds.
+    def set(
+        self,
+        target: Any,
+        name: str,
+        values: ArrayLike,
+        world_mask: ArrayLike | None = None,
+        *,
+        worlds: ArrayLike | None = None,
+    ) -> None:
+        """Write a field, or a servo's "kp" or "kv". `values` broadcast to the shape that `get` returns.
+
+        `world_mask`, (worlds,), picks the worlds to write. `worlds`, a list of indices, does so at a cost that does
+        not depend on the others; `values` then has a row for each of those.
 
         Worlds may differ in the real-valued columns of a shape or camera that they share, but of no other shared row.
         """
         refuse_capture("View.set")
-        array, rows = self.locate(target, name)
-        shape = rows.shape + array.shape[1:]
+        if name in _IN_BODY_AXES:
+            raise ValueError(f"{name!r} follows from the joints; set joint_q or joint_qd")
+        ids = chosen_worlds(world_mask, worlds, self.model.world_count)
+        array, rows = (np.zeros(0), self._servos(target, name)) if name in GAINS else self.locate(target, name)
+        shape = (len(rows if worlds is None else ids), rows.shape[1], *array.shape[1:])
         try:
             full = np.broadcast_to(np.asarray(values, array.dtype), shape)
         except ValueError:
             raise ValueError(f"values for {name!r} must broadcast to {shape}, got {np.shape(values)}") from None
-        mask = slice(None) if world_mask is None else checked_mask(world_mask, self.model.world_count)
+        full = full if world_mask is None else full[ids]
+        chosen = rows if world_mask is None and worlds is None else rows[ids]
+        if name in GAINS:
+            write_gain(self.model, name, chosen.ravel(), full.ravel())
+            return
         shared = rows[0] == rows[-1] if len(rows) > 1 else None
         if shared is not None and shared.any():
-            self._set_shared(target, name, rows[0, shared], np.arange(len(rows))[mask], full[mask][:, shared])
-            rows, full = rows[:, ~shared], full[:, ~shared]
-        array[rows[mask]] = full[mask]
+            self._set_shared(target, name, rows[0, shared], ids, full[:, shared])
+            chosen, full = chosen[:, ~shared], full[:, ~shared]
+        array[chosen] = full
 
     def _set_shared(self, target: Any, name: str, rows: Arr, worlds: Arr, values: Arr) -> None:
         """Write rows that all worlds share, given (worlds, len(rows), ...) values."""
