@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export KINESTAGE_NEWTON ?= .venv-newton
+export KINESTAGE_ENVPOOL ?= .venv-envpool
 ARM := $(CURDIR)/.venv-aarch64
 ARM_CPU ?= neoverse-n1
 ARM_TESTS ?= tests/jit tests/fused/test_abi.py tests/fused/test_random_models.py
@@ -25,13 +26,17 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 # Run a part with, for example: make bench ONLY="fused native"
-bench: .venv/installed-dev $(filter .venv-newton/%,$(KINESTAGE_NEWTON)/bin/python)
+bench: .venv/installed-dev $(filter .venv-newton/% .venv-envpool/%,$(KINESTAGE_NEWTON)/bin/python $(KINESTAGE_ENVPOOL)/bin/python)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # Newton pins another MuJoCo, so it has an environment of its own. If that cannot be made, its rows are skipped.
 .venv-newton/bin/python:
 	$(PYTHON) -m venv .venv-newton
 	.venv-newton/bin/pip install --quiet 'newton[sim]==1.9.0' usd-core newton-usd-schemas || rm -r .venv-newton
+
+.venv-envpool/bin/python:
+	$(PYTHON) -m venv .venv-envpool
+	.venv-envpool/bin/pip install --quiet 'envpool==1.2.5' || rm -r .venv-envpool
 
 $(ARM)/root/usr/bin/python3.11:
 	mkdir -p $(ARM)

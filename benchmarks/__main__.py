@@ -17,6 +17,7 @@ AREAS = (
     "stepping",
     "options",
     "tasks",
+    "environments",
     "scenes",
     "objects",
     "rays",

@@ -15,7 +15,11 @@ from typing import NamedTuple
 
 QUICK = False
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-NEWTON = Path(os.environ.get("KINESTAGE_NEWTON") or Path(__file__).parent.parent / ".venv-newton") / "bin" / "python"
+PYTHONS = {  # of the peers that have an environment of their own
+    name: Path(os.environ.get(f"KINESTAGE_{name.upper()}") or Path(__file__).parents[1] / f".venv-{name}", "bin/python")
+    for name in ("newton", "envpool")
+}
+NEWTON = PYTHONS["newton"]
 
 NO_NEWTON = f"(no Newton at {NEWTON}; make bench creates it)"
 
@@ -92,8 +96,8 @@ def command(*words, env=None):
 
 
 def job(library, name, *arguments, env=None):
-    """Run a function of `jobs.py` in a new process, with "kinestage" or "newton", and return its figures."""
-    python = NEWTON if library == "newton" else sys.executable
+    """Run a function of `jobs.py` in a new process, with "kinestage" or a peer, and return its figures."""
+    python = PYTHONS.get(library, sys.executable)
     script = Path(__file__).with_name("jobs.py")
     output = command(python, script, library, name, json.dumps(arguments, default=str), env=env)
     return json.loads(output.splitlines()[-1])

@@ -117,6 +117,25 @@ def calls(library, count):
     return figures
 
 
+def environment(library, task, worlds, steps):
+    """Time a vector's steps, after as many more have spread the worlds over their episodes."""
+    import gymnasium
+    import numpy as np
+
+    if library.__name__ == "envpool":
+        env = library.make_gymnasium(task, num_envs=worlds, num_threads=1, seed=0)
+        space, _ = env.action_space, env.reset()
+    else:
+        if library is gymnasium:
+            env = gymnasium.make_vec(task, worlds, "sync")
+        else:
+            env = gymnasium.make_vec(f"kinestage.envs:kinestage/{task}", worlds, threads=1)
+        space, _ = env.single_action_space, env.reset(seed=0)
+    actions = np.random.default_rng(0).uniform(space.low, space.high, (2 * steps, worlds, *space.shape)).astype("f4")
+    timed(lambda index: env.step(actions[index]), steps)
+    return {"step": timed(lambda index: env.step(actions[steps + index]), steps)}
+
+
 if __name__ == "__main__":
     library, job, arguments = sys.argv[1:]
     print(json.dumps(globals()[job](importlib.import_module(library), *json.loads(arguments))))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from kinestage.fused.kernels import queries
 from kinestage.fused.kernels.chart import Blueprint
 from kinestage.fused.kernels.constants import trace_constants
 from kinestage.fused.kernels.group import Host
+from kinestage.fused.kernels.leftovers import LEFTOVERS, blank_leftovers, trace_step_with_leftovers
 from kinestage.fused.kernels.ports import SPANS, Addresses, Mode
 from kinestage.fused.kernels.step import trace_step
 from kinestage.fused.physics.arrays import MODEL_ARRAYS, model_arrays
@@ -127,6 +128,15 @@ class Kernels:
                 launcher.set(index, arrays=self._arrays[index])
             launcher.set(index, host=np.array([contexts.address, likeness.ctypes.data], np.int64))
         return launcher
+
+    @cached_property
+    def leftovers(self) -> list[dict[str, Arr]]:
+        """For each cohort, `LEFTOVERS` with a row for each world. From the first use on, steps and resets fill them."""
+        self.stepper = self._launcher(trace_step_with_leftovers, self._dtype, cache(partial(_announce, "step")))
+        arrays = [blank_leftovers(plan.mj_model, plan.count, self._dtype) for plan in self._plans]
+        for index, each in enumerate(arrays):
+            self.stepper.set(index, rows=Addresses(LEFTOVERS, each, stacked=LEFTOVERS))
+        return arrays
 
     def update(self, chosen: Chosen, names: Collection[str]) -> None:
         """Take up new values of some fields in some worlds, and refresh the constants that follow from them."""

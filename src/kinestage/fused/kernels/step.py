@@ -1,8 +1,10 @@
 """The kernel of steps, rollouts and resets."""
 
+from collections.abc import Callable
+
 from kinestage.fused.kernels.chart import Blueprint
 from kinestage.fused.kernels.group import Group, Host
-from kinestage.fused.kernels.lanes import copy_of, each_group
+from kinestage.fused.kernels.lanes import Lanes, copy_of, each_group
 from kinestage.fused.kernels.ports import Mode
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.dynamics import Evaluation, sense
@@ -26,8 +28,11 @@ from kinestage.jit import (
 
 _UNROLLED_BODIES = 64
 
+Watcher = Callable[[Lanes, Data, Evaluation, Real], None]
+"""Traces what is kept of each evaluation of a step's last substep, given the time [s] since that substep began."""
 
-def trace_step(blueprint: Blueprint, host: Host, seat: Int, task: Int) -> None:
+
+def trace_step(blueprint: Blueprint, host: Host, seat: Int, task: Int, watcher: Watcher | None = None) -> None:
     """Take "steps" steps of "substeps" substeps each, or under `Mode.RESET` only find the sensors and the bodies."""
     unrolled = blueprint.mj_model.nbody <= _UNROLLED_BODIES
     for lanes in each_group(blueprint, seat, task, unrolled=unrolled, prepare=host.prepare):
@@ -45,9 +50,9 @@ def trace_step(blueprint: Blueprint, host: Host, seat: Int, task: Int) -> None:
 
         store = routine("store", write, Kind.INT, Kind.INT)
         # Sensors are read at the start of a step, so a reset takes one for their sake and then undoes it.
-        for index in loop(steps if lanes.m.nsensordata else where(resetting, 0, steps)):
+        for index in loop(steps if lanes.m.nsensordata or watcher else where(resetting, 0, steps)):
             group.inputs.load_ctrl(index)
-            _substeps(group, host, start, sensordata, failed, where(resetting, 0.0, lanes.dt))
+            _substeps(group, host, start, sensordata, failed, where(resetting, 0.0, lanes.dt), watcher)
             with when(record > 0):
                 store(record, index)
         with when(resetting):
@@ -63,7 +68,9 @@ def trace_step(blueprint: Blueprint, host: Host, seat: Int, task: Int) -> None:
         lanes.copy_port("eq_active", group.source, target)
 
 
-def _substeps(group: Group, host: Host, start: list[Buffer], sensordata: Buffer, failed: Var, tick: Real) -> None:
+def _substeps(
+    group: Group, host: Host, start: list[Buffer], sensordata: Buffer, failed: Var, tick: Real, watcher: Watcher | None
+) -> None:
     """Take the substeps of one control. `tick` [s] is how far each moves the clock."""
     lanes, m, substeps = group.lanes, group.m, group.lanes.arguments.call("substeps")
     for substep in loop(substeps):
@@ -78,6 +85,9 @@ def _substeps(group: Group, host: Host, start: list[Buffer], sensordata: Buffer,
                     sense(m, d, evaluation)
                     for i in loop(m.nsensordata):
                         sensordata[i] = d.readings[i]
+            if watcher:
+                with when(last):
+                    watcher(lanes, d, evaluation, elapsed)
             return d, evaluation
 
         group.inputs.turn_torques()

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from mujoco import mjtDisableBit, mjtEq
 
-from kinestage.fused.physics.algebra import ZERO3, Vec, cross_force, inertia_mul, row_dot, vec, zeros
+from kinestage.fused.physics.algebra import ZERO3, Vec, cross, cross_force, inertia_mul, row_dot, vec, zeros
 from kinestage.fused.physics.constraint.equality import anchors, coupling, weld_torques
 from kinestage.fused.physics.data import Data
-from kinestage.fused.physics.model import TracedModel
-from kinestage.fused.physics.smooth.kinematics import wrench_at
+from kinestage.fused.physics.model import FieldLookup, TracedModel
+from kinestage.fused.physics.smooth.kinematics import origin, wrench_at
 from kinestage.fused.physics.smooth.passive import tendon_force
 from kinestage.fused.physics.smooth.tendon import (
     ON_TENDON,
@@ -51,6 +51,21 @@ def support_wrench(m: TracedModel, d: Data, body: int) -> Vec:
         if part in carried:
             needed -= wrench_at(m, d, body, point, force, torque)
     return needed - _contact_wrench(m, d, carried)
+
+
+def external_wrenches(m: TracedModel, d: Data) -> Buffer:
+    """Return the spatial force on each body from all but its joints and gravity, as `cfrc_ext`, (nbody * 6,)."""
+    wrenches = Buffer.of(zeros(6 * m.nbody))
+    for body, point, force, torque in _outside_loads(m, d):
+        wrenches.add(wrench_at(m, d, body, point, force, torque), 6 * body)
+    origins = FieldLookup([origin(m, d, body) for body in range(m.nbody)], range(m.nbody))
+    for contact in d.contacts:
+        force, torque = contact.frame.T @ contact.force[:3], contact.frame.T @ contact.force[3:]
+        for body, sign in ((contact.body1, -1.0), (contact.body2, 1.0)):
+            load = vec(*(torque + cross(contact.pos - origins[body], force)), *force) * sign
+            wrenches.add(where(contact.active, load, zeros(6)), 6 * body)
+    wrenches.write(zeros(6))  # the world takes none
+    return wrenches
 
 
 def _contact_wrench(m: TracedModel, d: Data, bodies: range) -> Vec:
