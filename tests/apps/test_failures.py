@@ -46,7 +46,7 @@ def finish(process, status):
         ("run arm.xml --variant a=b", "only USD scenes have variants"),
         ("run --variant colour", "SET=CHOICE"),
         ("run --variant colour=red", "no variant set 'colour'"),
-        ("run missing.xml --out a.mp4", ".usdc"),
+        ("run missing.xml --out a.avi", ".usdc"),
         ("run missing.xml --out nowhere/a.npz", "folder does not exist"),
         ("run arm.xml --worlds 2000000000", "lower --worlds"),
         ("run arm.xml --worlds 9999 --seconds 1e6 --out a.npz", "--seconds or --fps"),

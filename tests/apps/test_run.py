@@ -178,3 +178,16 @@ def test_a_byte_order_mark_and_odd_file_names_change_nothing(command, folder):
         command("run --seconds 0.1 --out a.npz", clean)
         assert marked.name in command("run --seconds 0.1 --out b.npz", marked).stdout
         np.testing.assert_array_equal(np.load("a.npz")["body_q"], np.load("b.npz")["body_q"])
+
+
+def test_a_run_starts_from_a_keyframe_and_holds_its_controls(command, refused, folder):
+    keys = '<keyframe><key/><key name="bent" qpos=".3 -.8 0 1 2 1 0 0 0" ctrl="-2 .5"/></keyframe></mujoco>'
+    (folder / "s.xml").write_text((folder / "arm.xml").read_text().replace("</mujoco>", keys))
+    model = mujoco.MjModel.from_xml_path("s.xml")
+    mujoco.mj_resetDataKeyframe(model, data := mujoco.MjData(model), 1)
+    mujoco.mj_step(model, data, 50)
+    for name in ("bent", "1"):
+        command(f"run s.xml --backend native --seconds 0.1 --worlds 2 --keyframe {name} --out a.npz")
+        np.testing.assert_allclose(np.load("a.npz")["joint_q"][[0, -1], 1, :2], [(0.3, -0.8), data.qpos[:2]])
+    assert "bent" in refused("run s.xml --keyframe home")
+    assert "no keyframe 'home'; it has none" in refused("run arm.xml --keyframe home")

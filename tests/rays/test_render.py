@@ -5,6 +5,7 @@ from ray_scenes import build, clutter, mj_rays, twins
 
 import kinestage as ks
 from kinestage.solvers import SolverMuJoCo
+from kinestage.solvers.rays.viewpoint import Viewpoint
 
 ALL = ("depth", "shape", "rgb")
 INTRINSICS = 'resolution="21 15" sensorsize="42 15" focal="21 12.5" principalpixel="2 -1.5"'  # exact in float32
@@ -164,3 +165,31 @@ def test_a_model_without_cameras():
     with pytest.raises(KeyError, match="add_camera"):
         solver.render(state, "eye", 8, 8)
     assert solver.raycast(state, (0, 0, 0), (0, 0, 1)).shape == -1
+
+
+@pytest.mark.parametrize("camera", ['fovy="70"', 'projection="orthographic" fovy="3"', 'mode="trackcom"'])
+def test_positions_lie_on_the_pixels_rays(camera):
+    xml = clutter(1, camera=camera)
+    solver, state = build(xml)
+    images = solver.render(state, "eye", 21, 15, (*ALL, "position"))
+    assert np.array_equal(np.isnan(images.position).all(-1), images.shape < 0)
+    for world, (mj_model, mj_data) in enumerate(twins(xml, state)):
+        eye, met = mj_data.camera("eye"), images.shape[world] >= 0
+        seen = (images.position[world][met] - eye.xpos) @ eye.xmat.reshape(3, 3)
+        np.testing.assert_allclose(-seen[:, 2], images.depth[world][met], atol=1e-8)
+        step = 3 / 15 if "ortho" in camera else -seen[:, 2:] * np.tan(np.radians(mj_model.camera("eye").fovy) / 2) / 7.5
+        np.testing.assert_allclose(seen[:, :2], ahead(*centred(21, 15))[met.ravel(), :2] * step, atol=1e-6)
+
+
+def test_a_viewpoint_is_a_camera_that_the_model_lacks():
+    builder = ks.ModelBuilder()
+    builder.add_ground_plane()
+    builder.add_shape_box(builder.add_body(xform=ks.transform((0.2, 0.1, 0.7))), hx=0.3, hy=0.2, hz=0.1)
+    builder.add_camera(-1, xform=ks.transform((1, -2, 1.5)), look_at=(0.2, 0.1, 0.7), fovy=30)
+    model = builder.finalize()
+    solver, state = SolverMuJoCo(model, backend="native"), model.state()
+    expected = solver.render(state, 0, 21, 15, ALL).depth
+    for camera in (Viewpoint((1, -2, 1.5), (0.2, 0.1, 0.7), 30), lambda q: Viewpoint((1, -2, 1.5), q[0, :3], 30)):
+        np.testing.assert_allclose(solver.render(state, camera, 21, 15, ALL).depth, expected, atol=1e-9)
+    with pytest.raises(ValueError, match="position - look_at must not be zero"):
+        solver.render(state, Viewpoint((1, 1, 1), (1, 1, 1)), 21, 15, ALL)

@@ -40,6 +40,7 @@ SceneOrDemo = Annotated[
 Worlds = Annotated[int, typer.Option(min=1, help="How many copies of the scene.")]
 BackendOption = Annotated[BackendName, typer.Option(help="What steps the worlds.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=1024, help="Threads that step; by default one per core.")]
+Keyframe = Annotated[str | None, typer.Option(metavar="NAME", help="Start from this keyframe, by name or number.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -68,17 +69,32 @@ def run(
     dtype: Annotated[Dtype, typer.Option(help="Precision of the model and the state.")] = Dtype.float64,
     threads: Threads = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="World 0 as .usd, .usda, .usdc or .usdz, or all worlds as .npz.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="World 0 as .usd, .usda, .usdc, .usdz, .png, .gif or .mp4, or all worlds as .npz."
+        ),
     ] = None,
+    camera: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The scene's camera that takes the picture; else one that follows."),
+    ] = None,
+    size: Annotated[
+        str | None, typer.Option(metavar="WIDTHxHEIGHT", help="Of a picture or video, in pixels; else 640x480.")
+    ] = None,
+    keyframe: Keyframe = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Step on this Dask cluster.")] = None,
     *,
     options: ImportOptions,
 ) -> None:
     """Simulate a scene, and optionally record it."""
     with Terminal() as terminal:
+        from kinestage.cli.outputs import Shot
         from kinestage.cli.running import Job, run_job
 
-        job = Job(seconds, fps, worlds, controls, seed, backend.value, dtype.value, threads, out, scheduler)
+        shot = Shot.parse(out, camera, size)
+        job = Job(
+            seconds, fps, worlds, controls, seed, backend.value, dtype.value, threads, out, scheduler, keyframe, shot
+        )
         run_job(terminal, scene, options(), job)
 
 

@@ -1,12 +1,13 @@
 """The files that commands write. Each appears whole or not at all."""
 
 import errno
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,15 @@ import kinestage
 from kinestage.cli.memory import size_text
 from kinestage.model.model import Model
 from kinestage.model.state import State
+from kinestage.scenes import encoding
+from kinestage.scenes.film import Film
 from kinestage.scenes.loading import Scene, check_for_openusd
+from kinestage.solvers import SolverMuJoCo
+from kinestage.solvers.rays.images import check_size
 from kinestage.spatial import Arr
 from kinestage.stage import output, recording
 
-RUN_SUFFIXES = (*recording.SUFFIXES, ".npz")
+RUN_SUFFIXES = (*recording.SUFFIXES, ".npz", *encoding.SUFFIXES)
 
 AddFrame = Callable[[State, float, Arr], None]
 """Records a state at a time [s], given a mask of the worlds that have diverged by then."""
@@ -27,6 +32,29 @@ _ARRAYS = ("body_q", "joint_q", "joint_qd", "mujoco:sensordata")
 _INDEX = ("body_label", "joint_label", "joint_q_start", "joint_qd_start")
 _WRITE_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 _USD_BYTES_PER_POSE = 400  # in OpenUSD's layer, while it is saved
+_BYTES_PER_PIXEL = 500  # while a frame is rendered
+
+
+class Shot(NamedTuple):
+    """The camera, by name or number, and the size [pixels] of a picture or a video."""
+
+    camera: str | None
+    width: int
+    height: int
+
+    @classmethod
+    def parse(cls, out: Path | None, camera: str | None, size: str | None) -> "Shot | None":
+        """Return what `--camera` and `--size` ask for; None if `--out` is no picture."""
+        if out is None or out.suffix.lower() not in encoding.SUFFIXES:
+            if camera is not None or size is not None:
+                raise ValueError(f"--camera and --size need an --out that ends in {', '.join(encoding.SUFFIXES)}")
+            return None
+        if not (sides := re.fullmatch(r"(\d+)[xX](\d+)", "640x480" if size is None else size)):
+            raise ValueError(f"--size must be a width and a height in pixels, such as 1280x720; got {size!r}")
+        width, height = map(int, sides.groups())
+        check_size(width, height, 1)
+        encoding.check_encoding(out, width, height)
+        return cls(camera, width, height)
 
 
 def check_output(path: Path, suffixes: Sequence[str], sources: Iterable[Path]) -> None:
@@ -54,10 +82,12 @@ def naming_failures(path: Path | None) -> Iterator[None]:
         raise OSError(f"cannot write {path}: {cause}") from None
 
 
-def recorded_bytes(path: Path | None, single: Model, worlds: int, frames: int) -> int:
+def recorded_bytes(path: Path | None, single: Model, worlds: int, frames: int, shot: Shot | None) -> int:
     """Return the memory that recording to `path` takes."""
     if path is None:
         return 0
+    if shot is not None:  # a GIF's frames wait for its palette
+        return shot.width * shot.height * (_BYTES_PER_PIXEL + 4 * frames * (path.suffix.lower() == ".gif"))
     if path.suffix.lower() == ".npz":
         return frames * (8 + worlds * sum(each.nbytes for each in map(single.state().get_field, _ARRAYS)))
     return frames * (single.tables.count("body") + 1) * _USD_BYTES_PER_POSE
@@ -85,6 +115,18 @@ def record(path: Path, scene: Scene, model: Model, fps: float, frames: int) -> I
 
         with recording.Recorder(stage, path, fps=fps) as of_stage:
             yield publish
+
+
+@contextmanager
+def film(path: Path, solver: SolverMuJoCo, fps: float, camera: int | None, shot: Shot) -> Iterator[AddFrame]:
+    """As `record`, for a picture or a video."""
+    with Film(solver, path, fps=fps, camera=camera, width=shot.width, height=shot.height) as pictures:
+
+        def add_frame(state: State, time: float, diverged: Arr) -> None:
+            if not diverged[0]:
+                pictures.add_frame(state)
+
+        yield add_frame
 
 
 @contextmanager

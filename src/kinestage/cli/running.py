@@ -15,6 +15,7 @@ from kinestage.cli.memory import check_memory, size_text
 from kinestage.cli.terminal import Terminal
 from kinestage.errors import KinestageError, MissingExtraError, SimulationError
 from kinestage.model.model import Model
+from kinestage.model.state import Control, State
 from kinestage.scenes.inputs import Inputs
 from kinestage.scenes.loading import Scene
 from kinestage.solvers import SolverMuJoCo
@@ -37,6 +38,8 @@ class Job:
     threads: int | None
     out: Path | None
     scheduler: str | None
+    keyframe: str | None
+    shot: outputs.Shot | None
 
     def __post_init__(self) -> None:
         for name, value in (("seconds", self.seconds), ("fps", self.fps)):
@@ -65,6 +68,8 @@ class _Losses:
         marks = ""
         if out is not None and out.suffix.lower() == ".npz":
             marks = f" In {out}, `diverged` marks them, and their frames from then on are NaN."
+        elif out is not None and self.worlds[0] and out.suffix.lower() == ".png":
+            marks = f" {out} shows the start."
         elif out is not None and self.worlds[0]:
             marks = f" {out} ends where world 0 diverged."
         advice = f" Give the scene {first.advice}." if first.advice else ""
@@ -81,22 +86,35 @@ def run_job(terminal: Terminal, path: Path, options: dict[str, Any], job: Job) -
     timestep = float(scene.model().tables.read("mujoco:timestep")[0])
     single = scene.model(dtype=job.dtype)
     frames = timeline.Beat.of(job.fps, timestep, timeline.count_steps(job.seconds, timestep))
-    check_memory(single, job.worlds, outputs.recorded_bytes(job.out, single, job.worlds, frames.intervals + 1))
+    check_memory(
+        single, job.worlds, outputs.recorded_bytes(job.out, single, job.worlds, frames.intervals + 1, job.shot)
+    )
+    keyframe = scene.keyframe(job.keyframe)
+    camera = scene.camera(job.shot.camera if job.shot else None)
     inputs = Inputs(single)
     controls = timeline.Controls.parse(job.controls, job.seed, inputs, job.worlds, frames, timestep)
     if job.controls == "random" and not inputs:
         terminal.note("warning: the scene has no actuators or drives, so --controls random changes nothing")
     model = scene.model(job.worlds, job.dtype)
+    still = job.out is not None and job.out.suffix.lower() == ".png"
 
     with outputs.naming_failures(job.out), ExitStack() as stack:
-        if job.out is None:
-            add_frame, frames = None, timeline.Beat(frames.steps, frames.steps)
-        else:
+        add_frame = None
+        if job.out is None or still:
+            frames = timeline.Beat(frames.steps, frames.steps)
+        elif job.shot is None:
             add_frame = stack.enter_context(outputs.record(job.out, scene, model, job.fps, frames.intervals + 1))
         solver = stack.enter_context(_solver(terminal, model, job))
+        if job.out is not None and job.shot is not None:
+            fps = min(job.fps, 1 / timestep)
+            add_frame = stack.enter_context(outputs.film(job.out, solver, fps, camera, job.shot))
+        state, control = model.state(), model.control()
+        if keyframe is not None:
+            solver.reset(state, keyframe=keyframe, control=control)
+            inputs.rest_at(control)
         segments = timeline.segments(frames, controls, _LONGEST_CALL * (20 if job.scheduler else 1))
         losses = _Losses(job.worlds)
-        elapsed = _simulate(terminal, solver, inputs, segments, frames.steps, add_frame, losses)
+        elapsed = _simulate(terminal, solver, state, control, inputs, segments, frames.steps, add_frame, losses)
 
     count = single.tables.count
     terminal.say(
@@ -110,6 +128,7 @@ def run_job(terminal: Terminal, path: Path, options: dict[str, Any], job: Job) -
     if job.out is not None:
         cut_short = losses.worlds[0] and job.out.suffix.lower() != ".npz"
         length = "until world 0 diverged" if cut_short else f"{frames.intervals + 1:,} frames"
+        length = f"at t = {0 if cut_short else frames.steps * timestep:g} s" if still else length
         terminal.say(f"wrote: {job.out} ({length}, {size_text(job.out.stat().st_size)})")
     if losses.worlds.any():
         raise losses.error(job.out)
@@ -140,6 +159,8 @@ def _solver(terminal: Terminal, model: Model, job: Job) -> Iterator[SolverMuJoCo
 def _simulate(
     terminal: Terminal,
     solver: SolverMuJoCo,
+    state: State,
+    control: Control,
     inputs: Inputs,
     segments: Iterator[timeline.Segment],
     steps: int,
@@ -147,7 +168,6 @@ def _simulate(
     losses: _Losses,
 ) -> float:
     """Step through the segments, and return the seconds that this took."""
-    state, control = solver.model.state(), solver.model.control()
     started = time.perf_counter()
     if add_frame:
         add_frame(state, 0.0, losses.worlds)

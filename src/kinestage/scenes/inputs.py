@@ -51,6 +51,11 @@ class Inputs(list[Input]):
         self._scalars, self._scalar_coords = targets[~on_ball], coords[~on_ball]
         self._balls, self._ball_coords = targets[on_ball].reshape(-1, 3), coords[on_ball][::3, None] + np.arange(4)
 
+    def rest_at(self, control: Control) -> None:
+        """Take the first world's `ctrl`, such as a keyframe's, as the actuators' entries of `rest`."""
+        if self.actuator_count:
+            self.rest[: self.actuator_count] = control.mujoco.ctrl[: self.actuator_count]
+
     def write(self, control: Control, values: Arr) -> None:
         """Set a control from `values`, (worlds, inputs)."""
         worlds = len(values)

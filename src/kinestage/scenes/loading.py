@@ -86,6 +86,26 @@ class Scene:
         batch.replicate(self.builder, worlds)
         return batch.finalize(dtype=dtype)
 
+    def keyframe(self, name: str | int | None) -> int | None:
+        """Return the index of a keyframe, given its label, the last part of that, or its number."""
+        return self._index("mujoco:key_label", "keyframe", name)
+
+    def camera(self, name: str | int | None) -> int | None:
+        """Return the index of a camera, likewise."""
+        return self._index("mujoco:cam_label", "camera", name)
+
+    def _index(self, key: str, noun: str, name: str | int | None) -> int | None:
+        if name is None:
+            return None
+        labels = self.builder.tables.read(key).tolist()
+        for names in (labels, [each.rpartition("/")[2] for each in labels], list(map(str, range(len(labels))))):
+            if len(found := [index for index, each in enumerate(names) if each == str(name)]) > 1:
+                raise ValueError(f"{name!r} names several {noun}s: {', '.join(labels[each] for each in found)}")
+            if found:
+                return found[0]
+        choices = ", ".join(label or str(index) for index, label in enumerate(labels))
+        raise ValueError(f"{self.path.name} has no {noun} {name!r}; it has {choices or 'none'}")
+
     def files(self) -> list[Path]:
         """Return the scene's own file and, for MJCF, the models that it includes or attaches."""
         files = [self.path.resolve()]

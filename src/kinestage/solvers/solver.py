@@ -41,6 +41,7 @@ from kinestage.solvers.posture import Targets
 from kinestage.solvers.rays.casting import RayHits, cast_rays
 from kinestage.solvers.rays.images import IMAGES, check_size, render_images
 from kinestage.solvers.rays.scene import ShapeChoice
+from kinestage.solvers.rays.viewpoint import Camera
 from kinestage.solvers.records import RECORDS, blank_records, by_world, row_templates, run_recording
 from kinestage.solvers.runtime import Attached, Runtime
 from kinestage.solvers.sequences import Schedule, run_schedule
@@ -569,7 +570,7 @@ class SolverMuJoCo(SolverBase):
     def render(
         self,
         state: State,
-        camera: str | int,
+        camera: Camera,
         width: int,
         height: int,
         names: Iterable[str] = ("depth",),
@@ -582,11 +583,11 @@ class SolverMuJoCo(SolverBase):
 
         Args:
             state: Where the bodies are, by its joints.
-            camera: Its label, or its index within a world.
+            camera: Its label, or its index within a world; a `Viewpoint`; or a function from `body_q` to one.
             width: Pixels, at most 4096.
             height: Likewise. All images of a call may have 2**28 pixels together.
-            names: "depth" [m], along the camera's axis, or -1 for none; "shape", the model's row, or -1; and "rgb",
-                three bytes.
+            names: "depth" [m], along the camera's axis, or -1 for none; "shape", the model's row, or -1; "rgb",
+                three bytes; and "position" [m], three numbers in the world's frame, or NaN.
             shapes: Label patterns of the shapes to show; None: the visible ones.
             exclude_bodies: Label patterns of bodies whose shapes are left out.
             worlds: The indices of the worlds to show; None: all.

@@ -29,6 +29,12 @@ def lenses_of(values: Mapping[str, Arr], aspect: float) -> dict[str, Arr]:
     return {"lens": lens, "stretch": stretch, "flat": flat, "pinhole": ~((projection > 0) | distortion.any(1))}
 
 
+def pinholes(fovy: Arr, aspect: float) -> dict[str, Arr]:
+    """Return `lenses_of` some plain cameras, given their fields of view [degrees]."""
+    others = (np.zeros((len(fovy), size)) for size in (2, 4, 8))
+    return lenses_of(dict(zip(LENS_KEYS, (np.zeros(len(fovy)), fovy, *others))), aspect)
+
+
 def pixel_rays(cameras: Mapping[str, Arr], width: int, height: int) -> tuple[RayBundle, Arr | None]:
     """Return rays whose distances are depths, and any pixels that a lens leaves dark.
 

@@ -111,21 +111,9 @@ class RayScene:
         values = {key: self._columns.of_group(group, key) for key in self._keys}
         shown = values.pop("shape_opacity") > 0
         if self._choice.seen and self._choice.shapes is None:
-            shown = shown & self._drawn(group, values["shape_body"])
+            flags, layers = (self._columns.of_group(group, key) for key in ("shape_flags", "mujoco:geom_group"))
+            shown = shown & drawn(flags, layers, values["shape_body"], group.counts["body"])
         return values | {"shape_type": np.where(allowed & shown, values["shape_type"], GeoType.NONE)}
-
-    def _drawn(self, group: Cohort, bodies: Arr) -> Arr:
-        """As in the viewer, a body that has no visible shape shows its colliders."""
-        flags, layers = (self._columns.of_group(group, key) for key in ("shape_flags", "mujoco:geom_group"))
-        visible = (flags & (ShapeFlags.VISIBLE | ShapeFlags.SITE) == ShapeFlags.VISIBLE) & (
-            layers < _FIRST_HIDDEN_GROUP
-        )
-        visible, bodies = np.broadcast_arrays(visible, bodies)
-        dressed = np.zeros((len(bodies), group.counts["body"] + 1), bool)
-        dressed[np.nonzero(visible)[0], bodies[visible]] = True
-        return np.asarray(
-            visible | ((flags & ShapeFlags.COLLIDE_SHAPES != 0) & ~np.take_along_axis(dressed, bodies, 1))
-        )
 
     def _layer(self, values: dict[str, Arr], numbers: Arr, worlds: slice = slice(None)) -> _Layer:
         """Return the rows of some shapes."""
@@ -201,6 +189,15 @@ class RayScene:
         for old, new in writes:
             old[places] = new
         return True
+
+
+def drawn(flags: Arr, layers: Arr, bodies: Arr, body_count: int) -> Arr:
+    """Return which shapes an eye sees, (1 or worlds, shapes). A body that has no visible shape shows its colliders."""
+    visible = (flags & (ShapeFlags.VISIBLE | ShapeFlags.SITE) == ShapeFlags.VISIBLE) & (layers < _FIRST_HIDDEN_GROUP)
+    visible, bodies = np.broadcast_arrays(visible, bodies)
+    dressed = np.zeros((len(bodies), body_count + 1), bool)
+    dressed[np.nonzero(visible)[0], bodies[visible]] = True
+    return np.asarray(visible | ((flags & ShapeFlags.COLLIDE_SHAPES != 0) & ~np.take_along_axis(dressed, bodies, 1)))
 
 
 def _differs(values: Arr) -> Arr:
