@@ -80,6 +80,16 @@ def test_each_episode_moves_with_its_own_mass():
     np.testing.assert_allclose([each[0][:, 1] for each in steps[::2]], 0.05 / masses)
 
 
+def test_the_stream_of_the_batch_follows_the_seed_and_is_no_worlds():
+    vector, single = Shove(2), SingleEnv(Shove(1))
+    drawn = []
+    for env, seed in ((vector, np.int64(4)), (vector, [4, 5]), (single, 4), (vector, 5)):
+        env.reset(seed=seed)
+        drawn.append(getattr(env, "vector", env).np_random.random())
+    assert drawn[0] == drawn[1] == drawn[2] != drawn[3] and drawn[0] != np.random.default_rng(4).random()
+    assert (vector.random.uniform([1, 0], [[0, 1], [2, 3]], [[1, 2], [3, 4]]) // 1 == [[0, 1], [2, 3]]).all()
+
+
 def test_a_mask_and_a_list_of_seeds_choose_worlds():
     env, other = Shove(3, autoreset_mode="Disabled", max_episode_steps=2), Shove(3)
     before = run(env, 2, 0)[-1][0]

@@ -157,6 +157,7 @@ def test_pictures_follow_the_robot():
     ("keywords", "error", "message"),
     [
         ({"default_camera_config": {}}, TypeError, "'default_camera_config'; its keywords are xml_file, "),
+        ({"frame_skip": 2.5}, ValueError, "frame_skip must be an integer"),
         ({"max_geom": 5}, TypeError, "'max_geom'"),
         ({"render_mode": "depth_array"}, ValueError, "render_mode must be 'rgb_array'"),
         ({"backend": "native"}, ValueError, "backend must be 'fused'"),

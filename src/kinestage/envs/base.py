@@ -1,6 +1,5 @@
 """`ModelEnv`: the worlds of a model as a Gymnasium vector environment."""
 
-import operator
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -68,9 +67,9 @@ class ModelEnv(VectorEnv[Arr, Arr, Arr]):
         height: int = 480,
         **solver_options: Any,
     ) -> None:
-        self.substeps = _at_least_one(substeps, "substeps")
+        self.substeps = checked_count(substeps, "substeps")
         unlimited = max_episode_steps is None or max_episode_steps == -1
-        self.max_episode_steps = None if unlimited else _at_least_one(max_episode_steps, "max_episode_steps")
+        self.max_episode_steps = None if unlimited else checked_count(max_episode_steps, "max_episode_steps")
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise ValueError(f"render_mode must be 'rgb_array' or None, got {render_mode!r}")
         self.autoreset_mode, self.render_mode = _mode(autoreset_mode), render_mode
@@ -139,8 +138,8 @@ class ModelEnv(VectorEnv[Arr, Arr, Arr]):
             raise ResetNeeded("the first reset must be of all worlds, without a reset_mask")
         if seed is not None:
             self.random.seed(seed, np.flatnonzero(chosen))
-        if isinstance(seed, int):
-            super().reset(seed=seed)
+            self._np_random = self.random.generators[chosen.argmax()].spawn(1)[0]
+            self._np_random_seed = int(seed) if isinstance(seed, int | np.integer) else -1
         info: Info = {}
         self._restart(chosen, info)
         return self._observed().copy(), info
@@ -230,10 +229,11 @@ class ModelEnv(VectorEnv[Arr, Arr, Arr]):
         return observations
 
 
-def _at_least_one(count: Any, name: str) -> int:
-    if operator.index(count) < 1:
-        raise ValueError(f"{name} must be at least 1, got {count!r}")
-    return operator.index(count)
+def checked_count(count: object, name: str) -> int:
+    """Return an argument that counts something, or raise an error that names it."""
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise ValueError(f"{name} must be an integer of at least 1, got {count!r}")
+    return int(count)
 
 
 def _mode(given: AutoresetMode | str) -> AutoresetMode:

@@ -35,8 +35,8 @@ class Draws:
             self.generators[world] = generator
 
     def uniform(self, worlds: ArrayLike, low: ArrayLike, high: ArrayLike, size: int | None = None) -> Arr:
-        """Return (len(worlds), size) numbers between `low` and `high`. By default, `size` is that of the bounds."""
-        size = np.broadcast(low, high).size if size is None else size
+        """Return (len(worlds), size) numbers between `low` and `high`. By default, `size` is the bounds' last axis."""
+        size = np.broadcast(low, high, [0]).shape[-1] if size is None else size
         return np.asarray(np.add(low, np.subtract(high, low) * self._drawn("random", worlds, size)))
 
     def normal(self, worlds: ArrayLike, size: int = 1) -> Arr:

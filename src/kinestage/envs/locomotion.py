@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kinestage.builder import ModelBuilder
-from kinestage.envs.base import ModelEnv, Verdict
+from kinestage.envs.base import ModelEnv, Verdict, checked_count
 from kinestage.fused.kernels.ports import PORTS
 from kinestage.model.enums import MAXVAL, StateFlags
 from kinestage.model.extents import chosen_worlds
@@ -51,9 +51,10 @@ class Locomotion(ModelEnv):
         vars(self).update({name: keywords[name] for name in own if name in keywords})
         robot, scene = ModelBuilder(), ModelBuilder()
         robot.add_mjcf(_located(self.xml_file))
-        scene.replicate(robot, num_envs)
+        scene.replicate(robot, checked_count(num_envs, "num_envs"))
         options = {name: keywords[name] for name in _OPTIONS if name in keywords}
-        super().__init__(scene.finalize(), substeps=self.frame_skip, camera=_camera(keywords), **options)
+        substeps = checked_count(self.frame_skip, "frame_skip")
+        super().__init__(scene.finalize(), substeps=substeps, camera=_camera(keywords), **options)
         self._mj_model = self.solver.mj_model
         self.init_qpos, self.init_qvel = self._mj_model.qpos0.copy(), np.zeros(self._mj_model.nv)
         self._skipped = self.POSITIONS * self.exclude_current_positions_from_observation

@@ -33,6 +33,8 @@ class SingleEnv(gymnasium.Env[Arr, Arr]):
         """Start an episode, and return the observation and the info. The world draws from `np_random`."""
         super().reset(seed=seed)
         self.vector.random.generators[0] = self.np_random
+        if seed is not None:
+            self.vector.np_random = self.np_random.spawn(1)[0]
         observations, info = self.vector.reset(options=options)
         return observations[0], only_world(info)
 
