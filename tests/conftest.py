@@ -3,12 +3,32 @@ from pathlib import Path
 
 import pytest
 
+from kinestage.jit.targets import machine
+
+NOT_ABOUT_KERNELS = (
+    *("binding/*", "formats/*", "handover/*", "helpers/*", "model/*", "porting/*", "usd/*", "apps/test_scenes.py"),
+    *(f"solver/test_{name}.py" for name in ("assets", "collisions", "joints", "materials", "rows", "worlds")),
+)
+"""These test what a model means, on hundreds of models, and would spend half their time in LLVM's optimizer."""
+
 
 @pytest.fixture(scope="session", autouse=True)
 def own_kernel_cache(tmp_path_factory):
-    """Tests compile their own kernels, and leave the user's cache alone."""
+    """A run compiles its own kernels, which its workers share, and leaves the user's cache alone."""
+    own = tmp_path_factory.getbasetemp()
+    of_the_run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("KINESTAGE_CACHE", str(tmp_path_factory.mktemp("kernels")))
+        patch.setenv("KINESTAGE_CACHE", str(of_the_run / "cache"))
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def optimization(request):
+    """Compile without optimizing, in the files that are not about kernels."""
+    with pytest.MonkeyPatch.context() as patch:
+        if any(map(request.path.match, NOT_ABOUT_KERNELS)):
+            target = machine.host()._replace(level=0)
+            patch.setattr(machine, "host", lambda: target)
         yield
 
 
