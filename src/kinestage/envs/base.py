@@ -75,6 +75,8 @@ class ModelEnv(VectorEnv[Arr, Arr, Arr]):
         self.autoreset_mode, self.render_mode = _mode(autoreset_mode), render_mode
         self.model, self.solver = model, self.solver_class(model, **solver_options)
         self.state, self.control = model.state(), model.control()
+        if not isinstance(self.state.joint_q, np.ndarray):
+            raise ValueError("an environment works on NumPy's arrays; finalize the model without a device")
         self.num_envs, self.dt = model.world_count, self.solver.timestep * substeps
         self.metadata = self.metadata | {
             "autoreset_mode": self.autoreset_mode,

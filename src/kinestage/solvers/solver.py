@@ -26,7 +26,7 @@ from kinestage.model.access import every_row
 from kinestage.model.array import Array, write_at_once
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import ModelFlags, StateFlags
-from kinestage.model.extents import checked_mask, checked_worlds
+from kinestage.model.extents import checked_worlds, chosen_worlds
 from kinestage.model.model import Model
 from kinestage.model.state import Control, State, states_of
 from kinestage.solvers.backends.choice import BACKENDS
@@ -393,7 +393,7 @@ class SolverMuJoCo(SolverBase):
         if isinstance(keyframe, StateFlags):  # Newton's third argument
             keyframe, flags = None, keyframe
         _check_state(state)
-        ids = _chosen_worlds(world_mask, worlds, self.model.world_count)
+        ids = chosen_worlds(world_mask, worlds, self.model.world_count)
         given = {
             name: self._checked_joints(name, each, ids)
             for name, each in (("joint_q", joint_q), ("joint_qd", joint_qd))
@@ -562,7 +562,7 @@ class SolverMuJoCo(SolverBase):
             exclude_bodies: Label patterns of bodies whose shapes are left out.
             worlds: The indices of the worlds to cast in; None: all.
         """
-        ids, choice = _chosen_worlds(None, worlds, self.model.world_count), ShapeChoice.of(shapes, exclude_bodies)
+        ids, choice = chosen_worlds(None, worlds, self.model.world_count), ShapeChoice.of(shapes, exclude_bodies)
         with self._lock:
             runtime, source = self._for_reading(state)
             return cast_rays(runtime.optics, source, ids, choice, origins, directions, frame, align)
@@ -592,7 +592,7 @@ class SolverMuJoCo(SolverBase):
             exclude_bodies: Label patterns of bodies whose shapes are left out.
             worlds: The indices of the worlds to show; None: all.
         """
-        ids, wanted = _chosen_worlds(None, worlds, self.model.world_count), _check_names("names", names, IMAGES)
+        ids, wanted = chosen_worlds(None, worlds, self.model.world_count), _check_names("names", names, IMAGES)
         check_size(width, height, len(ids))
         with self._lock:
             runtime, source = self._for_reading(state)
@@ -624,14 +624,6 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
-
-
-def _chosen_worlds(mask: ArrayLike | None, worlds: ArrayLike | None, count: int) -> Arr:
-    if worlds is None:
-        return np.arange(count) if mask is None else np.flatnonzero(checked_mask(mask, count))
-    if mask is not None:
-        raise ValueError("give world_mask or worlds, not both")
-    return checked_worlds(worlds, count)
 
 
 def _checked_dt(dt: float) -> float:
