@@ -13,7 +13,6 @@ from fused.test_sensors import check_sensors
 from kinestage.fused import unsupported
 
 REDUCTIONS = ("none", "mindist", "maxforce", "netforce")
-SMOOTH = ("sphere", "capsule")  # the rest amplify rounding
 HILLS = '<asset><hfield name="hills" nrow="3" ncol="3" size=".4 .4 .1 .1" elevation="0 1 .3 .5 .2 .9 1 0 .4"/></asset>'
 
 
@@ -56,22 +55,18 @@ def heap(seed, sensors, *, shapes=tuple(SHAPES), midphase=True):
     </mujoco>""")
 
 
-def every_match(reductions, num):
-    """A sensor for each way of matching. They take the reductions in turn."""
+def every_match(reduce, num):
     sides = [("geom", "floor"), ("geom", "c1"), ("body", "world"), ("body", "a"), ("subtree", "a"), ("body", "d")]
     firsts = ["", *(f'{kind}1="{name}"' for kind, name in sides), 'subtree1="world"', 'site="box"']
     seconds = ["", *(f'{kind}2="{name}"' for kind, name in sides)]
     matches = [*map(" ".join, itertools.product(firsts, seconds)), *(f'site="{shape}"' for shape in SHAPES)]
-    return "".join(
-        f'<contact {match} reduce="{reduce}" num="{num}" data="{everything(reduce)}"/>'
-        for match, reduce in zip(matches, itertools.cycle(reductions))
-    )
+    return "".join(f'<contact {match} reduce="{reduce}" num="{num}" data="{everything(reduce)}"/>' for match in matches)
 
 
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 @pytest.mark.parametrize("seed", range(3))
 def test_every_way_of_matching(reduce, seed):
-    assert check_sensors(heap(seed, every_match([reduce], 1 + 2 * seed)), seed).ncon > 10
+    assert check_sensors(heap(seed, every_match(reduce, 1 + 2 * seed)), seed).ncon > 10
 
 
 @pytest.mark.parametrize("midphase", [True, False])
@@ -90,16 +85,15 @@ def starts_in(models, spread=0.3):
     return [random_state(model, world, spread=spread, speed=0.5) for world, model in enumerate(models)]
 
 
-def all_reductions(turn):
-    """Over four turns, each way of matching has each reduction."""
+def all_reductions():
     whole = (f'<contact reduce="{reduce}" num="70" data="{everything(reduce)}"/>' for reduce in REDUCTIONS)
     counts = '<contact body1="c" num="4"/> <contact geom1="floor" geom2="a0" reduce="mindist"/>'
-    return "".join((*whole, counts, every_match(np.roll(REDUCTIONS, turn), 2)))
+    return "".join((*whole, counts, *(every_match(reduce, 2) for reduce in REDUCTIONS)))
 
 
 @pytest.mark.parametrize("seed", range(2))
 def test_compiled_in_worlds_that_differ(seed):
-    model = heap(seed, all_reductions(seed), shapes=SMOOTH, midphase=seed == 0)
+    model = heap(seed, all_reductions(), shapes=("sphere", "capsule"), midphase=seed == 0)  # the rest amplify rounding
     models = [model] + [perturbed(model, world, ["site_size", "site_pos", "geom_gap"]) for world in range(4)]
     starts = starts_in(models)
     for own, start, ours in zip(models, starts, RawKernel(models).step(starts)["sensordata"]):
@@ -108,9 +102,9 @@ def test_compiled_in_worlds_that_differ(seed):
         assert start.ncon > 10
 
 
-@pytest.mark.parametrize(("dtype", "turn"), [(np.float64, 2), (np.float32, 3)])
-def test_a_world_reads_the_same_bits_beside_any_neighbours(dtype, turn):
-    models = [heap(3, all_reductions(turn), shapes=(*SMOOTH, "box"))] * 9
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_world_reads_the_same_bits_beside_any_neighbours(dtype):
+    models = [heap(3, all_reductions(), shapes=("sphere", "capsule", "box"))] * 9
     kernel, starts = RawKernel(models, dtype), starts_in(models)
     together = kernel.step(starts)["sensordata"]
     for world, start in enumerate(starts):

@@ -55,7 +55,7 @@ def changed(key, values):
 
 @pytest.mark.parametrize("key", PARAMETERS)
 def test_any_parameter_may_differ_by_world_or_be_edited(key):
-    plain, altered = (run(arm(each), 60).body_q for each in (None, key))
+    plain, altered = (run(arm(each), 60, backend="native").body_q for each in (None, key))
     assert np.abs(plain - altered).max() > 1e-7
 
     scene = ks.ModelBuilder()

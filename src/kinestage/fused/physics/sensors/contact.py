@@ -4,7 +4,7 @@ Sensors of one form share their code, and a slot visits only those that its clas
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -97,12 +97,12 @@ class _Match(NamedTuple):
     sign: Real  # -1 where the contact's normal points from the sensor's second side to its first
 
 
-def contact_readings(m: TracedModel, d: Data, sensors: Iterable[int]) -> dict[int, Sequence[Real]]:
-    """Return the readings of some contact sensors."""
+def contact_readings(m: TracedModel, d: Data, sensors: Iterable[int]) -> dict[int, tuple[Buffer, int]]:
+    """Return where the readings of some contact sensors are: an array, and their start in it."""
     batches: dict[ContactForm, list[int]] = {}
     for s in sensors:
         batches.setdefault(ContactForm.of(m, s), []).append(s)
-    readings: dict[int, Sequence[Real]] = {}
+    readings: dict[int, tuple[Buffer, int]] = {}
     for form, batch in batches.items():
         matches, width = _matches(m, d, batch, form.zone), m.sensor_dim[batch[0]] // form.num
         if form.reduce == "netforce":
@@ -112,7 +112,7 @@ def contact_readings(m: TracedModel, d: Data, sensors: Iterable[int]) -> dict[in
         out = _zeroed(len(batch) * form.num * width)
         for index, values in slots:
             out.write((x for name in form.fields for x in values[name]), index * width)
-        readings |= {s: out.read(m.sensor_dim[s], i * m.sensor_dim[s]) for i, s in enumerate(batch)}
+        readings |= {s: (out, i * m.sensor_dim[s]) for i, s in enumerate(batch)}
     return readings
 
 

@@ -51,9 +51,16 @@ def sensors(m: TracedModel, d: Data, history: History | None = None) -> None:
         for i in loop(m.nsensordata):
             d.readings[i] = 0.0
         return
-    # A camera's rangefinder has too many values to unroll.
-    looped = {s for s in range(m.nsensor) if m.sensor_type[s] == _RANGEFINDER and not m.sensor_history[s][0]}
-    for s, stored in rangefinder_readings(m, d, sorted(looped)).items():
+    # A camera's rangefinder and a contact sensor can have too many values to unroll.
+    rays, touches = (
+        [s for s in range(m.nsensor) if m.sensor_type[s] == kind and not m.sensor_history[s][0]]
+        for kind in (_RANGEFINDER, mjtSensor.mjSENS_CONTACT.value)
+    )
+    looped = {*rays, *touches}
+    for s, (stored, start) in contact_readings(m, d, touches).items():
+        for i in loop(m.sensor_dim[s]):
+            d.readings[m.sensor_adr[s] + i] = stored[start + i]
+    for s, stored in rangefinder_readings(m, d, rays).items():
         for i in loop(m.sensor_dim[s]):
             d.readings[m.sensor_adr[s] + i] = _cut_off(m, s, stored[i])
     current = measure(m, d, (s for s in range(m.nsensor) if s not in looped))
@@ -64,7 +71,8 @@ def sensors(m: TracedModel, d: Data, history: History | None = None) -> None:
 def measure(m: TracedModel, d: Data, chosen: Iterable[int]) -> dict[int, Sequence[Real]]:
     """Return what some sensors read now."""
     kinds = {s: mjtSensor(m.sensor_type[s]).name.removeprefix("mjSENS_") for s in chosen}
-    contacts = contact_readings(m, d, (s for s, kind in kinds.items() if kind == "CONTACT"))
+    touches = contact_readings(m, d, (s for s, kind in kinds.items() if kind == "CONTACT"))
+    contacts = {s: stored.read(m.sensor_dim[s], start) for s, (stored, start) in touches.items()}
     uncut = {**contacts, **distance_readings(m, d, kinds)}  # these have no cutoff, or give it another meaning
     ranges = rangefinder_readings(m, d, (s for s, kind in kinds.items() if kind == "RANGEFINDER"))
     support = cache(partial(support_wrench, m, d))  # it loops over the contacts, and force and torque sensors share it
