@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -12,6 +13,16 @@ NOT_ABOUT_KERNELS = (
 """These test what a model means, on hundreds of models, and would spend half their time in LLVM's optimizer."""
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make millions of objects and next to no garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.enable()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_kernel_cache(tmp_path_factory):
     """A run compiles its own kernels, which its workers share, and leaves the user's cache alone."""
@@ -20,6 +31,13 @@ def own_kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KINESTAGE_CACHE", str(of_the_run / "cache"))
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def settled_heap():
+    """Spare the collector the modules and tests that are loaded: tracing a kernel would have it walk them often."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="module", autouse=True)
