@@ -2,11 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 export KINESTAGE_NEWTON ?= .venv-newton
 export KINESTAGE_ENVPOOL ?= .venv-envpool
+DEVICE ?= cuda:0
 ARM := $(CURDIR)/.venv-aarch64
 ARM_CPU ?= neoverse-n1
 ARM_TESTS ?= tests/jit tests/fused/test_abi.py tests/fused/test_random_models.py
 
-.PHONY: demo test test-aarch64 lint bench
+.PHONY: demo test test-aarch64 lint bench gpu
 
 demo: .venv/installed
 	$(BIN)/kinestage run --worlds 1024 --controls random --seconds 5 --out demo.usdc
@@ -28,6 +29,11 @@ lint: .venv/installed-dev
 # Run a part with, for example: make bench ONLY="fused native"
 bench: .venv/installed-dev $(filter .venv-newton/% .venv-envpool/%,$(KINESTAGE_NEWTON)/bin/python $(KINESTAGE_ENVPOOL)/bin/python)
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# On a machine with an NVIDIA GPU: the device's tests, then both backends against plain MuJoCo Warp.
+gpu: .venv/installed-dev
+	KINESTAGE_DEVICE=$(DEVICE) $(BIN)/pytest -q tests/device
+	KINESTAGE_DEVICE=$(DEVICE) $(BIN)/python -m benchmarks "GPU "
 
 # Newton pins another MuJoCo, so it has an environment of its own. If that cannot be made, its rows are skipped.
 .venv-newton/bin/python:

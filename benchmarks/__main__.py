@@ -15,6 +15,7 @@ AREAS = (
     "building",
     "importing",
     "stepping",
+    "gpu",
     "options",
     "tasks",
     "environments",

@@ -65,9 +65,9 @@ def warp(name, worlds):
     import warp as wp
 
     with wp.ScopedLogLevel(wp.LOG_ERROR), wp.ScopedDevice("cpu"):
-        room = ours.solver._runtime.backend.steppers[0].room
+        contacts, rows, _ = ours.solver._runtime.backend.engine.room.values()
         model = mjw.put_model(reference(name))
-        data = mjw.make_data(reference(name), ours.worlds, nconmax=room["contacts"], njmax=room["rows"])
+        data = mjw.make_data(reference(name), ours.worlds, nconmax=contacts, njmax=rows)
         model.opt.warn_overflow = 0
 
         def catch_up():

@@ -25,7 +25,7 @@ LAYERS = (
     "stage",
     "model",
     "jit",
-    "spatial errors cache capture",
+    "spatial errors cache capture device",
 )
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 TREES = {

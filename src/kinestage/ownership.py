@@ -28,7 +28,7 @@ def articulations_of(model: Model, table: str) -> Arr:
         return np.where(own >= 0, own, _at(articulations_of(model, "body"), read("joint_child")))
     if table in _RUNS:
         owner, sizes = _RUNS[table]
-        return articulations_of(model, owner).repeat(model.get_field(sizes))
+        return articulations_of(model, owner).repeat(np.asarray(model.get_field(sizes)))
     found = np.full(model.tables.count(table), -1)
     if not len(found):
         return found

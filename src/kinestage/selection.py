@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from kinestage.capture import refuse_capture
 from kinestage.errors import logger
 from kinestage.labels import Selector, matching, nearest
-from kinestage.model.array import Array
+from kinestage.model.array import Array, editing, is_warp_array, on_host
 from kinestage.model.enums import JointType
 from kinestage.model.model import Model
 from kinestage.model.poses import eval_fk
@@ -254,7 +254,7 @@ class ArticulationView:
         return self._grids[key]
 
     def _mask(self, mask: ArrayLike) -> Arr:
-        values, shape = np.asarray(mask), (self.world_count, self.count_per_world)
+        values, shape = on_host(mask), (self.world_count, self.count_per_world)
         boolean = values.dtype == bool or (isinstance(mask, list | tuple) and np.isin(values, (0, 1)).all())
         if values.shape not in (shape, shape[:1]) or not boolean:
             raise ValueError(
@@ -264,9 +264,9 @@ class ArticulationView:
 
     def _write(self, array: Arr, grid: "_Grid", values: ArrayLike, mask: ArrayLike | None) -> None:
         refuse_capture("writing through a view")
-        grid.write(
-            array, _shaped(values, grid.rows.shape + array.shape[1:]), None if mask is None else self._mask(mask)
-        )
+        with editing(array) as host:
+            given = _shaped(values, grid.rows.shape + host.shape[1:])
+            grid.write(host, given, None if mask is None else self._mask(mask))
 
     def get_attribute(self, name: str, source: Any) -> Array:
         """Return a field such as "joint_q" or "mujoco.ctrl" of the model, a state, a control or observables."""
@@ -304,7 +304,7 @@ class ArticulationView:
         """Write those. A root that does not float takes only None or zeros."""
         if self.is_floating_base is not False:
             self._write(self._array(target, "joint_qd"), self._root_grid("joint_dof"), values, mask)
-        elif values is not None and np.any(np.asarray(values)):
+        elif values is not None and np.any(on_host(values)):
             raise ValueError("the roots do not float, so they cannot be given a velocity")
 
     def get_link_transforms(self, source: Any) -> Array:
@@ -400,6 +400,7 @@ class _Grid:
                 self._steps = steps
 
     def read(self, array: Arr) -> Array:
+        array = np.asarray(array) if is_warp_array(array) else array
         if self._steps is None or array.dtype == object:
             refuse_capture("copying through a view")
             return array.take(self.rows, 0).view(Array)
@@ -428,7 +429,7 @@ def _parameter(actuator: Any, component: Any, name: str) -> Arr:
 
 def _shaped(values: ArrayLike, shape: tuple[int, ...]) -> Arr:
     """Return values of a shape, (worlds, articulations, ...). With one in each world, that axis may be absent."""
-    given = np.asarray(values)
+    given = on_host(values)
     if given.shape != shape and (shape[1] != 1 or given.shape != shape[:1] + shape[2:]):
         raise ValueError(f"values must have shape {shape}, got {given.shape}")
     return given.reshape(shape)

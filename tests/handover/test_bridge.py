@@ -144,7 +144,7 @@ def test_fields_are_read_and_written_by_path():
 
 def test_arrays_on_another_device_are_sent_back():
     class Remote:
-        device = type("Device", (), {"is_cpu": False})
+        ptr = 0
         values = np.zeros(2)
 
         def numpy(self):

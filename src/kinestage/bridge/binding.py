@@ -250,7 +250,7 @@ class StageBinding:
 
     def _sources(self, state: State | None, control: Control | None) -> Sources:
         sources: dict[AttributeAssignment, Fields] = {
-            AttributeAssignment.MODEL: HostArrays(self.model) if self._mirror else self.model
+            AttributeAssignment.MODEL: HostArrays(self.model) if self._mirror or self.model.placement else self.model
         }
         if state is not None:
             sources[AttributeAssignment.STATE] = self._fields(state, State)
@@ -271,7 +271,8 @@ class StageBinding:
         if record is None or not isinstance(record, kind):
             raise TypeError(f"{name} must be a {kind.__name__} from model.{name}(), got {type(record).__name__}")
         record.check_model(self.model, f"the {name}")
-        return record
+        self.model.fetch_edits()
+        return HostArrays(record) if self.model.placement else record
 
     def _check_structure(self) -> None:
         if self.stage.structure_version != self._version:

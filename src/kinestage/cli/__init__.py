@@ -66,7 +66,10 @@ def run(
     controls: Annotated[str, typer.Option(metavar="zero|random|FILE.npy", help="What the inputs get.")] = "zero",
     seed: Annotated[int, typer.Option(min=0, help="Seed of the random controls.")] = 0,
     backend: BackendOption = BackendName.auto,
-    dtype: Annotated[Dtype, typer.Option(help="Precision of the model and the state.")] = Dtype.float64,
+    device: Annotated[str, typer.Option(metavar="cpu|cuda:N", help="Where the worlds are stepped.")] = "cpu",
+    dtype: Annotated[
+        Dtype | None, typer.Option(help="Precision of the model and the state; else float64, or float32 on a GPU.")
+    ] = None,
     threads: Threads = None,
     out: Annotated[
         Path | None,
@@ -92,9 +95,9 @@ def run(
         from kinestage.cli.running import Job, run_job
 
         shot = Shot.parse(out, camera, size)
-        job = Job(
-            seconds, fps, worlds, controls, seed, backend.value, dtype.value, threads, out, scheduler, keyframe, shot
-        )
+        precision = dtype or (Dtype.float64 if device == "cpu" else Dtype.float32)
+        where = backend.value, device, precision.value, threads
+        job = Job(seconds, fps, worlds, controls, seed, *where, out, scheduler, keyframe, shot)
         run_job(terminal, scene, options(), job)
 
 

@@ -142,7 +142,7 @@ def _record_arrays(path: Path, single: Model, worlds: int, frames: int) -> Itera
     def add_frame(state: State, time: float, diverged: Arr) -> None:
         for key, array in arrays.items():
             if array.size:
-                array[len(times)] = state.get_field(key).reshape(array.shape[1:])
+                array[len(times)] = state.get_field(key).numpy().reshape(array.shape[1:])
                 array[len(times), diverged] = np.nan
         times.append(time)
         lost[:] = diverged

@@ -34,6 +34,7 @@ class Job:
     controls: str
     seed: int
     backend: str
+    device: str
     dtype: str
     threads: int | None
     out: Path | None
@@ -95,7 +96,7 @@ def run_job(terminal: Terminal, path: Path, options: dict[str, Any], job: Job) -
     controls = timeline.Controls.parse(job.controls, job.seed, inputs, job.worlds, frames, timestep)
     if job.controls == "random" and not inputs:
         terminal.note("warning: the scene has no actuators or drives, so --controls random changes nothing")
-    model = scene.model(job.worlds, job.dtype)
+    model = scene.model(job.worlds, job.dtype, job.device)
     still = job.out is not None and job.out.suffix.lower() == ".png"
 
     with outputs.naming_failures(job.out), ExitStack() as stack:
@@ -111,15 +112,16 @@ def run_job(terminal: Terminal, path: Path, options: dict[str, Any], job: Job) -
         state, control = model.state(), model.control()
         if keyframe is not None:
             solver.reset(state, keyframe=keyframe, control=control)
-            inputs.rest_at(control)
+            inputs.rest_at(control.host_copy())
         segments = timeline.segments(frames, controls, _LONGEST_CALL * (20 if job.scheduler else 1))
         losses = _Losses(job.worlds)
         elapsed = _simulate(terminal, solver, state, control, inputs, segments, frames.steps, add_frame, losses)
 
     count = single.tables.count
+    place = job.scheduler or (job.device if model.placement else f"{solver.threads} thread(s)")
     terminal.say(
         f"scene: {path.name} ({count('body')} bodies, {count('joint_dof')} DOFs, {len(inputs)} inputs)",
-        f"worlds: {job.worlds:,} in {job.dtype}, on {job.scheduler or f'{solver.threads} thread(s)'}",
+        f"worlds: {job.worlds:,} in {job.dtype}, on {place}",
         f"backend: {solver.backend}",
         f"reason: {solver.backend_reason}",
         f"simulated: {frames.steps * timestep:g} s in {frames.steps:,} steps of {timestep * 1e3:.4g} ms",
@@ -174,7 +176,8 @@ def _simulate(
     with terminal.progress(steps) as show_progress:
         for segment in segments:
             if segment.values is not None:
-                inputs.write(control, segment.values)
+                with control.on_host():
+                    inputs.write(control, segment.values)
             try:
                 solver.step(state, state, control, substeps=segment.stop - segment.start)
             except SimulationError as error:

@@ -18,10 +18,24 @@ _LEAST_LEVER = 3e-4  # [m] that a centre of mass moves per radian
 
 def worthwhile(mj_model: mujoco.MjModel, worlds: int, dtype: DTypeLike = np.float64) -> str | None:
     """Return why the native backend suits a model better, or None if it does not."""
-    if mj_model.nv > _MOST_DOFS:
-        return f"the model has {mj_model.nv} DOFs, and beyond {_MOST_DOFS} compiling takes too long to pay off"
+    if why := too_large(mj_model):
+        return why
     if worlds == 1 and mj_model.nv > _MOST_DOFS_ALONE:
         return f"it has one world of {mj_model.nv} DOFs, and beyond {_MOST_DOFS_ALONE} MuJoCo steps that as quickly"
+    m, pairs = TracedModel(mj_model), [*dynamic_pairs(mj_model), *zip(mj_model.pair_geom1, mj_model.pair_geom2)]
+    contacts = sum(most_contacts(m, *pair) for pair in pairs)
+    if contacts > _MOST_CONTACTS:
+        return f"{contacts} contacts could occur, and beyond {_MOST_CONTACTS} the room for them costs too much"
+    if np.dtype(dtype) == np.float32:
+        touching = mj_model.geom_bodyid[np.array(pairs, int).reshape(-1, 2)]
+        return _too_stiff(mj_model, np.concatenate([touching, _joined_bodies(mj_model)]))
+    return None
+
+
+def too_large(mj_model: mujoco.MjModel) -> str | None:
+    """Return why a model's kernel would not pay off on any processor, or None."""
+    if mj_model.nv > _MOST_DOFS:
+        return f"the model has {mj_model.nv} DOFs, and beyond {_MOST_DOFS} compiling takes too long to pay off"
     if (kept := mj_model.sensor_dim[mj_model.sensor_history[:, 0] > 0].sum()) > _MOST_KEPT_READINGS:
         return (
             f"its sensors with a history have {kept} values, and beyond {_MOST_KEPT_READINGS} compiling takes too long"
@@ -31,13 +45,6 @@ def worthwhile(mj_model: mujoco.MjModel, worlds: int, dtype: DTypeLike = np.floa
     geoms = np.count_nonzero(listed) + len(np.unique(classes[classes >= 0]))
     if geoms > _MOST_GEOMS:
         return f"{geoms} colliding geoms are not scenery, and beyond {_MOST_GEOMS} MuJoCo's broad phase is quicker"
-    m, pairs = TracedModel(mj_model), [*dynamic_pairs(mj_model), *zip(mj_model.pair_geom1, mj_model.pair_geom2)]
-    contacts = sum(most_contacts(m, *pair) for pair in pairs)
-    if contacts > _MOST_CONTACTS:
-        return f"{contacts} contacts could occur, and beyond {_MOST_CONTACTS} the room for them costs too much"
-    if np.dtype(dtype) == np.float32:
-        touching = mj_model.geom_bodyid[np.array(pairs, int).reshape(-1, 2)]
-        return _too_stiff(mj_model, np.concatenate([touching, _joined_bodies(mj_model)]))
     return None
 
 

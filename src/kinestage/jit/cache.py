@@ -10,7 +10,7 @@ from kinestage.cache import cached_bytes
 
 
 class Binary(NamedTuple):
-    """An object file, and the size [bytes] of the workspace that its code needs."""
+    """An object file or a source for Warp, and the size [bytes] of the workspace that its code needs."""
 
     code: bytes
     workspace: int

@@ -14,6 +14,7 @@ from kinestage.jit.trace import Int, Program
 
 if TYPE_CHECKING:
     from kinestage.jit.targets.machine import Kernel
+    from kinestage.jit.targets.warp_kernel import WarpKernel
 
 Trace: TypeAlias = Callable[[Int, Int], None]
 """Traces a program, given its two integer arguments."""
@@ -54,6 +55,20 @@ def load_kernel(
     return _loaded.get(binary.code) or _loaded.setdefault(binary.code, machine.Kernel(binary))
 
 
+def load_warp_kernel(
+    trace: Trace, key: object, dtype: DTypeLike, on_trace: Callable[[], None] = lambda: None
+) -> "WarpKernel":
+    """Return a program as a Warp kernel, which Warp compiles for each device. `key` is as for `load_kernel`."""
+    from kinestage.jit.targets import warp_kernel, warp_source
+
+    def build() -> cache.Binary:
+        on_trace()
+        source, workspace = warp_source.emit(_traced(trace, Program(dtype, 1, has_addresses=False)))
+        return cache.Binary(source.encode(), workspace)
+
+    return warp_kernel.of_source(cache.cached((key, np.dtype(dtype).name, "warp", cache.source_digest()), build))
+
+
 def compile_now(trace: Trace) -> "Kernel":
     """Return the machine code of a small program of integers, without the cache."""
     from kinestage.jit.targets import machine
@@ -63,7 +78,7 @@ def compile_now(trace: Trace) -> "Kernel":
 
 def load_interpreted(trace: Trace, dtype: DTypeLike, lanes: int) -> Callable[[int, int], None]:
     """Return a Python function of the program's two integers that runs it."""
-    return interpret(_traced(trace, Program(dtype, lanes, interpreted=True)))
+    return interpret(_traced(trace, Program(dtype, lanes, has_addresses=False)))
 
 
 def _traced(trace: Trace, program: Program) -> Program:

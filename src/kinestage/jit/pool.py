@@ -44,6 +44,13 @@ def seat_of(seat: Int) -> tuple[Int, Int]:
     return peek(seat + 8 * _SEAT_ARGUMENTS), peek(seat + 8 * _THREAD)
 
 
+def lone_seat(arguments: int) -> np.ndarray:
+    """Return a seat, as int64s, for a kernel that runs outside a pool, given the address of its arguments."""
+    seat = np.zeros(_SEAT_SIZE, np.int64)
+    seat[_SEAT_ARGUMENTS] = arguments
+    return seat
+
+
 Runnable: TypeAlias = "Kernel | Callable[[int, int], None]"
 """Machine code, or an interpreted program."""
 

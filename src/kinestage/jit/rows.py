@@ -29,7 +29,7 @@ class RowMover:
             )
             for cell in get_args(RowCell)
             for store in (False, True)
-            if not current().interpreted
+            if current().has_addresses
         }
 
     def load(self, buffer: Buffer, width: int, cell: RowCell = "real") -> None:
@@ -43,7 +43,7 @@ class RowMover:
     def may_hold_any(self, width: int) -> Mask:
         """Return a flag that is false only if all rows of reals are zero. That is quicker to find than to load them."""
         lanes, found = self._lanes, Var(False)
-        if current().interpreted or width < lanes:
+        if (lanes > 1 and not current().has_addresses) or width < lanes:
             return True
         rows = self.addresses.read()
         for block in loop(-(-width // lanes)):
@@ -53,7 +53,7 @@ class RowMover:
 
     def _move(self, buffer: Buffer, width: int, cell: RowCell, *, store: bool) -> None:
         cell = "real" if (cell, self._itemsize) == ("double", 8) else cell
-        if current().interpreted:
+        if not current().has_addresses:
             place = buffer.storage, buffer.start, width
             record("store_rows" if store else "load_rows", Kind.VOID, *place, self.addresses.storage, cell)
             return

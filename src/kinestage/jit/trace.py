@@ -153,12 +153,12 @@ class Program:
     The compiled function takes the address of a workspace that is private to the calling thread, and two integers.
 
     Attributes:
-        interpreted: Whether Python will run the program, which then has no addresses in its workspace.
+        has_addresses: Whether the entries of its workspace have addresses. In Python and on Warp they have none.
         exact: Whether products are being recorded as rounded on their own; see `exact`.
     """
 
-    def __init__(self, dtype: DTypeLike, lanes: int, *, interpreted: bool = False) -> None:
-        self.interpreted, self.exact = interpreted, False
+    def __init__(self, dtype: DTypeLike, lanes: int, *, has_addresses: bool = True) -> None:
+        self.has_addresses, self.exact = has_addresses, False
         self.dtype = np.dtype(dtype)
         self.lanes = lanes
         self.main = Function("main")

@@ -1,9 +1,10 @@
 """The array type of models, states and controls."""
 
 import collections
+import contextlib
 import itertools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ class Array(np.ndarray[Any, np.dtype[Any]]):
     def assign(self, values: Any) -> None:
         """Copy `values` in. They must have as many entries as this array."""
         refuse_capture("writing an array")
-        source = np.asarray(values)
+        source = on_host(values)
         if source.size != self.size or (self.ndim > 1 < source.ndim and source.shape[-1] != self.shape[-1]):
             raise ValueError(f"cannot assign values of shape {source.shape} to an array of shape {self.shape}")
         self[...] = source.reshape(self.shape)
@@ -59,3 +60,22 @@ class Array(np.ndarray[Any, np.dtype[Any]]):
 def write_at_once(writes: Iterable[tuple[Arr, Any, Any]]) -> None:
     """Do `array[index] = values` for each. No Python runs in between, so Ctrl-C finds all done or none."""
     collections.deque(itertools.starmap(operator.setitem, list(writes)), maxlen=0)
+
+
+def is_warp_array(values: object) -> bool:
+    """Return whether something is one of Warp's arrays, without importing Warp."""
+    return hasattr(values, "ptr") and hasattr(values, "device")
+
+
+def on_host(values: Any) -> Arr:
+    """Return numbers as a plain array, to read. One of Warp's is copied from its device, if that is a GPU."""
+    return np.asarray(values.numpy() if is_warp_array(values) else values)
+
+
+@contextlib.contextmanager
+def editing(array: Any) -> Iterator[Any]:
+    """Give an array to write with NumPy. For one of Warp's that is a copy, which is sent back if all goes well."""
+    host = np.array(array.numpy()) if is_warp_array(array) else array
+    yield host
+    if host is not array:
+        array.assign(host)

@@ -2,8 +2,9 @@
 
 import hashlib
 import secrets
+from collections.abc import Collection
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from kinestage.model.tables import Tables
 from kinestage.model.topology import Topology
 from kinestage.spatial import Arr
 
+if TYPE_CHECKING:
+    from kinestage.model.placement import Placement
+
 
 class BaseModel(ColumnOwner):
     """Finalized tables.
@@ -25,7 +29,10 @@ class BaseModel(ColumnOwner):
         identity: Tells this model and its copies from others of the same structure.
         shared_values: By column, the values in which worlds differ on a shape or camera that they share.
         cache: What other packages work out from the model and keep with it. It is not saved.
+        placement: If it is on a Warp device, the arrays that it has handed out there. `tables` are on the host.
     """
+
+    placement: "Placement | None" = None
 
     def __init__(self, tables: Tables, *, balance_inertia: bool) -> None:
         self.balance_inertia = balance_inertia
@@ -34,6 +41,16 @@ class BaseModel(ColumnOwner):
         self.cache: dict[object, Any] = {}
         self._spellings = {}
         self.tables = tables
+
+    @property
+    def device(self) -> Any:
+        """Where the arrays are: "cpu" for NumPy's, or else Warp's device."""
+        return "cpu" if self.placement is None else self.placement.device
+
+    def fetch_edits(self, keys: Collection[str] | None = None) -> None:
+        """Bring `tables` and the arrays on the device up to what has been written to the other: some, or all."""
+        if self.placement is not None:
+            self.placement.exchange(keys)
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -17,7 +17,7 @@ from kinestage.model.declared import DeclaredAttribute
 from kinestage.model.inertia import at_least
 from kinestage.model.joints import JointBuilder
 from kinestage.model.merge import MergeBuilder
-from kinestage.model.model import Model
+from kinestage.model.model import Model, placement_on
 from kinestage.model.schema import SETTINGS_TABLES
 from kinestage.model.settings import GRAVITY
 from kinestage.model.shapes import ShapeBuilder
@@ -95,18 +95,18 @@ class CoreBuilder(JointBuilder, ShapeBuilder, MergeBuilder):
         """Return a model of all that was added. The builder stays usable, and the two are independent.
 
         Args:
-            device: "cpu", or None for the same.
-            dtype: `np.float64` (the default) or `np.float32`, for the model, its states and its controls.
+            device: "cpu" or None for NumPy's arrays; a name such as "cuda:0", or any of Warp's devices, for Warp's.
+            dtype: `np.float64` or `np.float32`, for the model, its states and its controls; None: float32 on a Warp
+                device, and otherwise float64.
             requires_grad: Must be False; MuJoCo's step is not differentiable.
 
         The `skip_*` keywords are Newton's. They change nothing here: joints outside articulations are always
         allowed, and the checks that remain guard against wrong physics.
         """
-        if device is not None and str(device) != "cpu":
-            raise UnsupportedPhysicsError(f"device={device!r} is not supported; models run on 'cpu'")
+        placement = None if device is None or (isinstance(device, str) and device == "cpu") else placement_on(device)
         if requires_grad:
             raise UnsupportedPhysicsError("requires_grad=True is not supported: MuJoCo's step is not differentiable")
-        real = np.dtype(np.float64 if dtype is None else dtype)
+        real = np.dtype((np.float32 if placement else np.float64) if dtype is None else dtype)
         if real not in (np.float32, np.float64):
             raise ValueError(f"dtype must be float32 or float64, got {real}")
         if self.current_world >= 0:
@@ -121,6 +121,7 @@ class CoreBuilder(JointBuilder, ShapeBuilder, MergeBuilder):
         for finish in tables.schema.finishers:
             finish(model)
         tables.mark_finalized()
+        model.placement = placement
         return model
 
     def _write_settings(self, tables: Tables) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kinestage.model.array import on_host
 from kinestage.spatial import Arr
 
 
@@ -36,7 +37,7 @@ class Extent(NamedTuple):
 
 def checked_worlds(worlds: ArrayLike, count: int, name: str = "worlds", *, repeats: bool = False) -> Arr:
     """Return an index or some indices as a flat array, or raise an error that names the argument."""
-    ids = np.asarray(worlds)
+    ids = on_host(worlds)
     if ids.ndim > 1 or (ids.size and ids.dtype.kind not in "iu"):
         hint = "; np.flatnonzero gives those of a mask" if ids.dtype == bool else ""
         raise TypeError(f"{name} must be a list of world indices, got shape {ids.shape} of {ids.dtype}{hint}")
@@ -51,7 +52,7 @@ def checked_worlds(worlds: ArrayLike, count: int, name: str = "worlds", *, repea
 
 def checked_mask(mask: ArrayLike, count: int) -> Arr:
     """Return a (worlds,) mask from one entry per world, or from Newton's with one more for the global world."""
-    values = np.asarray(mask)
+    values = on_host(mask)
     boolean = values.dtype == bool or np.isin(values, (0, 1)).all()
     if values.shape not in ((count,), (count + 1,)) or not boolean:
         raise ValueError(

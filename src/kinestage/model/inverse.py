@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kinestage.capture import refuse_capture
+from kinestage.model.array import editing
 from kinestage.model.base_model import BaseModel
 from kinestage.model.enums import BodyFlags, DofType
 from kinestage.model.kinematics import flat, joint_motion, relative, selected_joints, with_world, zero_coordinates
@@ -43,6 +44,7 @@ def eval_ik(
     `joint_q` are taken. The arguments are as in `eval_fk`.
     """
     refuse_capture("eval_ik")
+    model.fetch_edits()
     if state is not model:  # type: ignore[comparison-overlap]
         state.check_structure(model, "the state")
     q = flat(joint_q, model.joint_coord_count, "joint_q").astype(float)
@@ -50,7 +52,8 @@ def eval_ik(
     chosen = selected_joints(model, mask, indices, body_flag_filter, joint_mask)
     solve_joints(model, state.body_q.numpy(), state.body_qd.numpy(), q, qd, chosen)
     for target, values in ((joint_q, q), (joint_qd, qd)):
-        (target.numpy() if hasattr(target, "numpy") else target)[:] = values  # Warp's arrays are written through a view
+        with editing(target) as host:
+            host[:] = values
 
 
 def solve_joints(model: BaseModel, body_q: Arr, body_qd: Arr, q: Arr, qd: Arr, chosen: Arr) -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kinestage.model.array import on_host
 from kinestage.model.base_model import BaseModel
 from kinestage.model.enums import Axis, BodyFlags, DofType, JointType
 from kinestage.spatial import (
@@ -168,7 +169,7 @@ def selected_joints(model: BaseModel, mask: Any, indices: Any, body_flag_filter:
 
 def flat(values: ArrayLike, size: int, name: str) -> Arr:
     """Return `values` as a flat array of `size` entries, or raise an error that names the argument."""
-    array = np.asarray(values).reshape(-1)
+    array = on_host(values).reshape(-1)
     if array.size != size:
         raise ValueError(f"{name} must have {size} entries, got {array.size}")
     return array

@@ -1,14 +1,14 @@
 """The finalized model."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kinestage.model import enums
 from kinestage.model.access import every_row
-from kinestage.model.array import Array
+from kinestage.model.array import Array, on_host
 from kinestage.model.base_model import BaseModel
 from kinestage.model.pairs import ShapePair, carriers, filtered_pairs
 from kinestage.model.poses import forward
@@ -19,6 +19,9 @@ from kinestage.model.state import FORMAT, Control, State, check_format
 from kinestage.model.tables import Tables
 from kinestage.model.view import View
 from kinestage.spatial import Arr
+
+if TYPE_CHECKING:
+    from kinestage.model.placement import Placement
 
 # Newton's start arrays end with the total, so that row i spans start[i] to start[i + 1].
 _STARTS = {
@@ -33,6 +36,13 @@ _FIXED = {"joint_type", "joint_parent", "joint_child", "joint_dof_dim", "joint_a
 _FIXED |= {"joint_dof_type", "joint_dof_joint", "joint_dof_coord", "mujoco:actuator_ctrladr", "mujoco:actuator_ctrlnum"}
 
 
+def placement_on(device: object) -> "Placement":
+    """Return a new placement on a Warp device, or on the one of a name. Only this loads Warp."""
+    from kinestage.model.placement import Placement
+
+    return Placement(device)
+
+
 class Model(BaseModel):
     """The parameters of all worlds, as flat arrays named like the builder's lists: `body_mass`, `mujoco.condim`.
 
@@ -40,12 +50,10 @@ class Model(BaseModel):
 
     Attributes:
         up_axis: The axis that points up.
-        device: Where the arrays are.
     """
 
     AttributeAssignment = enums.AttributeAssignment
     AttributeFrequency = enums.AttributeFrequency
-    device = "cpu"
 
     def __init__(self, tables: Tables, up_axis: enums.Axis, gravity: Sequence[float], *, balance_inertia: bool) -> None:
         self.up_axis = up_axis
@@ -59,15 +67,18 @@ class Model(BaseModel):
         self.tables["world"].opened[GRAVITY] = self._gravity[:-1]
 
     def __getstate__(self) -> dict[str, Any]:
+        self.fetch_edits()
         kept = ("up_axis", "balance_inertia", "identity", "_gravity", "_global_gravity", "_spellings", "tables")
         shared = {key: tuple(each) for key, each in self.shared_values.items()}
-        saved = {name: vars(self)[name] for name in kept}
+        saved = {name: vars(self)[name] for name in kept} | ({"device": self.device.alias} if self.placement else {})
         return {"format": FORMAT, "shared_values": shared} | saved
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         check_format(version := saved.pop("format"), "Model")
         shared = {key: SharedValues(*each) for key, each in saved.pop("shared_values", {}).items()}
+        device = saved.pop("device", None)
         vars(self).update(saved, shared_values=shared, cache={}, _indices={})
+        self.placement = None if device is None else placement_on(device)
         self._share_gravity()
         if version == 1:
             self.tables.mark_finalized()
@@ -75,7 +86,7 @@ class Model(BaseModel):
     @property
     def gravity(self) -> Array:
         """Gravity [m/s²] in world axes, (worlds + 1, 3). The last row is the global world's; see `settle`."""
-        return self._gravity
+        return self._lent("gravity", self._gravity)  # type: ignore[no-any-return]
 
     @gravity.setter
     def gravity(self, gravity: ArrayLike) -> None:
@@ -83,7 +94,8 @@ class Model(BaseModel):
 
     def set_gravity(self, gravity: ArrayLike, world: int | None = None) -> None:
         """Set gravity [m/s²] in world axes: (3,) for one world or all, or (worlds, 3)."""
-        values = np.asarray(gravity, float)
+        self.fetch_edits(["gravity"])
+        values = on_host(gravity).astype(float)
         shapes = [(3,)] if world is not None else [(3,), (self.world_count, 3), self._gravity.shape]
         if values.shape not in shapes or not np.isfinite(values).all():
             raise ValueError(f"gravity must be finite with shape {' or '.join(map(str, shapes))}, got {gravity!r}")
@@ -95,22 +107,28 @@ class Model(BaseModel):
             self._gravity[world] = values
         else:
             self._gravity[: len(values) if values.ndim == 2 else None] = values
+        self.fetch_edits(["gravity"])
 
     def settle(self, rows_of: RowsOf = every_row) -> None:
         """Fold in edits. A lone world takes in the global one, so an edit to either's gravity counts for both."""
+        self.fetch_edits()
         if self.world_count == 1 and (self._gravity[-1] != self._global_gravity).any():
             self._gravity[0] = self._global_gravity[:] = self._gravity[-1]
         super().settle(rows_of)
+        self.fetch_edits()
+
+    def _lent(self, key: str, array: Any) -> Any:
+        return self.placement.lend(key, array) if self.placement and isinstance(array, Array) else array
 
     def get_field(self, key: str) -> Any:
         """Return an array by key, such as "mujoco:condim". Those that fix the structure are read-only."""
         if key not in self._indices:
             values = self._compute_index(key)
             if values is None:
-                return super().get_field(key)
+                return self._lent(key, super().get_field(key))
             self._indices[key] = Array.of(values, np.int32)
             self._indices[key].flags.writeable = False
-        return self._indices[key]
+        return self._lent(key, self._indices[key])
 
     def _compute_index(self, key: str) -> Arr | None:
         tables = self.tables
@@ -154,6 +172,7 @@ class Model(BaseModel):
 
     def state(self) -> State:
         """Return a new state at the initial joint coordinates, with body poses and velocities to match."""
+        self.fetch_edits()
         poses, twists = forward(self, self.tables.read("joint_q"), self.tables.read("joint_qd"))
         return State(
             self, {"body_q": poses.astype(self.dtype, copy=False), "body_qd": twists.astype(self.dtype, copy=False)}
@@ -161,6 +180,7 @@ class Model(BaseModel):
 
     def control(self) -> Control:
         """Return a new control with the initial inputs and targets."""
+        self.fetch_edits()
         return Control(self)
 
     def view(

@@ -13,6 +13,7 @@ from kinestage.capture import refuse_capture
 from kinestage.jit import Int, Real, exact, loading, loop
 from kinestage.jit.cache import source_digest
 from kinestage.jit.foreign import broadcast, peek, poke
+from kinestage.model.array import editing
 from kinestage.model.base_model import BaseModel
 from kinestage.model.enums import BodyFlags
 from kinestage.model.kinematics import flat, mocap_bodies, selected_joints
@@ -152,6 +153,7 @@ def eval_fk(
         joint_mask: Which joints' children to update, (joints,).
     """
     refuse_capture("eval_fk")
+    model.fetch_edits()
     walker, count = _walker(model), model.tables.count
     q, qd = flat(joint_q, count("joint_coord"), "joint_q"), flat(joint_qd, count("joint_dof"), "joint_qd")
     joints = walker.order
@@ -161,4 +163,5 @@ def eval_fk(
         joints = joints[~mocap_bodies(model)[walker.children[joints]]] if flags_edited else walker.dynamic
     if not (mask is None and indices is None and joint_mask is None and body_flag_filter == BodyFlags.ALL):
         joints = joints[selected_joints(model, mask, indices, body_flag_filter, joint_mask)[joints]]
-    walker.run(joints, (q, qd, state.body_q, state.body_qd), machine_code=True)
+    with editing(state.body_q) as poses, editing(state.body_qd) as twists:
+        walker.run(joints, (q, qd, poses, twists), machine_code=True)

@@ -35,6 +35,7 @@ def write_gain(model: BaseModel, name: str, rows: Arr, values: Arr) -> None:
 
 def _mirrored(model: BaseModel, name: str, rows: Arr) -> Arr:
     """Return in which actuators the gain is also the first gain parameter, or raise if one has no such gain."""
+    model.fetch_edits([_GAIN, _BIAS])
     gain_type, bias_type, inputs = (
         model.tables.read(f"mujoco:actuator_{each}", rows) for each in ("gaintype", "biastype", "ctrlspec")
     )

@@ -1,8 +1,9 @@
 """State and control: plain arrays that keep their addresses."""
 
+import contextlib
 import copy
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from kinestage.capture import refuse_capture
 from kinestage.model.access import Namespace
-from kinestage.model.array import Array, write_at_once
+from kinestage.model.array import Array, is_warp_array, on_host, write_at_once
 from kinestage.model.base_model import BaseModel
 from kinestage.model.enums import AttributeAssignment
 from kinestage.model.extents import Extent, checked_worlds
@@ -64,6 +65,8 @@ class LiveFields:
                 self.replace_field(key, tables.present(tables.read(column.key)))
             else:  # pages of zeros cost nothing until they are written
                 self.replace_field(key, np.zeros((table.count, *column.shape), tables.dtype(column)).view(Array))
+        self._join(model)
+        self._place({})
 
     def _start(self, model: BaseModel | None, saved: dict[str, Any]) -> None:
         vars(self).update(model=model, arrays={}, sized={}, ports=None, _saved=saved, mujoco=Namespace(self, "mujoco"))
@@ -78,6 +81,28 @@ class LiveFields:
         prefix, _, name = key.rpartition(":")
         if not key.startswith("_"):
             vars(vars(self).setdefault(prefix, Namespace(self, prefix)) if prefix else self)[name] = array
+
+    def _place(self, known: Mapping[str, Any]) -> None:
+        """Move the host's arrays to the model's device, if it has one: into those of `known` that fit."""
+        placement = None if self.model is None else self.model.placement
+        for key, array in list(self.arrays.items()) if placement else ():
+            if placement and isinstance(array, Array):
+                self.replace_field(key, placement.array(array, known.get(key)))
+
+    @contextlib.contextmanager
+    def on_host(self) -> Iterator[None]:
+        """Have NumPy's arrays for a while. Those that were on a device are then written back."""
+        known = {key: each for key, each in self.arrays.items() if is_warp_array(each)}
+        for key, array in known.items():
+            self.replace_field(key, Array.of(array))
+        try:
+            yield
+        finally:
+            self._place(known) if known else None
+
+    def host_copy(self) -> Self:
+        """Return this record or, if it is on a device, a copy of it with NumPy's arrays, to read."""
+        return self._twin(_host_copy) if any(map(is_warp_array, self.arrays.values())) else self
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -118,7 +143,9 @@ class LiveFields:
             if self.model is not None:
                 _living(self.model).pop(id(self), None)
             self.model, self._saved = model, {}
-            self._join(model)
+            with self.on_host():
+                self._join(model)
+            self._place({})
         elif self.model is None or self.model.identity != model.identity:
             raise ValueError(f"{name} belongs to another model; make one with model.{type(self).__name__.lower()}()")
 
@@ -157,25 +184,30 @@ class LiveFields:
 
     def assign(self, other: "LiveFields") -> None:
         """Copy all of another one of the same structure into this one's arrays."""
-        refuse_capture("assign")
+        if not all(map(is_warp_array, (*self.arrays.values(), *getattr(other, "arrays", {}).values()))):
+            refuse_capture("assign")
         if type(other) is not type(self) or self._structure() != other._structure():
             raise ValueError(f"cannot assign from {other!r}: it is not a {type(self).__name__} of the same structure")
         if self.model is not None and not other.arrays.keys() >= self.arrays.keys():  # it was saved in format 1
             other = copy.deepcopy(other)
             other.check_model(self.model, "it")
         for key, array in other.arrays.items():
-            if key in self.arrays and np.shape(self.arrays[key]) == np.shape(array):
+            if key in self.arrays and _shape(self.arrays[key]) == _shape(array):
                 self.arrays[key][:] = array
             else:
-                self.replace_field(key, _copy(array))
+                self.replace_field(key, _host_copy(array))
+        self._place({})
         if other.sized and other.sized is not self.sized:
             self.sized, self.ports = other.sized, None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self._twin(lambda array: array.clone() if is_warp_array(array) else _host_copy(array))
+
+    def _twin(self, copied: Callable[[Any], Any]) -> Self:
         twin = type(self).__new__(type(self))
         twin._start(self.model, {"fingerprint": self._structure()} | self._saved)
         for key, array in self.arrays.items():
-            twin.replace_field(key, _copy(array))
+            twin.replace_field(key, copied(array))
         twin.sized = self.sized
         return twin
 
@@ -186,7 +218,7 @@ class LiveFields:
             "world_fingerprints": self._world_fingerprints(),
             "extents": {key: tuple(extent) for key, extent in self._extents().items()},
             "sized": list(self.sized),
-            "arrays": {key: each.numpy() if isinstance(each, Array) else each for key, each in self.arrays.items()},
+            "arrays": {key: each if isinstance(each, list) else each.numpy() for key, each in self.arrays.items()},
         }
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
@@ -196,10 +228,14 @@ class LiveFields:
         self._start(None, saved)
         self.sized = {key: saved["extents"][key] for key in saved["sized"]}
         for key, array in arrays.items():
-            self.replace_field(key, _copy(array))
+            self.replace_field(key, _host_copy(array))
 
 
-def _copy(array: Any) -> Any:
+def _shape(array: Any) -> tuple[int, ...]:
+    return tuple(array.host_shape if is_warp_array(array) else np.shape(array))
+
+
+def _host_copy(array: Any) -> Any:
     return list(array) if isinstance(array, list) else Array.of(array)
 
 
@@ -232,10 +268,6 @@ class State(LiveFields):
     body_q: Array
     body_qd: Array
     body_f: Array
-
-    def __init__(self, model: BaseModel, given: Mapping[str, Arr] = {}) -> None:
-        super().__init__(model, given)
-        self._join(model)
 
     def _join(self, model: BaseModel) -> None:
         super()._join(model)
@@ -281,7 +313,7 @@ class State(LiveFields):
                 for row, value in zip(rows.tolist(), values):
                     self.arrays[key][row] = value
         arrays = [
-            (self.arrays[key], rows, values) for key, rows, values in copies if isinstance(self.arrays[key], Array)
+            (self.arrays[key], rows, values) for key, rows, values in copies if not isinstance(self.arrays[key], list)
         ]
         write_at_once(arrays)
 
@@ -295,7 +327,9 @@ class State(LiveFields):
             else:
                 unlike |= own[key].sizes[ids] != others[key].sizes[origins]
                 rows, given = others[key].rows(origins), source.arrays[key]
-                values = [given[row] for row in rows.tolist()] if isinstance(given, list) else given.take(rows, 0)
+                values = (
+                    [given[row] for row in rows.tolist()] if isinstance(given, list) else on_host(given).take(rows, 0)
+                )
                 copies.append((key, own[key].rows(ids), values))
         if unlike.any():
             at = int(unlike.argmax())
@@ -337,9 +371,10 @@ class Control(LiveFields):
         """Set all inputs to zero, with the drive targets at zero displacement, or at `model`'s initial ones."""
         owner = model or self.model
         for key, array in self.arrays.items():
-            if isinstance(array, Array) and key != "joint_target_q":
+            if not isinstance(array, list) and key != "joint_target_q":
                 array.zero_()
         if model is not None:
+            model.fetch_edits(["joint_target_q"])
             self.joint_target_q.assign(model.tables.read("joint_target_q"))
         else:
-            self.joint_target_q.assign(zero_coordinates(owner) if owner else 0 * self.joint_target_q)
+            self.joint_target_q.assign(zero_coordinates(owner) if owner else 0 * on_host(self.joint_target_q))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kinestage.capture import refuse_capture
+from kinestage.model.array import editing, is_warp_array, on_host
 from kinestage.model.base_model import BaseModel
 from kinestage.model.enums import AttributeAssignment, DofType, ShapeFlags
 from kinestage.model.extents import Extent, chosen_worlds
@@ -174,6 +175,7 @@ class View:
         self.rows("body", name)
         back = quat_inverse(self.get(source, "body_q")[..., 3:])
         if name == "projected_gravity":
+            self.model.fetch_edits(["gravity"])
             down = np.nan_to_num(normalize(self.model.tables.read("world_gravity")))
             return quat_rotate(back, down[:, None]).astype(self.model.dtype, copy=False)
         twists = self.get(source, "body_qd")
@@ -252,7 +254,16 @@ class View:
         if name in _IN_BODY_AXES:
             raise ValueError(f"{name!r} follows from the joints; set joint_q or joint_qd")
         ids = chosen_worlds(world_mask, worlds, self.model.world_count)
-        array, rows = (np.zeros(0), self._servos(target, name)) if name in GAINS else self.locate(target, name)
+        field, rows = (np.zeros(0), self._servos(target, name)) if name in GAINS else self.locate(target, name)
+        if is_warp_array(field):
+            with editing(field) as array:
+                self._write(target, name, array, rows, on_host(values), ids, world_mask, worlds)
+        else:
+            self._write(target, name, field, rows, values, ids, world_mask, worlds)
+
+    def _write(
+        self, target: Any, name: str, array: Any, rows: Arr, values: Any, ids: Arr, world_mask: object, worlds: object
+    ) -> None:
         shape = (len(rows if worlds is None else ids), rows.shape[1], *array.shape[1:])
         try:
             full = np.broadcast_to(np.asarray(values, array.dtype), shape)
@@ -265,14 +276,14 @@ class View:
             return
         shared = rows[0] == rows[-1] if len(rows) > 1 else None
         if shared is not None and shared.any():
-            self._set_shared(target, name, rows[0, shared], ids, full[:, shared])
+            self._set_shared(target, name, np.asarray(array), rows[0, shared], ids, full[:, shared])
             chosen, full = chosen[:, ~shared], full[:, ~shared]
         array[chosen] = full
 
-    def _set_shared(self, target: Any, name: str, rows: Arr, worlds: Arr, values: Arr) -> None:
+    def _set_shared(self, target: Any, name: str, array: Arr, rows: Arr, worlds: Arr, values: Arr) -> None:
         """Write rows that all worlds share, given (worlds, len(rows), ...) values."""
         model, (key, table, _) = self.model, self.describe(name)
-        array, known = np.asarray(target.get_field(key)), model.shared_values.get(key)
+        known = model.shared_values.get(key)
         alike = len(worlds) == model.world_count and (values == values[:1]).all()
         if known is None and (alike or (values == array[rows]).all()):
             array[rows] = values[0] if len(worlds) else array[rows]

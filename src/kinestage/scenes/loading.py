@@ -80,11 +80,11 @@ class Scene:
             builder.add_urdf(path, floating=floating, packages=packages, xacro_args=xacro_args)
         return cls(path, builder, stage)
 
-    def model(self, worlds: int = 1, dtype: DTypeLike | None = None) -> Model:
+    def model(self, worlds: int = 1, dtype: DTypeLike | None = None, device: str = "cpu") -> Model:
         """Return a model of `worlds` copies, all in the same place."""
         batch = ModelBuilder()
         batch.replicate(self.builder, worlds)
-        return batch.finalize(dtype=dtype)
+        return batch.finalize(device, dtype=dtype)
 
     def keyframe(self, name: str | int | None) -> int | None:
         """Return the index of a keyframe, given its label, the last part of that, or its number."""

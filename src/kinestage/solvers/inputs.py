@@ -1,7 +1,7 @@
 """Inputs that are refused before a step, in the few models that can have them."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +13,13 @@ from kinestage.mjmodel.enums import ON_JOINT
 from kinestage.model.enums import DofType
 from kinestage.model.model import Model
 from kinestage.spatial import Arr
+
+
+class Checks(Protocol):
+    """Refuses the inputs that a step would ignore."""
+
+    def check(self, state: Mapping[str, Arr], control: Mapping[str, Arr]) -> None:
+        """Raise an error that names the first body or joint with such an input."""
 
 
 class InputChecks(NamedTuple):
@@ -59,12 +66,12 @@ class _UnheededTargets:
 
     def __init__(self, model: Model, name: str, dofs: Arr) -> None:
         self._model, self.name, self._dofs, self.accepted = model, name, dofs, b""
-        self._rows = model.tables.read("joint_dof_coord", dofs) if name == "joint_target_q" else dofs
-        self._initial = model.tables.read_as_added(name, self._rows)
+        self.rows = model.tables.read("joint_dof_coord", dofs) if name == "joint_target_q" else dofs
+        self.initial = model.tables.read_as_added(name, self.rows)
 
     def check(self, targets: Arr) -> None:
-        given = targets.take(self._rows)
-        if (written := (given != self._initial) & (given != 0)).any():
+        given = targets.take(self.rows)
+        if (written := (given != self.initial) & (given != 0)).any():
             joint = self._model.tables.get("joint_dof_joint", int(self._dofs[written.argmax()]))
             raise UnsupportedPhysicsError(
                 f"{self.name} was written for {self._model.describe('joint', joint)}, which has no drive to follow it. "

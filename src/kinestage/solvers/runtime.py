@@ -17,7 +17,7 @@ from kinestage.model.state import Control, LiveFields, State
 from kinestage.solvers.backends.base import Backend
 from kinestage.solvers.backends.choice import Choice, choose
 from kinestage.solvers.backends.native import native_backend
-from kinestage.solvers.inputs import InputChecks
+from kinestage.solvers.inputs import Checks, InputChecks
 from kinestage.solvers.posture import PostureQueries
 from kinestage.solvers.rays.optics import Optics
 from kinestage.solvers.starts import Starts
@@ -45,23 +45,37 @@ class Runtime:
         threads: How many threads it may use.
     """
 
+    on_device = False
+
     def __init__(self, compiled: CompiledModel, requested: str, threads: int) -> None:
         self.compiled, self.model, self._threads = compiled, compiled.model, threads
         self.choice = choose(requested, compiled)
         try:
-            self.backend = _backend(self.choice.name, compiled, threads)
+            self.backend = self._new_backend(self.choice.name)
         except MemoryError as error:  # each thread of a kernel reserves room for every contact that could occur
-            if self.choice.name != "fused":
+            if self.choice.name != "fused" or self.on_device:
                 raise
             if requested == "fused":
                 raise UnsupportedPhysicsError(
                     f"the fused backend {error}. Use fewer threads, or backend='native'."
                 ) from None
             self.choice = Choice("native", f"the fused backend {error}")
-            self.backend = _backend("native", compiled, threads)
-        self.sized, self.checks = sized_fields(self.model, compiled.extents), InputChecks.of(compiled)
+            self.backend = self._new_backend("native")
+        self.sized = sized_fields(self.model, compiled.extents)
+        self.checks: Checks | None = InputChecks.of(compiled)
         self._shared = self.model.shared_rows("body")
         self._shared_poses = self._find_shared_poses()
+
+    def _new_backend(self, name: str) -> Backend:
+        if name == "native":
+            return native_backend(self.compiled, self._threads)
+        if name == "fused":
+            from kinestage.solvers.backends.fused import Fused
+
+            return Fused(self.compiled.plans(), self.model.dtype, self._threads)
+        from kinestage.solvers.backends.warp import warp_backend
+
+        return warp_backend(self.compiled.plans(), self.model.dtype)
 
     def _find_shared_poses(self) -> Arr | None:
         read = self.model.tables.read
@@ -115,16 +129,12 @@ class Runtime:
 
     def takes(self, patches: Mapping[int, Patch]) -> bool:
         """Return whether the backend can take up edits as it is: it loads all that they change, and still applies."""
-        blueprints = self.backend.blueprints if self.choice.name == "fused" else ()  # type: ignore[attr-defined]
-        for index, patch in patches.items():
-            if not (
-                patch.fields.keys() <= self.compiled.cohorts[index].values.keys() and GATED.isdisjoint(patch.fields)
-            ):
-                return False
-            for name in patch.fields.keys() & blueprints[index].variants.confined if blueprints else ():
-                if not blueprints[index].variants.allow(blueprints[index].mj_model, name, patch.fields[name]):
-                    return False
-        return True
+        return all(
+            patch.fields.keys() <= self.compiled.cohorts[index].values.keys()
+            and GATED.isdisjoint(patch.fields)
+            and self.backend.takes(index, patch.fields)
+            for index, patch in patches.items()
+        )
 
     def take_patches(self, edits: Edits, patches: Mapping[int, Patch]) -> None:
         """Take up edits that it `takes`."""
@@ -153,14 +163,29 @@ class Runtime:
         }
         write_at_once((target[name], each, source[name][each]) for name, each in rows.items())
 
+    def write_state(self, target: Attached, arrays: Mapping[str, Arr]) -> None:
+        """Write some of a state's ports, all at once."""
+        write_at_once((target.arrays[name], ..., each) for name, each in arrays.items())
 
-def _backend(name: str, compiled: CompiledModel, threads: int) -> Backend:
-    if name == "native":
-        return native_backend(compiled, threads)
-    if name == "fused":
-        from kinestage.solvers.backends.fused import Fused
+    def reset(
+        self,
+        target: Attached,
+        worlds: Arr,
+        keyframe: int | str | None,
+        given: dict[str, Arr],
+        control: Attached | None,
+        flags: int,
+    ) -> None:
+        """Reset some worlds to what `Starts.ports` gives. With a keyframe, `control` gets its `ctrl`."""
+        start = self.starts.ports(worlds, keyframe, given, target.arrays, flags)
+        self.backend.reset(start, target, start, self.compiled.choose(worlds), self.compiled.timestep)
+        if control is not None and keyframe is not None:
+            rows = self.compiled.extents["mujoco:control"].rows(worlds)
+            control.arrays["ctrl"][rows] = start.arrays["ctrl"][rows]
 
-        return Fused(compiled.plans(), compiled.model.dtype, threads)
-    from kinestage.solvers.backends.warp import warp_backend
+    def reset_on_device(self, state: State, mask: object, flags: int) -> bool:
+        """Reset some worlds or all to their default start without the host, if possible. Return whether it was."""
+        return False
 
-    return warp_backend(compiled.plans(), compiled.model.dtype)
+    def check_graphs(self) -> None:
+        """Raise an error for the faults in graphs since the last check. On the host there are no graphs."""

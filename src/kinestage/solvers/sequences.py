@@ -30,12 +30,16 @@ class Schedule(NamedTuple):
 
 
 def run_schedule(
-    backend: Backend, state: Mapping[str, Arr], schedule: Schedule, records: Mapping[str, Arr]
+    backend: Backend, state: Mapping[str, Arr], schedule: Schedule, records: Mapping[str, Arr], *, sliced: bool = True
 ) -> list[int]:
-    """Advance a state's arrays in place and fill `records`, (steps, ...) by port. Return the worlds that failed."""
+    """Advance a state's arrays in place and fill `records`, (steps, ...) by port. Return the worlds that failed.
+
+    A backend on a device needs no slices, since it returns to Python after each step.
+    """
     ports, failed, dtype = Addresses(PORTS, state), set[int](), state["joint_q"].dtype
     singly = schedule.substeps > 1 and backend.takes_substeps_singly(Addresses(PORTS, schedule.control))
-    for first, count, length in _slices(len(schedule.controls), schedule.substeps):
+    whole = len(schedule.controls), schedule.substeps
+    for first, count, length in _slices(*whole) if sliced else [(0, *whole)]:
         ctrl = np.ascontiguousarray(schedule.controls[first : first + count], dtype).reshape(count, -1)
         for step, steps, substeps in (
             ((i, 1, 1) for i in range(count) for _ in range(length)) if singly else [(0, count, length)]

@@ -10,7 +10,6 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from kinestage.errors import KinestageError
-from kinestage.fused.kernels.ports import SPANS, span_sizes
 from kinestage.solvers.backends.base import Backend
 from kinestage.solvers.backends.native import native_cohorts
 from kinestage.solvers.backends.transferred import ArenaFullError
@@ -74,9 +73,8 @@ class _Runner:
     def __init__(self, recipe: Recipe, count: int, values: Mapping[str, Arr]) -> None:
         self.key, dtype = (recipe, count), np.dtype(recipe.dtype)
         plan, blueprint = pickle.loads(recipe.cohort)
-        sizes = span_sizes(plan.mj_model, plan.chart)
         self._values = _copied(values)
-        plans = [plan._replace(values=self._values, starts=np.outer(np.arange(count), [sizes[span] for span in SPANS]))]
+        plans = [plan.alone(self._values, count)]
         self._backend: Backend
         if recipe.backend == "native":
             self._backend = native_cohorts(plans, dtype, recipe.threads, _cannot_enlarge)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kinestage.errors import UnsupportedPhysicsError
 from kinestage.fused.cpu.runtime import Kernels
 from kinestage.fused.kernels.ports import PORTS
 from kinestage.model.model import Model
@@ -82,6 +83,8 @@ class ShardedSolver(SolverMuJoCo):
     ) -> None:
         if shards is not None and operator.index(shards) < 1:
             raise ValueError(f"shards must be at least 1, or None for one per worker; got {shards!r}")
+        if getattr(model, "placement", None):
+            raise UnsupportedPhysicsError("a model on a Warp device cannot be sharded; use finalize(device='cpu')")
         if hasattr(executor, "get_executor"):  # a Dask client, which may be waiting for its first worker
             _check_workers(executor)
             shards = shards or sum(executor.nthreads().values())

@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from mujoco import mjtIntegrator
@@ -23,13 +23,13 @@ from kinestage.mjmodel.compile.edits import Edits
 from kinestage.mjmodel.compile.steps import sizing_step
 from kinestage.mjmodel.options import option_values
 from kinestage.model.access import every_row
-from kinestage.model.array import Array, write_at_once
+from kinestage.model.array import Array, on_host
 from kinestage.model.base import BuilderBase
 from kinestage.model.enums import ModelFlags, StateFlags
 from kinestage.model.extents import checked_worlds, chosen_worlds
 from kinestage.model.model import Model
 from kinestage.model.state import Control, State, states_of
-from kinestage.solvers.backends.choice import BACKENDS
+from kinestage.solvers.backends.choice import BACKENDS, choose
 from kinestage.solvers.editing import report_unsimulated, update_states
 from kinestage.solvers.looking import mujoco_modules, report_edits, watched
 from kinestage.solvers.mujoco.columns import declare_mujoco
@@ -48,9 +48,13 @@ from kinestage.solvers.sequences import Schedule, run_schedule
 from kinestage.solvers.writers import WRITERS
 from kinestage.spatial import Arr
 
+if TYPE_CHECKING:
+    from kinestage.solvers.device.runtime import Residence
+
 # A step is cut into slices only beyond both of these, since that costs a copy of the state.
 _UNSLICED_SUBSTEPS, _UNSLICED_WORLD_STEPS = 16, 1 << 12
 _MOST_SPARES = 4  # runtimes for other lengths of step
+_CAPTURED_RESETS = "Remove the capture, or reset a model on a Warp device by a world_mask of wp.bool on that device."
 
 # Newton's keywords for things that happen here anyway: buffers grow, results repeat, and sites are kept.
 _NEEDLESS = {"njmax", "njmax_nnz", "nconmax", "nvmax", "strict_capacity", "deterministic", "separate_worlds"}
@@ -70,6 +74,7 @@ class SolverMuJoCo(SolverBase):
         use_mujoco_cpu: Newton's way to ask for "native".
         save_to_mjcf: A path to write the first world to, as `to_mjcf` does.
         **options: MuJoCo's options, such as `integrator="rk4"` or `iterations=10`, in place of the model's.
+            On a Warp device, `nconmax` and `njmax` are the contacts and the rows that a world has room for at first.
 
     Attributes:
         backend: The backend in use.
@@ -113,6 +118,7 @@ class SolverMuJoCo(SolverBase):
         self._lock, self._reported = threading.RLock(), set[str]()
         self._runtime: Runtime | None = None
         self._spares: dict[float, Runtime] = {}
+        self._residence = _residence(model, options)
         self._install(self._compile(None), None)
         _solvers.add(self)
         model.cache[SolverBase] = weakref.ref(self), self.options  # for collision pipelines
@@ -153,6 +159,10 @@ class SolverMuJoCo(SolverBase):
 
     def _take_up(self, edits: Edits) -> None:
         compiled, patches = self._compiled, self._compiled.patches(edits)
+        if self._residence and (
+            patches is None or self._spares or not (self._runtime or self._restart()).takes(patches)
+        ):
+            self._residence.refuse_new_code(edits.keys)
         self._observer.before_edit(self.model, edits.keys)
         if self._compiled is not compiled:  # what was owed took steps of another `dt`
             self._stepping(compiled.step)
@@ -176,20 +186,23 @@ class SolverMuJoCo(SolverBase):
     def _compile(self, previous: CompiledModel | None, step: float | None = None) -> CompiledModel:
         tables = self.model.tables
         overrides = option_values(self.options, tables.schema, lambda key: tables.read(key)[0])
-        if self.requested_backend == "warp":  # a clutch needs float64
-            overrides["mujoco:drive_constraints"] = 0
+        if self.requested_backend != "warp":
+            compiled = CompiledModel(self.model, overrides, previous, step)
+            if not self._residence or choose(self.requested_backend, compiled).name != "warp":
+                return compiled
+        overrides = {**overrides, "mujoco:drive_constraints": 0}  # a clutch needs float64
         return CompiledModel(self.model, overrides, previous, step)
+
+    def _new_runtime(self, compiled: CompiledModel, requested: str) -> Runtime:
+        return (self._residence.runtime if self._residence else Runtime)(compiled, requested, self.threads)
 
     def _install(self, compiled: CompiledModel, edits: Edits | None) -> None:
         """Move to a new reading of the model, unless the backend refuses it. `edits` led to it, if any."""
-        runtime = Runtime(compiled, self.requested_backend, self.threads)
+        runtime = self._new_runtime(compiled, self.requested_backend)
         self._compiled, self._runtime, self.model.cache[CompiledModel] = compiled, runtime, compiled
-        if (
-            self.requested_backend == "auto"
-            and runtime.choice.name == "native"
-            and runtime.choice.reason != self.backend_reason
-        ):
-            diagnose("backend-native", f"Stepping on the native backend, because {runtime.choice.reason}")
+        name, reason = runtime.choice
+        if self.requested_backend == "auto" and name != "fused" and reason != self.backend_reason:
+            diagnose(f"backend-{name}", f"Stepping on the {name} backend, because {reason}")
         self.backend, self.backend_reason = runtime.choice
         for state in states_of(self.model) if edits else ():
             runtime.ports(state)
@@ -199,7 +212,7 @@ class SolverMuJoCo(SolverBase):
 
     def _restart(self) -> Runtime:
         """Make the backend again: in a forked child, which has none of its threads, or after an interrupted edit."""
-        self._runtime = Runtime(self._compiled, self.requested_backend, self.threads)
+        self._runtime = self._new_runtime(self._compiled, self.requested_backend)
         return self._runtime
 
     def _sized_for(self, dt: float) -> Runtime:
@@ -209,15 +222,17 @@ class SolverMuJoCo(SolverBase):
         if step == compiled.step:
             return self._runtime or self._restart()
         if step not in self._spares:
+            refuse_capture("the first step of a new length", "Take one step with this dt before the capture.")
             self.notify_model_changed()  # all runtimes must have read the same model
             with undiagnosed():
-                spare = Runtime(self._compile(None, step), self.backend, self.threads)
+                spare = self._new_runtime(self._compile(None, step), self.backend)
             self._spares = dict([*self._spares.items(), (step, spare)][-_MOST_SPARES:])
         return self._spares[step]
 
     def _stepping(self, dt: float | None) -> tuple[Runtime, float]:
         """Move to the runtime for a call's `dt`, which edits and resets then go to. Return it and the step [s]."""
-        refuse_capture("a step")
+        if self._residence is None:
+            refuse_capture("a step on the host", "Remove the capture, or finalize the model on a Warp device.")
         if self._shown:
             report_edits(self._shown)
         dt = self._compiled.timestep if dt is None else _checked_dt(dt)
@@ -300,6 +315,7 @@ class SolverMuJoCo(SolverBase):
             if runtime.checks:
                 runtime.checks.check(source.arrays, inputs.arrays)
             if observables is not None:
+                refuse_capture("a step with observables")
                 self.validate_observables(observables, contacts)
                 owed = self._observer.before_step(self, state_in, control, dt, substeps, observables)
             if self._in_one_call(runtime, inputs, substeps):
@@ -327,7 +343,7 @@ class SolverMuJoCo(SolverBase):
 
     def _in_one_call(self, runtime: Runtime, control: Attached, substeps: int) -> bool:
         brief = substeps <= _UNSLICED_SUBSTEPS or substeps * self.model.world_count <= _UNSLICED_WORLD_STEPS
-        return substeps == 1 or (brief and not runtime.backend.takes_substeps_singly(control))
+        return substeps == 1 or runtime.on_device or (brief and not runtime.backend.takes_substeps_singly(control))
 
     def _inputs(self, runtime: Runtime, control: Control | None) -> Attached:
         if control is None:
@@ -344,13 +360,13 @@ class SolverMuJoCo(SolverBase):
         failed = run_recording(self._advance, runtime, state, schedule, records)
         if failed:
             runtime.copy_worlds(source.arrays, state, failed)
-        write_at_once((target.arrays[name], ..., each) for name, each in state.items() if name != "body_f")
+        runtime.write_state(target, {name: each for name, each in state.items() if name != "body_f"})
         return failed
 
     def _advance(
         self, runtime: Runtime, state: Mapping[str, Arr], schedule: Schedule, records: Mapping[str, Arr]
     ) -> Sequence[int]:
-        return run_schedule(runtime.backend, state, schedule, records)
+        return run_schedule(runtime.backend, state, schedule, records, sliced=not runtime.on_device)
 
     def _failure(self, runtime: Runtime, failed: Sequence[int]) -> SimulationError:
         implicit = runtime.compiled.cohorts[0].mj_model.opt.integrator not in (
@@ -389,10 +405,15 @@ class SolverMuJoCo(SolverBase):
             control: With a keyframe, a control that gets its `ctrl`.
             flags: `StateFlags` without JOINT_Q, JOINT_QD or BODY_F leave that part as it is; None: reset all.
         """
-        refuse_capture("reset")
         if isinstance(keyframe, StateFlags):  # Newton's third argument
             keyframe, flags = None, keyframe
         _check_state(state)
+        flags = StateFlags.ALL if flags is None else flags
+        if self._residence and all(each is None for each in (keyframe, worlds, joint_q, joint_qd)):
+            with self._lock:
+                if (self._runtime or self._restart()).reset_on_device(state, world_mask, flags):
+                    return
+        refuse_capture("this reset", _CAPTURED_RESETS)
         ids = chosen_worlds(world_mask, worlds, self.model.world_count)
         given = {
             name: self._checked_joints(name, each, ids)
@@ -404,17 +425,25 @@ class SolverMuJoCo(SolverBase):
             target, inputs = runtime.ports(state), None if control is None else self._inputs(runtime, control)
             runtime.place_shared(target)
             if len(ids):
-                start = runtime.starts.ports(
-                    ids, keyframe, given, target.arrays, StateFlags.ALL if flags is None else flags
-                )
-                runtime.backend.reset(start, target, start, runtime.compiled.choose(ids), runtime.compiled.timestep)
-                if inputs is not None and keyframe is not None:
-                    rows = runtime.compiled.extents["mujoco:control"].rows(ids)
-                    inputs.arrays["ctrl"][rows] = start.arrays["ctrl"][rows]
+                runtime.reset(target, ids, keyframe, given, inputs, flags)
+
+    def check_graphs(self) -> None:
+        """Wait for the device, and raise what the captured calls would have raised since the last check.
+
+        Raises:
+            SimulationError: Some worlds diverged in a graph, or ran out of room for contacts, and kept their state.
+                The solver then has more room, for the next capture.
+        """
+        refuse_capture("check_graphs")
+        with self._lock:
+            (self._runtime or self._restart()).check_graphs()
 
     def _checked_joints(self, name: str, values: ArrayLike, worlds: Arr) -> Arr:
         """Return a reset's `joint_q` or `joint_qd` as one world's entries after another's."""
-        array, sizes = np.asarray(values, float), self.model.extent(PORTS[name].span).sizes[worlds].tolist()
+        array, sizes = (
+            on_host(values).astype(float, copy=False),
+            self.model.extent(PORTS[name].span).sizes[worlds].tolist(),
+        )
         shapes = [(len(sizes), sizes[0]), (sizes[0],), (1, sizes[0])] if len(set(sizes)) == 1 else []
         if array.shape in shapes[1:]:
             array = np.tile(array, len(sizes))
@@ -451,6 +480,7 @@ class SolverMuJoCo(SolverBase):
         Raises:
             SimulationError: Some worlds diverged, and keep their start. `.records` has the results of the others.
         """
+        refuse_capture("a rollout")
         _check_state(state)
         _check_substeps(substeps)
         names = _check_names("record", record, RECORDS)
@@ -473,7 +503,7 @@ class SolverMuJoCo(SolverBase):
 
     def _checked_controls(self, controls: ArrayLike) -> Arr:
         """Return a rollout's `controls` as an array, without a copy, or raise an error that gives the shape."""
-        array, sizes = np.asarray(controls), self.model.extent("mujoco:control").sizes
+        array, sizes = on_host(controls), self.model.extent("mujoco:control").sizes
         total = int(sizes.sum())
         wanted = (len(sizes), int(sizes[0])) if (sizes == sizes[0]).all() else (total,)
         if array.shape[1:] not in (wanted, (total,)):
@@ -600,6 +630,8 @@ class SolverMuJoCo(SolverBase):
             return render_images(runtime.optics, source, ids, choice, camera, (width, height), wanted)
 
     def _for_reading(self, state: State, dt: float | None = None) -> tuple[Runtime, Attached]:
+        if self._residence:
+            refuse_capture("reading a state on the host")
         _check_state(state)
         runtime = (self._runtime or self._restart()) if dt is None else self._sized_for(_checked_dt(dt))
         if state.sized and state.sized is not runtime.sized:  # fitting it to this solver could drop some of it
@@ -615,6 +647,14 @@ class SolverMuJoCo(SolverBase):
     def to_usd(self, path: str | os.PathLike[str], world: int = 0) -> None:
         """Write one world as a `.usd`, `.usda`, `.usdc` or `.usdz` file, from which `add_usd` gives it back."""
         WRITERS["usd"](self.model, path, world, self._compiled.overrides)
+
+
+def _residence(model: Model, options: Mapping[str, object]) -> "Residence | None":
+    if model.placement is None:
+        return None
+    from kinestage.solvers.device.runtime import Residence
+
+    return Residence(model, options)
 
 
 def _after_fork() -> None:

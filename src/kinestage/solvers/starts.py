@@ -63,35 +63,45 @@ def write_start(compiled: CompiledModel, index: int, places: Arr, arrays: dict[s
             put(name, models.batch.bind(name))
 
 
+def kept_ports(flags: int, given: Collection[str]) -> list[str]:
+    """Return the ports that a reset takes from the state itself, given its `StateFlags` and the joints it is given."""
+    kept = [names for flag, names in _KEPT_WITHOUT.items() if not flags & flag and names[0] not in given]
+    return [name for names in kept for name in names]
+
+
 class Starts:
-    """The source and the control of each reset of a compiled model."""
+    """The source and the control of each reset of a compiled model.
+
+    Attributes:
+        arrays: By port, the start without a keyframe. Its joints are those of each world's last reset.
+    """
 
     def __init__(self, compiled: CompiledModel) -> None:
         self._compiled, self._model = compiled, compiled.model
-        self._arrays = start_arrays(compiled)
+        self.arrays = start_arrays(compiled)
         for index, cohort in enumerate(compiled.cohorts):
-            write_start(compiled, index, np.arange(len(cohort.ids)), self._arrays)
-        self._arrays |= {name: np.array(self._model.tables.read(port.key)) for name, port in CONTROL_PORTS.items()}
+            write_start(compiled, index, np.arange(len(cohort.ids)), self.arrays)
+        self.arrays |= {name: np.array(self._model.tables.read(port.key)) for name, port in CONTROL_PORTS.items()}
         self._in_quaternion = (
             np.convolve(zero_coordinates(self._model), np.ones(4))[3:] > 0
             if self._model.joint_coord_count
             else np.zeros(0, bool)
         )
         self._unedited: dict[str, Arr] = {}
-        self._ports = Addresses(PORTS, self._arrays)
+        self._ports = Addresses(PORTS, self.arrays)
         self._keys: dict[tuple[int, int | str], list[KeyValue]] = {}
-        self._keyed = {name: np.zeros_like(each) for name, each in self._arrays.items()}
+        self._keyed = {name: np.zeros_like(each) for name, each in self.arrays.items()}
 
     def update(self, worlds: Arr, columns: Collection[str], chosen: Chosen, fields: Collection[str]) -> None:
         """Take up edits to some columns in some worlds, which have changed some fields in the `chosen` ones."""
         for name, port in CONTROL_PORTS.items():
             if port.key in columns:
                 rows = self._compiled.extents[port.span].rows(worlds)
-                self._arrays[name][rows] = self._model.tables.read(port.key, rows)
+                self.arrays[name][rows] = self._model.tables.read(port.key, rows)
         if any(key.startswith("mujoco:key_") for key in columns):
             self._keys.clear()
         for index, places in chosen.items() if not _START_FROM.isdisjoint(fields) else ():
-            write_start(self._compiled, index, places, self._arrays)
+            write_start(self._compiled, index, places, self.arrays)
 
     def ports(
         self, worlds: Arr, keyframe: int | str | None, given: dict[str, Arr], state: Mapping[str, Arr], flags: int
@@ -105,7 +115,7 @@ class Starts:
             state: The arrays of the state, for what `flags` leaves as it is.
             flags: `StateFlags`.
         """
-        arrays, extents = self._arrays, self._compiled.extents
+        arrays, extents = self.arrays, self._compiled.extents
         joints = {name: extents[PORTS[name].span].rows(worlds) for name in ("joint_q", "joint_qd")}
         for name, rows in joints.items():
             values = given[name] if name in given else self._initial(name).take(rows)
@@ -117,8 +127,7 @@ class Starts:
             arrays = self._with_keyframe(worlds, keyframe)
             for name, values in given.items():
                 arrays[name][joints[name]] = values
-        kept = [names for flag, names in _KEPT_WITHOUT.items() if not flags & flag and names[0] not in given]
-        return Addresses(PORTS, arrays | {name: state[name] for names in kept for name in names})
+        return Addresses(PORTS, arrays | {name: state[name] for name in kept_ports(flags, given)})
 
     def _check(self, name: str, rows: Arr, values: Arr, whose: str) -> None:
         sound: Arr = np.abs(values) <= MAXVAL
@@ -148,8 +157,8 @@ class Starts:
         touched = {each.port for *_, each in values}
         for name in touched:
             rows = compiled.extents[PORTS[name].span].rows(worlds)
-            self._keyed[name][rows] = self._arrays[name][rows]
+            self._keyed[name][rows] = self.arrays[name][rows]
         for index, places, (name, columns, each) in values:
             starts = compiled.extents[PORTS[name].span].starts[compiled.cohorts[index].ids[places]]
             self._keyed[name][starts[:, None] + columns] = each if len(each) == 1 else each[places]
-        return self._arrays | {name: self._keyed[name] for name in touched}
+        return self.arrays | {name: self._keyed[name] for name in touched}

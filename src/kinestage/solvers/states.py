@@ -88,6 +88,11 @@ def _needs_the_compiler(model: Model) -> bool:
 
 def fit_state(compiled: CompiledModel, state: State) -> None:
     """Give a state's fields the compiled sizes. A world keeps what still fits, and starts the rest anew."""
+    with state.on_host():
+        _fit_on_host(compiled, state)
+
+
+def _fit_on_host(compiled: CompiledModel, state: State) -> None:
     model, is_new = compiled.model, _SIZED["qvel"].key not in state.arrays and "mujoco:act" not in state.arrays
     missing = _resize(state, sized_fields(model, compiled.extents), model.dtype)
     arrays = arrays_of(state)
@@ -102,7 +107,7 @@ def fit_state(compiled: CompiledModel, state: State) -> None:
         _remember_kinematic_starts(compiled, arrays)
     if "sensordata" in missing or (is_new and _starts_by_a_reset(compiled)):
         backend = native_backend(compiled, 1, machine_code=model.world_count > _INTERPRETED_WORLDS)
-        ports, control = ports_of(state), ports_of(model.control())
+        ports, control = ports_of(state), ports_of(model.control().host_copy())
         backend.reset(
             ports, ports, control, None if is_new else compiled.choose(missing["sensordata"]), compiled.timestep
         )

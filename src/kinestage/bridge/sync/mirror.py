@@ -37,19 +37,19 @@ class HostArrays:
             namespace, _, name = key.rpartition(":")
             array = getattr(getattr(self._owner, namespace, None) if namespace else self._owner, name, ...)
             if array is ...:
-                raise KeyError(f"Newton's {type(self._owner).__name__} has no field {key!r}")
+                raise KeyError(f"the {type(self._owner).__name__} has no field {key!r}")
             if array is None or isinstance(array, list):  # Newton leaves out an array of no rows
                 return np.array(array or [], object if array else np.float32)
             self._fetched[key] = array, array.numpy()
         return self._fetched[key][1]
 
     def check_model(self, model: object, name: str) -> None:
-        """`Mirror.arrays` has done this."""
+        """Whoever made this has done so."""
 
     def flush(self) -> None:
         """Send the copies back to their device."""
         for array, host in self._fetched.values():
-            if not array.device.is_cpu:
+            if array.ptr != host.ctypes.data:
                 array.assign(host)
 
 

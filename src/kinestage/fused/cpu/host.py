@@ -24,6 +24,9 @@ def _entry(arguments: Arguments, name: str) -> Int:
 
 
 class _Routines:
+    has_mujoco = True
+    room: int | None = None
+
     def __init__(self, context: ContextSlot) -> None:
         self.collide, self.failed = partial(collide_natively, context), context.failed
         self.run_out_of_room = context.run_out_of_room

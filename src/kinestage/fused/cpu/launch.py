@@ -10,7 +10,7 @@ import mujoco
 import numpy as np
 
 from kinestage.fused.kernels.chart import Blueprint, Chart
-from kinestage.fused.kernels.ports import ARGUMENTS, CALL, CALL_FORMAT, Addresses, span_sizes
+from kinestage.fused.kernels.ports import ARGUMENTS, CALL, CALL_FORMAT, SPANS, Addresses, span_sizes
 from kinestage.jit import Int, loading
 from kinestage.jit.cache import source_digest
 from kinestage.jit.pool import Launch, Part, Pool, Runnable
@@ -51,6 +51,11 @@ class CohortPlan(NamedTuple):
         """The number of worlds."""
         return len(self.starts)
 
+    def alone(self, values: Mapping[str, Arr], count: int) -> "CohortPlan":
+        """Return the plan of `count` such worlds, with their `values`, that make up a whole model."""
+        sizes = span_sizes(self.mj_model, self.chart)
+        return self._replace(values=values, starts=np.outer(np.arange(count), [sizes[span] for span in SPANS]))
+
     def blueprint(self, varying: Iterable[str]) -> Blueprint:
         """Return what a kernel that loads the fields `varying` is traced from."""
         return Blueprint(self.mj_model, self.chart, self.chart_values, tuple(sorted(varying)))
@@ -68,12 +73,16 @@ def chart_key(blueprint: Blueprint) -> str:
     return digest.hexdigest()
 
 
+def physics_version() -> tuple[str, str]:
+    """Return what covers the code that kernels are traced from."""
+    return source_digest(*(_PACKAGE / name for name in _SOURCES)), mujoco.__version__
+
+
 def load_physics_kernel(
     trace: Callable[[Int, Int], None], key: object, dtype: np.dtype, on_compile: Callable[[], None] = lambda: None
 ) -> Runnable:
     """Return a kernel's machine code. `key` must cover all that it reads of its blueprint."""
-    code = source_digest(*(_PACKAGE / name for name in _SOURCES)), mujoco.__version__
-    return loading.load_kernel(trace, (key, code), dtype, loading.vector_lanes(dtype), on_compile)
+    return loading.load_kernel(trace, (key, physics_version()), dtype, loading.vector_lanes(dtype), on_compile)
 
 
 class Launcher:

@@ -31,7 +31,7 @@ from kinestage.spatial import Arr
 
 _FLOAT64 = np.dtype(np.float64)
 _CONTACTS_PER_WORLD = 16  # a first guess
-_WIDENED = ("scenery_boxes", "sight_boxes")  # the arrays that follow the worlds
+WIDENED = ("scenery_boxes", "sight_boxes")  # the arrays that follow the worlds
 _WORLDS_AT_ONCE = 64  # bounds the memory for their scenery
 
 
@@ -70,8 +70,8 @@ class _Parameters:
                 self.live[name][places] = source[places]
 
 
-class Kernels:
-    """Steps, resets and queries for all cohorts of a model that `support.unsupported` accepts.
+class KernelInputs:
+    """The parameters and arrays that kernels read, for all cohorts of a model that `support.unsupported` accepts.
 
     Args:
         plans: The cohorts. Their values are read where they lie; call `update` after an edit.
@@ -80,8 +80,7 @@ class Kernels:
         blueprints: For a part of a model, those of the whole, so that it runs the same code.
 
     Attributes:
-        stepper: Runs `kernels.step`.
-        pool: Its threads.
+        pool: The threads.
     """
 
     def __init__(
@@ -95,12 +94,10 @@ class Kernels:
         self._contexts = [Contexts(plan.mj_model, self.pool.threads) for plan in plans]
         self._arrays = [Addresses(MODEL_ARRAYS, _arrays_of(plan, dtype)) for plan in plans]
         self._likeness = [np.zeros(plan.count, np.int64) for plan in plans]
-        announce = cache(partial(_announce, "step"))
-        self.stepper = self._launcher(trace_step, dtype, announce)
-        self._querier: Launcher | None = None
+        self._announce = cache(partial(announce_compile, "step"))
         self._causes = [{name for name in plan.values if derived_fields(plan.mj_model, [name])} for plan in plans]
         if any(parameters.derived for parameters in self._parameters):
-            self._deriver = self._launcher(trace_constants, _FLOAT64, announce)
+            self._deriver = self._launcher(trace_constants, _FLOAT64, self._announce)
             for index, (parameters, blueprint) in enumerate(zip(self._parameters, self.blueprints)):
                 names = sorted(derived_fields(blueprint.mj_model, blueprint.varying))
                 self._deriver.set(index, rows=Addresses(names, parameters.derived, stacked=names))
@@ -129,14 +126,11 @@ class Kernels:
             launcher.set(index, host=np.array([contexts.address, likeness.ctypes.data], np.int64))
         return launcher
 
-    @cached_property
-    def leftovers(self) -> list[dict[str, Arr]]:
-        """For each cohort, `LEFTOVERS` with a row for each world. From the first use on, steps and resets fill them."""
-        self.stepper = self._launcher(trace_step_with_leftovers, self._dtype, cache(partial(_announce, "step")))
-        arrays = [blank_leftovers(plan.mj_model, plan.count, self._dtype) for plan in self._plans]
-        for index, each in enumerate(arrays):
-            self.stepper.set(index, rows=Addresses(LEFTOVERS, each, stacked=LEFTOVERS))
-        return arrays
+    def takes(self, cohort: int, fields: Mapping[str, Arr]) -> bool:
+        """Return whether new values of some fields stay within the bodies that load them."""
+        blueprint = self.blueprints[cohort]
+        confined = fields.keys() & blueprint.variants.confined
+        return all(blueprint.variants.allow(blueprint.mj_model, name, fields[name]) for name in confined)
 
     def update(self, chosen: Chosen, names: Collection[str]) -> None:
         """Take up new values of some fields in some worlds, and refresh the constants that follow from them."""
@@ -160,6 +154,55 @@ class Kernels:
                 follow_scenery(mj_model, scenery, BoxTree(arrays["scenery_boxes"], arrays["scenery_links"]), fields)
             follow_static(mj_model, self._sights[index], BoxTree(arrays["sight_boxes"], arrays["sight_links"]), fields)
 
+    def _results(
+        self, evaluate: Callable[[dict[int, Addresses]], None], names: Collection[str], chosen: Chosen | None
+    ) -> dict[int, dict[str, Any]]:
+        """Return results as `Backend.outputs` does, given a function that fills each cohort's `queries.ROWS`."""
+        wanted = [name for name in names if name != "contacts"]
+        places = chosen or {index: np.arange(plan.count) for index, plan in enumerate(self._plans)}
+        results = {index: _blank_results(self._plans[index], wanted, self._dtype) for index in places}
+        counts = {index: _CONTACTS_PER_WORLD * len(each) for index, each in places.items()}
+        capacities = dict.fromkeys(places, 0)
+        while any(counts[index] > capacity for index, capacity in capacities.items()):
+            capacities = counts
+            for index, arrays in results.items() if "contacts" in names else ():
+                size = 2 + capacities[index] * sum(queries.CONTACT_COLUMNS.values())
+                arrays["contacts"] = np.empty(size, np.int64)
+                arrays["contacts"][:2] = 0, capacities[index]
+            evaluate({index: Addresses(queries.ROWS, arrays, stacked=wanted) for index, arrays in results.items()})
+            counts = {index: int(each["contacts"][0]) if "contacts" in names else 0 for index, each in results.items()}
+        return {
+            index: {
+                name: _contacts(each, self._dtype) if name == "contacts" else each[chosen[index]] if chosen else each
+                for name, each in arrays.items()
+            }
+            for index, arrays in results.items()
+        }
+
+
+class Kernels(KernelInputs):
+    """Steps, resets and queries on this processor.
+
+    Attributes:
+        stepper: Runs `kernels.step`.
+    """
+
+    def __init__(
+        self, plans: Sequence[CohortPlan], dtype: np.dtype, threads: int, blueprints: Sequence[Blueprint] | None = None
+    ) -> None:
+        super().__init__(plans, dtype, threads, blueprints)
+        self.stepper = self._launcher(trace_step, dtype, self._announce)
+        self._querier: Launcher | None = None
+
+    @cached_property
+    def leftovers(self) -> list[dict[str, Arr]]:
+        """For each cohort, `LEFTOVERS` with a row for each world. From the first use on, steps and resets fill them."""
+        self.stepper = self._launcher(trace_step_with_leftovers, self._dtype, cache(partial(announce_compile, "step")))
+        arrays = [blank_leftovers(plan.mj_model, plan.count, self._dtype) for plan in self._plans]
+        for index, each in enumerate(arrays):
+            self.stepper.set(index, rows=Addresses(LEFTOVERS, each, stacked=LEFTOVERS))
+        return arrays
+
     def take_error(self) -> str:
         """Return an error that MuJoCo has raised since this was last called, or an empty string."""
         return max(contexts.take_error() for contexts in self._contexts)
@@ -173,32 +216,17 @@ class Kernels:
         world, geom (2), dist, pos (3), frame (9), and force (6, as `mj_contactForce`).
         """
         launcher = self._querier = self._querier or self._launcher(
-            queries.trace_outputs, self._dtype, cache(partial(_announce, "outputs"))
+            queries.trace_outputs, self._dtype, cache(partial(announce_compile, "outputs"))
         )
-        wanted = [name for name in names if name != "contacts"]
-        places: Mapping[int, Arr | slice] = chosen or dict.fromkeys(range(len(self._plans)), slice(None))
-        results = {index: _blank_results(self._plans[index], wanted, self._dtype) for index in places}
-        worlds = {index: self._plans[index].starts[each, SPANS.index("world")] for index, each in places.items()}
-        counts = {index: _CONTACTS_PER_WORLD * len(each) for index, each in worlds.items()}
-        capacities = dict.fromkeys(places, 0)
-        while any(counts[index] > capacity for index, capacity in capacities.items()):
-            capacities = counts
-            for index, arrays in results.items():
-                if "contacts" in names:
-                    size = 2 + capacities[index] * sum(queries.CONTACT_COLUMNS.values())
-                    arrays["contacts"] = np.empty(size, np.int64)
-                    arrays["contacts"][:2] = 0, capacities[index]
-                launcher.set(index, rows=Addresses(queries.ROWS, arrays, stacked=wanted))
+
+        def evaluate(rows: dict[int, Addresses]) -> None:
+            for index, each in rows.items():
+                launcher.set(index, rows=each)
             launcher.run(Mode.STEP, chosen, source, control, dt=dt)
-            counts = {index: int(each["contacts"][0]) if "contacts" in names else 0 for index, each in results.items()}
-        found = {
-            index: {
-                name: _contacts(each, self._dtype) if name == "contacts" else each[places[index]]
-                for name, each in arrays.items()
-            }
-            for index, arrays in results.items()
-        }
-        asked = np.concatenate(list(worlds.values()))
+
+        found = self._results(evaluate, names, chosen)
+        places: Mapping[int, Arr | slice] = chosen or dict.fromkeys(range(len(self._plans)), slice(None))
+        asked = np.concatenate([self._plans[i].starts[each, SPANS.index("world")] for i, each in places.items()])
         return found, np.sort(asked[launcher.status[asked] != 0])
 
 
@@ -213,10 +241,11 @@ def _arrays_of(plan: CohortPlan, dtype: np.dtype) -> dict[str, Arr]:
         kept[dtype] = model_arrays(plan.mj_model, MODEL_ARRAYS, dtype)
         for each in kept[dtype].values():
             each.flags.writeable = False
-    return {name: each.copy() if name in _WIDENED else each for name, each in kept[dtype].items()}
+    return {name: each.copy() if name in WIDENED else each for name, each in kept[dtype].items()}
 
 
-def _announce(what: str) -> None:
+def announce_compile(what: str) -> None:
+    """Log that a kernel was not in the cache."""
     diagnose("fused-compile", f"Compiling the {what} kernel for this model; it will be cached.", level=logging.INFO)
 
 

@@ -268,7 +268,7 @@ class Lanes:
             self._mover.addresses[lane] = (first + stride * self.worlds[lane]) * (self.stored[lane] | all_lanes)
 
     def _each_lane(self) -> Iterator[Int]:
-        return loop(self.count) if current().interpreted else iter(range(self.count))
+        return iter(range(self.count)) if current().has_addresses else loop(self.count)
 
     def _copy_of_addresses(self) -> Buffer:
         addresses = Buffer(self.count, Kind.INT)

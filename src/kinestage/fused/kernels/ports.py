@@ -109,7 +109,7 @@ class Status(IntEnum):
 CALL = (
     "failed",  # set by the kernel if some world did
     "mode",
-    "chosen",  # whether to take each cohort's "chosen" worlds, and not all
+    "chosen",  # whether to take each cohort's "chosen" worlds, and not all; on a device, the address of a mask
     "source",  # this and the next three are `Addresses` of `PORTS`
     "control",
     "target",

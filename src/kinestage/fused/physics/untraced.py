@@ -21,7 +21,15 @@ class PlacedGeom(NamedTuple):
 
 
 class Untraced(Protocol):
-    """MuJoCo's own routines, run one lane at a time."""
+    """MuJoCo's own routines, run one lane at a time.
+
+    Attributes:
+        has_mujoco: Whether they can be called. If not, the traced colliders decide every lane.
+        room: The most contacts that a kernel of one lane keeps, or None for all that could occur.
+    """
+
+    has_mujoco: bool
+    room: int | None
 
     def collide(self, lanes: Mask, a: PlacedGeom, b: PlacedGeom, margin: Real, points: Records, count: Var) -> None:
         """In `lanes`, append the contacts within `margin` [m] to `points`, of which `count` are in use.
@@ -36,7 +44,7 @@ class Untraced(Protocol):
         """
 
     def run_out_of_room(self, lanes: Mask) -> None:
-        """Raise an error in some lanes, which have too many contacts with the scenery."""
+        """Raise an error in some lanes, which have more contacts than `room`, or too many with the scenery."""
 
     def failed(self) -> Mask:
         """Return the lanes for which one of the routines has raised an error."""

@@ -1,10 +1,11 @@
 """What a backend does. States and controls reach it as tables of the arrays of their `ports.PORTS`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 from kinestage.fused.cpu.launch import Chosen
 from kinestage.fused.kernels.ports import Addresses
+from kinestage.spatial import Arr
 
 
 class Backend(Protocol):
@@ -39,6 +40,9 @@ class Backend(Protocol):
 
         "contacts" has the arrays world, which is a place in the cohort, geom, dist, pos, frame and force.
         """
+
+    def takes(self, cohort: int, fields: Mapping[str, Arr]) -> bool:
+        """Return whether `update` could take up such values, (worlds, ...), of fields that are per-world already."""
 
     def update(self, chosen: Chosen, names: Collection[str]) -> None:
         """Take up new values of some per-world fields, and refresh the constants that follow."""

@@ -1,6 +1,6 @@
 """The backends in which MuJoCo takes the step: a kernel moves the state to MuJoCo's arrays, and back."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, Protocol, TypeVar
 
@@ -194,6 +194,9 @@ class Transferred:
             return {index: self._on(index, "outputs", dt, names, places) for index, places in asked.items()}
 
         return self._with_room(_IMPORT, chosen, source, control, 0, evaluate)
+
+    def takes(self, cohort: int, fields: Mapping[str, Arr]) -> bool:
+        return True
 
     def update(self, chosen: Chosen, names: Collection[str]) -> None:
         for index, places in chosen.items():

@@ -75,7 +75,7 @@ def body_accelerations(compiled: CompiledModel, model: Model, state: State, qacc
     """Return the rate of change of `body_qd` [m/s², rad/s²], (bodies, 6), given the output "qacc" at a state."""
     q, qd, qdd = (np.array(each, float) for each in (state.joint_q, state.joint_qd, qacc))
     rates = np.zeros_like(q)
-    rates[model.joint_dof_coord] = qd  # which is right for slides and hinges
+    rates[model.tables.read("joint_dof_coord")] = qd  # which is right for slides and hinges
     for kind, dofs, coords, constants in _turning(compiled, model):
         found = rowwise(partial(_derivatives, kind), q[coords], qd[dofs], qdd[dofs], *constants)
         rates[coords], qdd[dofs] = found[:, : coords.shape[1]], found[:, coords.shape[1] :]

@@ -90,10 +90,9 @@ class SolverBase:
 
     ObservableKind, Observables = ObservableKind, Observables
     SUPPORTED_OBSERVABLES: frozenset[str] = frozenset()
-    device = "cpu"
 
     def __init__(self, model: Model) -> None:
-        self.model = model
+        self.model, self.device = model, model.device
 
     @property
     def supported_observables(self) -> frozenset[str]:

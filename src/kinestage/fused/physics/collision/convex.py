@@ -44,10 +44,12 @@ from kinestage.jit import (
 _CURVED_TOLERANCE = 1e-7  # [m] of a depth
 
 
-def plane_mesh(m: TracedModel, plane: Geom, mesh: Geom, margin: Real, lanes: Mask) -> Iterator[Point]:
+def plane_mesh(
+    m: TracedModel, plane: Geom, mesh: Geom, margin: Real, lanes: Mask, *, to_rounding: bool = True
+) -> Iterator[Point]:
     """Yield the lowest vertex, and up to three more corners of the face around it that looks most nearly down.
 
-    Corners above the mesh's centre do not count.
+    Corners above the mesh's centre do not count. `to_rounding` leaves a tie for the lowest to MuJoCo.
     """
     hull, down = _hull_and_down(m, plane, mesh)
     lowest = hull.support(down, lanes)
@@ -58,7 +60,7 @@ def plane_mesh(m: TracedModel, plane: Geom, mesh: Geom, margin: Real, lanes: Mas
         # Which corners of a large face are kept hangs on the lowest. Vertices are float32, so a near tie is broken by
         # the path of MuJoCo's climb.
         lift = minimum(*((lowest[:3] - corner(beside)) @ down for beside in (1.0, count - 1)))
-        tied = touch & (count > 4) & (lift < 2e-7 * norm(lowest[:3])) if epsilon() < 1e-10 else False
+        tied = touch & (count > 4) & (lift < 2e-7 * norm(lowest[:3])) if to_rounding and epsilon() < 1e-10 else False
         yield deferred(tied)
         chosen = Buffer.of(widest_quad(corner, count, touch & logical_not(tied), anchored=True))
         for k, present in each_place(to_index(where(touch & logical_not(tied), count, 0.0), 4)):
@@ -130,6 +132,7 @@ class ConvexPair:
 
     def _gap(self, near: Approach, lanes: Mask) -> Gap:
         normal, length = normalize(-near.offset)
+        normal = where(near.overlapping, normalize(self._b.frame.pos)[0], normal)  # in case EPA cannot even begin
         way, solved = Vars((length, *normal)), Var(lanes & near.close)
         vertices, weights = [Vars(vertex) for vertex in near.simplex.vertices], Vars(near.simplex.weights)
         for _ in only_if(sunk := lanes & near.overlapping):
@@ -163,7 +166,8 @@ class ConvexPair:
 
         MuJoCo's iteration ends exactly between flat faces. On a curved one, which includes a margin's, it stops within
         `ccd_tolerance` of the depth, but far less near the true normal and place. `to_rounding` leaves such contacts to
-        MuJoCo, once they prove to be contacts.
+        MuJoCo, once they prove to be contacts. Without it nothing is left: an iteration that does not converge gives
+        the best that it found, and faces that cannot be clipped keep their one contact.
         """
         m, curved, cored = self._m, self._has(ELLIPSOID, CYLINDER), self._has(SPHERE, CAPSULE)
         ours = logical_not(to_rounding & (curved | (logical_not(cored) & (margin > 0))))
@@ -173,7 +177,8 @@ class ConvexPair:
         left = Var(lanes & logical_not(near.apart))
         for _ in only_if(ours):
             gap = self._gap(near, ours)
-            single, flat = Var(gap.solved & (gap.dist < margin)), logical_not(self._has(SPHERE, ELLIPSOID))
+            decided = gap.solved if to_rounding else ours
+            single, flat = Var(decided & (gap.dist < margin)), logical_not(self._has(SPHERE, ELLIPSOID))
             left.set(left.get() & logical_not(gap.solved))
             for _ in only_if(not m.disabled(mjtDisableBit.mjDSBL_MULTICCD) and flat & single.get()):
                 first, second = _features(gap.simplex, near.overlapping)
@@ -181,10 +186,10 @@ class ConvexPair:
                 with stage("footprint"):
                     footprint = Footprint(*sides, margin, single.get(), ordered=to_rounding and _order_matters(m))
                 left.set(left.get() | footprint.unsure)
-                single.set(single.get() & logical_not(footprint.found | footprint.unsure))
+                single.set(single.get() & logical_not(footprint.found | (to_rounding and footprint.unsure)))
                 yield from map(self._in_world, footprint)
             yield self._single(gap, single.get())
-        yield deferred(left.get())
+        yield deferred(to_rounding and left.get())
 
 
 def _order_matters(m: TracedModel) -> bool:

@@ -14,7 +14,7 @@ from kinestage.fused.physics.collision.height_field import height_field_collider
 from kinestage.fused.physics.collision.nearby import scenery_pairs
 from kinestage.fused.physics.collision.pairs import MOST_POINTS, MOST_SCENERY_CONTACTS, Pairs
 from kinestage.fused.physics.collision.primitives import COLLIDERS, HFIELD, PLANE, SPHERE, Collider, Point
-from kinestage.fused.physics.collision.primitives_box import BOX_COLLIDERS
+from kinestage.fused.physics.collision.primitives_box import BOX_COLLIDERS, DECIDING_COLLIDERS
 from kinestage.fused.physics.collision.primitives_solid import SOLID_COLLIDERS
 from kinestage.fused.physics.collision.slots import POINT, Contacts, Packer
 from kinestage.fused.physics.collision.solids import Shape
@@ -46,12 +46,12 @@ from kinestage.jit import (
 )
 from kinestage.jit.trace import current
 
-_COLLIDERS: dict[tuple[int, int], Collider] = {**COLLIDERS, **SOLID_COLLIDERS, **BOX_COLLIDERS}
+COLLIDERS_BY_TYPES: dict[tuple[int, int], Collider] = {**COLLIDERS, **SOLID_COLLIDERS, **BOX_COLLIDERS}
 
 
 def collide(m: TracedModel, d: Data, untraced: Untraced) -> Contacts:
     """Find the contacts."""
-    contacts = Contacts(m, Pairs(m))
+    contacts = Contacts(m, Pairs(m, untraced.room))
     if contacts.capacity:
         with stage("place_geoms"):
             detector = _Detector(m, d, contacts, untraced)
@@ -63,6 +63,8 @@ def collide(m: TracedModel, d: Data, untraced: Untraced) -> Contacts:
         if contacts.pairs.has_scenery:
             with stage("scenery"):
                 untraced.run_out_of_room(_touch_scenery(m, detector))
+        if untraced.room is not None:
+            untraced.run_out_of_room(detector.packer.overflowed.get())
         with stage("rank_contacts"):
             contacts.rank()
     return contacts
@@ -90,7 +92,9 @@ class _Detector:
         types = [(m.geom_type[pair.geom1], m.geom_type[pair.geom2]) for pair in pairs]
         self.types = [Lookup(side, Kind.INT) for side in zip(*types)]
         self.explicit = Lookup(0.0 if pair.explicit is None else pair.explicit + 1.0 for pair in pairs)
-        self.colliders = _COLLIDERS | height_field_colliders(m)
+        self.colliders = (
+            COLLIDERS_BY_TYPES | height_field_colliders(m) | ({} if untraced.has_mujoco else DECIDING_COLLIDERS)
+        )
         # A method is a pair of types with a SIMD collider, or else the first type if that has a bound of its own.
         methods = [kinds if kinds in self.colliders else min(kinds[0], SPHERE) for kinds in types]
         self.convex_types = list(zip(*(kinds for kinds, method in zip(types, methods) if method == SPHERE)))
@@ -154,15 +158,16 @@ class _Detector:
         left = Var(False)
         with when(near), stage("convex_pair"):
             (a, b), reach = (self.geoms[index] for index in self._sides(pair)), self._reach(pair)
+            to_rounding = self.untraced.has_mujoco
             if first_type == PLANE:
-                points = plane_mesh(self.m, a, b, reach, near)
+                points = plane_mesh(self.m, a, b, reach, near, to_rounding=to_rounding)
             else:
                 shape_a, shape_b = (
                     Shape(types[pair], set(kinds)) for types, kinds in zip(self.types, self.convex_types)
                 )
-                points = ConvexPair(self.m, a, shape_a, b, shape_b).contacts(reach, near, to_rounding=True)
+                points = ConvexPair(self.m, a, shape_a, b, shape_b).contacts(reach, near, to_rounding=to_rounding)
             left.set(near & self._append(points, near))
-        return left.get()
+        return to_rounding and left.get()
 
     def _append(self, points: Iterable[Point], lanes: Mask) -> Mask:
         left, defers = Var(False), False

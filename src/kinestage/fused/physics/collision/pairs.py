@@ -101,10 +101,11 @@ class Pairs:
     Attributes:
         scenery: The result of `scenery_classes`.
         listed: How many pairs have no scenery. They come first.
+        room: The most slots that there are, if not one for every contact that could occur.
     """
 
-    def __init__(self, m: TracedModel) -> None:
-        self._m, self.scenery = m, scenery_classes(m.mj_model)
+    def __init__(self, m: TracedModel, room: int | None = None) -> None:
+        self._m, self.scenery, self.room = m, scenery_classes(m.mj_model), room
         self._surfaces: dict[Surface, int] = {}
         self._margins: dict[tuple[Real, Real], int] = {}
         disabled = m.disabled(mjtDisableBit.mjDSBL_CONTACT) or m.disabled(mjtDisableBit.mjDSBL_CONSTRAINT)
@@ -140,7 +141,8 @@ class Pairs:
             most = most_contacts(self._m, pair.geom1, pair.geom2)
             listed += most if pair.scenery < 0 else 0
             scenic += most * int(sizes[pair.scenery + 1]) if pair.scenery >= 0 else 0
-        return listed + (scenic and min(scenic, current().lanes * (MOST_SCENERY_CONTACTS + mujoco.mjMAXCONPAIR)))
+        slots = listed + (scenic and min(scenic, current().lanes * (MOST_SCENERY_CONTACTS + mujoco.mjMAXCONPAIR)))
+        return slots if self.room is None else min(slots, self.room)
 
     def order(self, geom1: Index, geom2: Index, explicit: Index) -> tuple[Index, Index, Index]:
         """Return the key by which MuJoCo sorts contacts, given their geoms and their explicit pair or -1.

@@ -52,13 +52,15 @@ def _beyond(point: Vec, half: Vec) -> Vec:
     return Vec(x - clip(x, -size, size) for x, size in zip(point, half))
 
 
-def capsule_box(capsule: Geom, box: Geom, margin: Real) -> Iterator[Point]:
+def capsule_box(capsule: Geom, box: Geom, margin: Real, *, to_rounding: bool = True) -> Iterator[Point]:
     """Yield the contact at the nearest point of the axis, and one as far along as the axis stays over the box.
 
     If the axis enters the box, those are found with the capsule lifted out until it just touches, and then sunk again.
-    Left to MuJoCo is an axis that is level with an edge, or with a face that it overhangs or is inside.
+    `to_rounding` leaves to MuJoCo an axis that is level with an edge, or with a face that it overhangs or is inside.
+    Without it, such an axis is tilted just enough to break the tie.
     """
     centre, axis = box.mat.T @ (capsule.pos - box.pos), box.mat.T @ capsule.mat.column(2)
+    axis = axis if to_rounding else Vec(where(abs(x) < _LEVEL, _LEVEL * k, x) for x, k in zip(axis, (2, 3, 5)))
     (radius, length), half = capsule.size[:2], box.size
     gaps = _sizes(centre) - _sizes(axis) * length - half
     widest, grazing = reduce(maximum, gaps), 16 * epsilon() * (length + total(half))
@@ -72,7 +74,7 @@ def capsule_box(capsule: Geom, box: Geom, margin: Real) -> Iterator[Point]:
             feature = _with_corner(lifted, axis, half, outward)
             second, has_second, overhangs = _along_box(lifted, axis, length, half, first, feature)
             tied = (sunk > 0) & (reduce(minimum, _sizes(axis)) < _LEVEL)
-            unsure = near & (tied | (overhangs & _level(axis, length, half, outward)))
+            unsure = to_rounding and near & (tied | (overhangs & _level(axis, length, half, outward)))
             yield deferred(unsure)
             for along, lanes in ((first, near), (second, near & has_second)):
                 ball = lifted + axis * along
@@ -247,3 +249,6 @@ def _on_face(base: Geom, axis: Real, other: Geom, margin: Real, lanes: Mask) -> 
 
 
 BOX_COLLIDERS: dict[tuple[int, int], Collider] = {(CAPSULE, BOX): capsule_box, (BOX, BOX): box_box}
+
+DECIDING_COLLIDERS: dict[tuple[int, int], Collider] = {(CAPSULE, BOX): partial(capsule_box, to_rounding=False)}
+"""The forms of those that leave no lane to MuJoCo."""

@@ -2,6 +2,7 @@
 
 The lanes share a slot's bodies and class, but not its geoms: each lane fills a group's slots from the first.
 Room is reserved for every contact that could occur, so none is ever dropped; room that is not used is not touched.
+On a device there is less, and a world that outgrows it fails.
 """
 
 import math
@@ -106,11 +107,16 @@ def _contact_frame(normal: Vec, hint: Vec) -> Mat:
 
 
 class Packer:
-    """Puts each point in its lane's first free slot of the group. The slot after the last in use is kept empty."""
+    """Puts each point in its lane's first free slot of the group. The slot after the last in use is kept empty.
+
+    Attributes:
+        overflowed: The lanes that have had a point for which `Pairs.room` left no slot.
+    """
 
     def __init__(self, contacts: Contacts) -> None:
         self.slots, self.labels, self.count = contacts.slots, contacts.labels, contacts.count
         self.swept, self.group, self.free = contacts.swept, Var(-1), Var(0, Kind.INDEX)
+        self._room, self.overflowed = contacts.pairs.room, Var(False)
         self._clear(0)
 
     def _clear(self, index: Int) -> None:
@@ -122,6 +128,9 @@ class Packer:
         """Add a point of a group. All points of one group must come in a row."""
         free = where(equal(group, self.group.get()), self.free.get(), per_lane(self.count.get()))
         found = point["dist"] < math.inf
+        if self._room is not None:
+            self.overflowed.set(self.overflowed.get() | (found & (free >= self._room)))
+            found &= free < self._room
         self.group.set(group)
         self.free.set(where(found, free + 1, free))
         waiting = Var(lane_bits(found))

@@ -1,0 +1,1 @@
+"""The fused kernels on a Warp device, with a world for each thread."""
