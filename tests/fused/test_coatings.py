@@ -36,6 +36,17 @@ def test_random_models(seed, options, fields):
     check_steps(RawKernel(models), models, starts, vigorous_controls(model, 20, WORLDS))
 
 
+def test_pgs_keeps_the_order_of_corners_that_touch_and_corners_that_only_stick():
+    model = mujoco.MjModel.from_xml_string("""
+    <mujoco><option solver="PGS" iterations="2"/><worldbody><geom type="plane" size="1 1 1"/>
+      <body pos="0 0 .05" euler="1 2 0"><freejoint/><geom type="box" size=".1 .1 .05" gap=".01" adhesion="3"/></body>
+    </worldbody></mujoco>""")
+    start = mujoco.MjData(model)
+    mujoco.mj_forward(model, start)
+    assert start.contact.dim.tolist() == [1, 3, 1, 3]
+    check_steps(RawKernel([model]), [model], [start], np.zeros((5, 1, 0)))
+
+
 def test_a_belt_of_many_plates_and_a_sticky_ceiling_can_be_switched_on_in_one_world():
     plates = "".join(f'<geom type="box" size=".3 .1 .05" pos="{i / 5 - 1} 0 -.05" euler="0 0 90"/>' for i in range(10))
     robot, scene = ks.ModelBuilder(), ks.ModelBuilder()

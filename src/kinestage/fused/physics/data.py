@@ -37,7 +37,7 @@ class Contact(NamedTuple):
     group: Int  # an index into `Data.contact_geoms`
     geom1: Real
     geom2: Real
-    rank: Real  # mjData.contact is in order of this, and of the slots where it is equal
+    rank: Real  # mjData.contact is in order of this
     adhesion: Real = 0.0  # the force with which it can pull
     bridged: Mask = False  # active only through its adhesion, across a gap
 

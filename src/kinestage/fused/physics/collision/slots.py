@@ -84,7 +84,7 @@ class Contacts:
         return to_index(self.labels[slot]["label"][3], self._m.ngeom - 1)
 
     def rank(self) -> None:
-        """Count, for each contact, those of its lane that MuJoCo lists before its pair's."""
+        """Count, for each contact, those of its lane that MuJoCo lists before it."""
         keys, m = Buffer(3 * self.capacity, Kind.INDEX), self._m
         for slot in loop(self.count.get()):
             geom1, geom2, explicit, _ = (to_index(x, max(m.ngeom, m.npair)) for x in self.labels[slot]["label"])
@@ -92,7 +92,7 @@ class Contacts:
         for slot in loop(self.count.get()):
             rank, own = Var(0.0), keys.read(3, 3 * slot)
             for other in loop(self.count.get()):
-                precedes: Mask = False
+                precedes: Mask = other < slot  # within a pair, whose contacts adhesion can give different dimensions
                 for a, b in reversed(list(zip(keys.read(3, 3 * other), own))):
                     precedes = (a < b) | (equal(a, b) & precedes)
                 rank.add(where(precedes & (self.slots[other]["dist"] < math.inf), 1.0, 0.0))
