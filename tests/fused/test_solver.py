@@ -37,7 +37,7 @@ def assert_same_contacts(model, contacts, worlds):
             mujoco.mj_contactForce(model, data, i, force)
         theirs = np.column_stack([data.contact.geom, data.contact.dist, data.contact.pos, data.contact.frame, forces])
         ours = np.column_stack([contacts[name] for name in ("geom", "dist", "pos", "frame", "force")])
-        ours = ours[contacts["world"] == world]
+        ours, theirs = ours[contacts["world"] == world], theirs[data.contact.efc_address >= 0]
         ours, theirs = (rows[np.lexsort(rows[:, :6].round(8).T)] for rows in (ours, theirs))
         np.testing.assert_allclose(ours, theirs, atol=1e-6, rtol=1e-6)
 
@@ -76,7 +76,7 @@ def test_forward_reports_mujocos_forces_and_contacts(options):
     ours, theirs = forward(model, scattered(model, 11), [*names, "contacts"])
     for name in names:
         np.testing.assert_allclose(ours[name], [getattr(d, name) for d in theirs], atol=1e-6, rtol=1e-7, err_msg=name)
-    assert (ours["contacts"]["dist"] > 0.004).any()
+    assert any((data.contact.dist > 0.004).any() for data in theirs)  # in the gap, so they do not act
     assert_same_contacts(model, ours["contacts"], theirs)
 
 

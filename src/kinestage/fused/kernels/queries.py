@@ -43,12 +43,12 @@ def trace_outputs(blueprint: Blueprint, host: Host, seat: Int, task: Int) -> Non
 
 
 def _list_contacts(lanes: Lanes, contacts: Contacts, header: Int) -> None:
-    """Append a row for each contact to the shared list. Rows that do not fit are only counted."""
+    """Append a row for each contact that acts to the shared list. Rows that do not fit are only counted."""
     columns = sum(CONTACT_COLUMNS.values())
     for slot, contact in contacts.each_slot():
         place = contact.dist, *contact.pos, *(x for axis in contact.frame for x in axis)
         values = Buffer.of((contact.geom1, contact.geom2, *place, *contact.force))
-        for lane in each_bit(lane_bits(contact.present)):
+        for lane in each_bit(lane_bits(contact.active)):
             with when(lanes.stored[lane] > 0):
                 row = atomic_update(header, "add", 1)
                 with when(row < peek(header + 8)):
