@@ -17,100 +17,211 @@ pytest.importorskip("playwright")
 
 from PIL import Image
 from playwright import sync_api
+from textured_robots import NAME, write_robots
 
 from kinestage.scenes.loading import Scene
-from kinestage.viewer import Viewer
+from kinestage.solvers import SolverMuJoCo
+from kinestage.viewer import Viewer, ViewerViser
 
-NAME = "**b** [l](x) <img src=x onerror=alert(1)> {1+1}"
+FLAGS = "--use-angle=swiftshader --enable-unsafe-swiftshader --disable-background-networking --disable-quic"
+FLAGS += " --disable-component-update --disable-sync --no-first-run"
+VIEW = {"x": 0, "y": 0, "width": 470, "height": 400}  # beside the panel
+RED, GREEN, BLUE, YELLOW, PURPLE, CYAN = (1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 0), (1, 0, 1), (0, 1, 1)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def page():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
         pytest.skip("chromium is not on PATH")
     with sync_api.sync_playwright() as playwright:
-        flags = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
-        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
-        page = browser.new_page(viewport={"width": 800, "height": 600})
+        browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS.split())
+        page = browser.new_page(viewport={"width": 800, "height": VIEW["height"]})
         page.set_default_timeout(120_000)
         yield page
         browser.close()
 
 
-def pixels(page, channel):
-    """Return where the scene is clearly red (0), green (1) or blue (2), as rows and columns."""
-    shot = page.screenshot(clip={"x": 0, "y": 0, "width": 460, "height": 600})
-    image = np.asarray(Image.open(io.BytesIO(shot)).convert("RGB"), int)
-    return np.argwhere(image[..., channel] > np.delete(image, channel, -1).max(-1) + 70)
+class Person:
+    """Has a viewer's page open. `meanwhile` is what the viewer's program does in a loop."""
+
+    def __init__(self, page, viewer, meanwhile):
+        self.page, self.meanwhile, self.problems = page, meanwhile, []
+        page.on("pageerror", lambda error: self.problems.append(error))
+        page.on("dialog", lambda dialog: self.problems.append(dialog))
+        page.on(
+            "request", lambda sent: sent.url.startswith((viewer.url, "data:", "blob:")) or self.problems.append(sent)
+        )
+        viewer._server.scene.configure_default_lights(cast_shadow=False)  # they take seconds without a GPU
+        page.goto(f"{viewer.url}?fixedDpr=0.5")
+        page.add_style_tag(content="canvas {opacity: 1 !important} .mantine-Notification-root {display: none}")
+
+    def until(self, condition):
+        deadline = time.monotonic() + 120
+        while not condition():
+            assert time.monotonic() < deadline
+            self.page.wait_for_timeout(50)
+            self.meanwhile()
+        assert not self.problems
+
+    def sees(self, *colours, least=30, then=lambda *_: True):
+        """Wait until the view has each colour, at columns and rows that `then` takes. Return their middles."""
+
+        def look():
+            image = np.asarray(Image.open(io.BytesIO(self.page.screenshot(clip=VIEW))).convert("RGB"), int)
+            lit = [np.array(colour, bool) for colour in colours]
+            found[:] = (np.argwhere(image[..., on].min(-1) > image[..., ~on].max(-1) + 40)[:, ::-1] for on in lit)
+            return min(map(len, found)) >= least and then(*found)
+
+        found = []
+        self.until(look)
+        return [np.median(each, 0) for each in found]
+
+    def press(self, name):
+        self.page.get_by_role("button", name=name, exact=True).dispatch_event("click")
+        self.rest()
+
+    def field(self, name):
+        row = self.page.locator("label").get_by_text(name, exact=True).locator("xpath=../../..")
+        return row.locator("input:not([type=hidden])").first
+
+    def tick(self, name):
+        self.field(name).dispatch_event("click")
+        self.rest()
+
+    def rest(self):
+        """A page sends only the last of the edits that come within 50 ms."""
+        self.page.evaluate("new Promise(done => setTimeout(() => setTimeout(done, 60), 60))")
+
+    def enter(self, name, value):
+        self.field(name).fill(str(value), force=True)
+        self.rest()
+
+    def choose(self, name, option):
+        self.field(name).evaluate("input => { input.scrollIntoView({block: 'center'}); input.click() }")
+        self.page.get_by_role("option", name=option, exact=True).dispatch_event("click")
+        self.rest()
+
+    def reads(self, name, text):
+        self.until(lambda: text in self.field(name).input_value())
+
+    def pull(self, start, way, until):
+        self.page.keyboard.down("Control")
+        self.page.mouse.move(*start)
+        self.page.mouse.down()
+        self.page.mouse.move(*(start + way), steps=3)
+        self.until(until)
+        self.page.mouse.up()
+        self.page.keyboard.up("Control")
 
 
-def test_a_person_can_watch_and_steer(page, folder):
-    text = (folder / "arm.xml").read_text().replace('"lift"', '"{}"'.format(NAME.replace("<", "&lt;")))
-    (folder / "s.xml").write_text(text)
-    problems, addresses = [], []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("request", lambda request: addresses.append(request.url))
+def middle(pixels):
+    return np.abs(np.median(pixels, 0) - (VIEW["width"] / 2, VIEW["height"] / 2)).max() < 12
 
-    with Viewer(Scene.open("s.xml"), 3, port=0, paused=True) as viewer:
-        simulation = viewer.simulation
 
-        def until(condition):
-            deadline = time.monotonic() + 120
-            while not condition():
-                assert time.monotonic() < deadline
-                page.wait_for_timeout(20)
-                viewer.tick(0)
+def test_a_person_can_watch_steer_and_push(page, folder):
+    write_robots(folder)
+    (path := folder / 'a "b" <i>.xml').write_text((folder / "robot.xml").read_text())
+    with Viewer(Scene.open(path), 4, port=0, paused=True, backend="native") as viewer:
+        simulation, person = viewer.simulation, Person(page, viewer, lambda: viewer.tick(0))
+        joint_q, servo = simulation.state.joint_q.reshape(4, -1), f"{NAME}: shoulder (rad)"
+        person.sees(PURPLE, then=lambda balls: np.ptp(balls[:, 0]) > 120)  # the grid
+        assert page.title() == path.name and joint_q[:, 0].tolist() == [0.1] * 4 == simulation.values[:, 0].tolist()
 
-        def press(name):
-            page.get_by_role("button", name=name, exact=True).dispatch_event("click")
+        person.enter("Grid", 1)
+        person.enter("World", 2)
+        red, green, blue, yellow, ball = person.sees(RED, GREEN, BLUE, YELLOW, PURPLE, least=1500)
+        person.sees(CYAN)  # the tendon
+        assert red[0] < green[0] and blue[0] < yellow[0] and red[1] < blue[1] and green[1] < yellow[1]
 
-        def enter(index, value):
-            page.locator(".mantine-NumberInput-input").nth(index).fill(str(value), force=True)
+        person.press("Step")
+        person.reads("Time", "0.0002 s")
+        person.enter(servo, 2.9)
+        person.until(lambda: simulation.values[:, 0].tolist() == [0.1, 0.1, 2.9, 0.1])
+        person.enter(servo, 0.1)
 
-        page.goto(viewer.url)
-        page.locator(".mantine-Notification-closeButton").dispatch_event("click")  # about software rendering
-        assert page.get_by_text(NAME, exact=True).text_content() == NAME
-        until(lambda: len(pixels(page, 2)) > 300)  # the ball
-        arm = pixels(page, 0)
-        assert len(arm) > 300
-        assert len(pixels(page, 1)) > 30  # the tendon
+        person.tick("Textures")
+        person.tick("Contacts")
+        person.press("Play")
+        person.until(lambda: viewer.playing)
+        viewer.tick(0.05)
+        person.sees(RED, then=lambda line: np.abs(line.mean(0) - ball).max() < 35 and np.ptp(line[:, 1]) > 30)
+        person.tick("Contacts")
+        person.tick("Sites")
+        person.sees(GREEN, least=10, then=lambda dot: np.abs(dot - ball).max(1).min() < 3)
 
-        press("Step")
-        until(lambda: simulation.time == 0.002)
-        enter(0, 2)
-        until(lambda: simulation.world == 2)
-        enter(1, 0.75)
-        until(lambda: simulation.values[2, 0] == 0.75)
-        assert not simulation.values[:2].any()
+        person.choose("Plot", f"{NAME} (sensor)")
+        person.until(lambda: page.locator(".u-title").all_text_contents() == [f"{NAME} (sensor)"])
+        person.choose("Plot", "shoulder (rad)")
+        person.until(lambda: page.locator(".u-title").count() == 2)
+        plotted = "Object.values(window.__viserTestpoints.uplots).map(p => p.chart.data.map(line => line.at(-1)))"
+        viewer.tick(0.01)
+        ends = [simulation.time, *simulation.state.mujoco.sensordata[6:9]], [simulation.time, joint_q[2, 0]]
+        person.until(lambda: page.evaluate(plotted) == list(ends))
+        person.press("Clear plots")
 
-        press("Play")
-        until(lambda: viewer.playing)
-        viewer.tick(0.3)
-        press("Pause")
-        until(lambda: not viewer.playing)
-        viewer.tick(0.3)
-        assert simulation.time == pytest.approx(0.3, abs=0.003)
-        assert simulation.state.joint_q.reshape(3, -1)[2, 0] > simulation.state.joint_q[0] > 0
-        until(lambda: pixels(page, 0)[:, 0].mean() > arm[:, 0].mean() + 30)  # the arm has swung down
+        person.pull(ball, (0, -100), lambda: viewer.tick(0.02) or joint_q[2, 3] > 0.25)
+        assert (joint_q[[0, 1, 3], 3] < 0.101).all()
+        person.tick("Sites")
 
-        for layer in ("Contacts", "Sites", "Shapes", "Tendons"):
-            page.get_by_label(layer, exact=True).dispatch_event("click")
-            until(lambda layer=layer: (layer in viewer.layers) == (layer in ("Contacts", "Sites")))
-        until(lambda: not len(pixels(page, 2)) and not len(pixels(page, 1)))
-        contact = pixels(page, 0)  # now only the ball's dot and line of force are red
-        assert np.ptp(contact[:, 0]) > 30 > np.ptp(contact[:, 1])
+        person.choose("Keyframe", "far")
+        person.until(lambda: joint_q[0, 3] == 2)
+        person.tick("Textures")
+        person.sees(RED, PURPLE)
+        person.choose("Follow", "ball")
+        person.sees(PURPLE, least=600, then=middle)
+        viewer.tick(0.4)
+        person.reads("Time", "0.4000 s")
+        person.sees(PURPLE, YELLOW, then=lambda ball, _: middle(ball))  # it has fallen to beside the arm
 
-        press("Reset")
-        until(lambda: simulation.time == 0 and not simulation.values.any())
+        joint_q[3, 0], stopped = np.nan, simulation.time
+        viewer.tick(0.01)
+        person.until(lambda: page.get_by_text("World 3 diverged").is_visible())
+        assert page.get_by_role("button", name="Step").is_disabled()
+        viewer._step_once()  # as a page that has not yet heard would ask
+        viewer.tick(0.01)
+        assert page.get_by_text("World 3 diverged").is_visible() and set(simulation.state.mujoco.time) == {stopped}
+        person.press("Reset")
+        person.until(lambda: simulation.time == 0 and not page.get_by_text("World 3 diverged").is_visible())
 
-    assert not problems
-    assert all(viewer.url in address or address.startswith("data:") for address in addresses)
+
+def test_a_urdf_arm_stands_and_moves(page, folder):
+    write_robots(folder)
+    with Viewer(Scene.open("obj.urdf"), port=0, backend="native") as viewer:
+        person, angle = Person(page, viewer, lambda: viewer.tick(0.1)), viewer.simulation.state.joint_q
+        viewer.tick(1)
+        assert abs(angle[0]) < 1e-3
+        person.enter("shoulder (rad)", -1.57)
+        person.until(lambda: abs(angle[0] + 1.57) < 1e-3)
+        person.sees(
+            GREEN, RED, BLUE, then=lambda g, r, b: g[:, 1].mean() < r[:, 1].mean() and r[:, 0].mean() < b[:, 0].mean()
+        )
+        person.tick("Hold joints")
+        person.until(lambda: angle[0] > 0)
+
+
+def test_a_script_shows_its_own_simulation(page, folder):
+    model = Scene.open("arm.xml").model()
+    solver, state = SolverMuJoCo(model, backend="native"), model.state()
+    with ViewerViser(model, port=0, verbose=False) as viewer:
+
+        def loop():
+            for _ in range(10):
+                solver.step(state, state, substeps=2)
+                viewer.show(state)
+
+        person = Person(page, viewer, lambda: viewer.show(state))
+        viewer.show(state)
+        ball = person.sees(BLUE, RED, least=300)[0]
+        person.meanwhile = loop
+        person.pull(ball, (0, -120), lambda: state.body_q[2, 2] > 0.3)
+        person.until(lambda: not state.body_f.any())
+        assert page.title() == "Kinestage"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_the_command_serves_on_loopback_until_it_is_stopped(folder):
-    arguments = [sys.executable, "-m", "kinestage", "view", "--port", "0"]
+    arguments = [sys.executable, "-m", "kinestage", "view", "--port", "0", "--backend", "native"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             url = re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())[0]

@@ -14,7 +14,7 @@ def balls():
     return builder.finalize()
 
 
-def show(viewer, model, times):
+def show(viewer, model, times, ticked=None):
     """Run Newton's loop with two of the worlds on show, and return the last state."""
     solver, state, pipeline = (
         ks.solvers.SolverMuJoCo(model, backend="native"),
@@ -34,6 +34,8 @@ def show(viewer, model, times):
         solver.step(state, state, None, contacts, 0.01, observables=observables)
         viewer.begin_frame(time)
         viewer.log_state(state)
+        if ticked:
+            viewer._display.boxes[ticked].value = True
         viewer.log_contacts(contacts, state, observables=observables)
         viewer.log_lines("/trail", [(0, 0, 0)], [(1, 2, 3)], (1, 0, 0))
         viewer.log_points("/marks", [(1, 2, 3)], 0.1, (0, 1, 0))
@@ -70,15 +72,14 @@ def test_the_browser_gets_shapes_colours_and_contacts():
     pytest.importorskip("viser")
     model = balls()
     with viewers.ViewerViser(port=0, verbose=False) as viewer:
-        viewer._layers["Contacts"].value = True
-        state = show(viewer, model, (0.1, 0.2))
+        state = show(viewer, model, (0.1, 0.2), ticked="Contacts")
         model.shape_color[4] = 1, 0, 0
         viewer.log_state(state)
-        spheres = viewer._drawing._batches[0].node
+        spheres = viewer._display.drawing._batches[0].nodes[False]
         np.testing.assert_allclose(
             spheres.batched_positions, state.body_q[[0, 2], :3] + [(-2, 0, 0), (2, 0, 0)], atol=1e-6
         )
         assert spheres.batched_colors[1].tolist() == [255, 0, 0]
-        np.testing.assert_allclose(viewer._drawing._contact_points.points, [(-2, 0, 0.2), (2, 0, 0.2)], atol=0.03)
+        np.testing.assert_allclose(viewer._display.drawing._contact_dots.points, [(-2, 0, 0.2), (2, 0, 0.2)], atol=0.03)
         assert viewer._scalars["time"][0].value == "0.15"
     assert not viewer.is_running()

@@ -152,6 +152,10 @@ def view(
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="Port to listen on; 0 takes any free one.")] = 8080,
     paused: Annotated[bool, typer.Option("--paused", help="Wait for Play.")] = False,
+    keyframe: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Start from this keyframe, or 'none'; else 'home', if there is one."),
+    ] = None,
     backend: BackendOption = BackendName.auto,
     threads: Threads = None,
     *,
@@ -166,7 +170,14 @@ def view(
         opened = Scene.open(scene, **options())
         check_memory(opened.model(), worlds)
         with Viewer(
-            opened, worlds, host=host, port=port, paused=paused, backend=backend.value, threads=threads
+            opened,
+            worlds,
+            host=host,
+            port=port,
+            paused=paused,
+            keyframe=keyframe,
+            backend=backend.value,
+            threads=threads,
         ) as viewer:
             terminal.say(f"Open {viewer.url} in a browser. Ctrl-C stops.")
             viewer.serve()

@@ -14,8 +14,9 @@ from kinestage.errors import InvalidPhysicsError, diagnose, undiagnosed
 from kinestage.mjmodel.enums import EqType, TrnType
 from kinestage.model.enums import MAXVAL, BodyFlags, DofType, JointType, ShapeFlags
 from kinestage.model.model import Model
-from kinestage.scenes.inputs import Inputs, dof_label
+from kinestage.scenes.inputs import Inputs
 from kinestage.scenes.loading import Scene
+from kinestage.scenes.signals import dof_label
 from kinestage.solvers.backends.choice import choose
 from kinestage.solvers.backends.native import native_backend
 from kinestage.solvers.editing import report_unsimulated

@@ -18,6 +18,9 @@ from kinestage.mjmodel.xml_text import unnest
 MAX_DEPTH = 1020
 """The most bodies in one chain; MuJoCo's compiler stops a little beyond."""
 
+COLOUR_ROLES = [int(mujoco.mjtTextureRole.mjTEXROLE_RGB), int(mujoco.mjtTextureRole.mjTEXROLE_RGBA)]
+"""The layers of a material that give its colour."""
+
 _FAILURES = (ValueError, mujoco.FatalError, mujoco.UnexpectedError)
 _HINTS = {
     "mass and inertia of moving bodies": "Give the body a mass and an inertia, or a collider.",
@@ -25,8 +28,11 @@ _HINTS = {
 }
 
 
-def parse(source: ModelText, included: Mapping[Path, bytes]) -> Any:
-    """Return the `MjSpec` of a model, without what only a renderer needs. `included` has its other files in UTF-8."""
+def parse(source: ModelText, included: Mapping[Path, bytes], *, textured: bool = False) -> Any:
+    """Return the `MjSpec` of a model, without what only a renderer needs. `included` has its other files in UTF-8.
+
+    `textured` keeps the textures that give materials their colours.
+    """
     files = {str(path): text for path, text in included.items() if text != path.read_bytes()}
 
     def store(text: bytes) -> str:
@@ -40,7 +46,7 @@ def parse(source: ModelText, included: Mapping[Path, bytes]) -> Any:
             spec = mujoco.MjSpec.from_file(str(path), include=files)
         except _FAILURES as error:
             raise _translated(source, error) from None
-    _drop_decoration(spec)
+    _drop_decoration(spec, textured)
     return spec
 
 
@@ -68,18 +74,21 @@ def _translated(source: ModelText, error: Exception) -> Exception:
     return source.invalid(problem)
 
 
-def _drop_decoration(spec: Any) -> None:
+def _drop_decoration(spec: Any, textured: bool) -> None:
     """Blank textures and delete skins, so that their files stay shut. A built-in texture leaves its mean colour."""
     tints = {
         texture.name: texture.rgb1 if texture.builtin.name == "mjBUILTIN_FLAT" else (texture.rgb1 + texture.rgb2) / 2
         for texture in spec.textures
         if texture.builtin != mujoco.mjtBuiltin.mjBUILTIN_NONE
     }
+    kept = set[str]()
     for material in spec.materials:
         layers = list(material.textures)
-        material.rgba[:3] *= np.asarray(tints.get(layers[mujoco.mjtTextureRole.mjTEXROLE_RGB], 1.0))
-        material.textures = [""] * len(layers)
-    for texture in spec.textures:  # deleting one takes time in proportion to the whole model
+        material.rgba[:3] *= np.asarray(1.0 if textured else tints.get(layers[COLOUR_ROLES[0]], 1.0))
+        material.textures = [name * (textured and role in COLOUR_ROLES) for role, name in enumerate(layers)]
+        kept.update(filter(None, material.textures))
+    # Deleting one takes time in proportion to the whole model.
+    for texture in (each for each in spec.textures if (each.name or Path(each.file).stem) not in kept):
         texture.file, texture.content_type, texture.cubefiles = "", "", [""] * 6
         texture.type, texture.builtin = mujoco.mjtTexture.mjTEXTURE_SKYBOX, mujoco.mjtBuiltin.mjBUILTIN_FLAT
         texture.width, texture.height, texture.nchannel = 1, 1, 3

@@ -96,12 +96,13 @@ class Framing:
         subject: What it looks at.
         up_axis: The model's.
         direction: From the subject toward the camera, (3,); None: from the front, a little to the right and above.
+        slack: How far, in its radii, the subject may be from the middle without the camera moving.
     """
 
-    def __init__(self, subject: Subject, up_axis: int, direction: ArrayLike | None = None) -> None:
+    def __init__(self, subject: Subject, up_axis: int, direction: ArrayLike | None = None, slack: float = 0.0) -> None:
         back = np.roll((0.42, -0.8, 0.42), up_axis + 1) if direction is None else direction
         self._subject, self._axes = subject, level_axes(spatial.as_direction(back, "direction"), up_axis)
-        self._target, self._distance = np.full(3, np.nan), math.nan
+        self._slack, self._target, self._distance = slack, np.full(3, np.nan), math.nan
 
     def viewpoint(self, body_q: Arr, aspect: float, seconds: float = math.inf) -> Viewpoint:
         """Return the camera `seconds` [s] after the last, for a picture `aspect` times as wide as it is high."""
@@ -109,9 +110,12 @@ class Framing:
         centre, radius = whole.hull()
         if seconds == math.inf or math.isnan(self._distance):
             self._target, self._distance = centre, 0.0
-        lag = (self._target - centre) * math.exp(-seconds / _GLIDE)
-        self._target = centre + lag * radius / max(2 * float(np.linalg.norm(lag)), radius)
+        lag, allowed = float(np.linalg.norm(self._target - centre)), self._slack * radius
+        if lag > allowed:
+            left = min(allowed + (lag - allowed) * math.exp(-seconds / _GLIDE), radius / 2)
+            self._target = centre + (self._target - centre) * (left / lag)
         roomy = _MARGIN * self._fit(whole, aspect)
+        roomy = min(max(self._distance, roomy), roomy * (1 + 2 * self._slack))
         eased = roomy + (self._distance - roomy) * math.exp(
             -seconds / (_CLOSE_IN if roomy < self._distance else _GLIDE)
         )

@@ -9,10 +9,8 @@ from kinestage import spatial
 from kinestage.model.enums import MAXVAL, DofType, JointTargetMode
 from kinestage.model.model import Model
 from kinestage.model.state import Control
+from kinestage.scenes.signals import REACH, UNITS, dof_label, signals
 from kinestage.spatial import Arr
-
-_REACH = {DofType.LINEAR: 0.5, DofType.ANGULAR: math.pi, DofType.BALL: math.pi / 2}
-"""How far [m or rad] a target may move from its authored value where the joint has no limit."""
 
 
 class Input(NamedTuple):
@@ -22,6 +20,9 @@ class Input(NamedTuple):
         kind: "actuator", "position" (a drive's target [m or rad]) or "velocity" (a drive's rate [m/s or rad/s]).
         row: Its entry of `ctrl`, or its DOF.
         rest: Its authored value.
+        target: The label of the joint or tendon that it acts on, or "".
+        unit: What a value of 1 is, such as "rad" or "×40 N·m", or "".
+        servoed: The DOF whose position or rate it holds, or -1.
     """
 
     label: str
@@ -30,6 +31,9 @@ class Input(NamedTuple):
     low: float
     high: float
     rest: float
+    target: str
+    unit: str
+    servoed: int
 
 
 class Inputs(list[Input]):
@@ -41,7 +45,7 @@ class Inputs(list[Input]):
     def __init__(self, single: Model) -> None:
         super().__init__([*_actuators(single), *_drives(single)])
         self.actuator_count = single.tables.count("mujoco:control")
-        self.low, self.high, self.rest = np.array([each[3:] for each in self], float).reshape(-1, 3).T
+        self.low, self.high, self.rest = np.array([each[3:6] for each in self], float).reshape(-1, 3).T
         kinds, rows = np.array([each.kind for each in self], str), np.array([each.row for each in self], int)
         self._rates = np.flatnonzero(kinds == "velocity")
         self._rate_dofs = rows[self._rates]
@@ -75,10 +79,11 @@ def _actuators(model: Model) -> list[Input]:
     labels, starts, counts = (read(f"mujoco:actuator_{name}").tolist() for name in ("label", "ctrladr", "ctrlnum"))
     ranges, rests, inputs = read("mujoco:actuator_ctrlrange").tolist(), read("mujoco:ctrl").tolist(), []
     for index, (label, start, count) in enumerate(zip(labels, starts, counts)):
-        for row in range(start, start + count):
-            low, high = ranges[row] if ranges[row][0] < ranges[row][1] else (-MAXVAL, MAXVAL)
+        for row, signal in enumerate(signals(model, index), start):
+            low, high = ranges[row] if ranges[row][0] < ranges[row][1] else (signal.low, signal.high)
             name = (label or f"actuator {index}") + (f" {row - start}" if count > 1 else "")
-            inputs.append(Input(name, "actuator", row, *_finite(low, high, rests[row], 1.0), rests[row]))
+            ends = finite_range(low, high, rests[row], signal.reach)
+            inputs.append(Input(name, "actuator", row, *ends, rests[row], signal.target, signal.unit, signal.servoed))
     return inputs
 
 
@@ -91,11 +96,11 @@ def _drives(model: Model) -> list[Input]:
         joint, kind, coord = (get(f"joint_dof_{name}", dof) for name in ("joint", "type", "coord"))
         if kind == DofType.FREE or not get("joint_enabled", joint):
             continue
-        label = dof_label(model, dof)
+        label, turns = dof_label(model, dof), kind != DofType.LINEAR
         if not stiff[dof]:
             rest = get("joint_target_qd", dof)
-            top = 2 * abs(rest) or _REACH[kind]
-            inputs.append(Input(label, "velocity", dof, -top, top, rest))
+            top = 2 * abs(rest) or REACH[kind]
+            inputs.append(Input(label, "velocity", dof, -top, top, rest, label, UNITS["velocity"][turns], dof))
             continue
         low, high, rest = get("joint_limit_lower", dof), get("joint_limit_upper", dof), get("joint_target_q", coord)
         if kind == DofType.BALL:
@@ -103,19 +108,12 @@ def _drives(model: Model) -> list[Input]:
             rest = float(spatial.quat_to_rotvec([get("joint_target_q", coord + part) for part in range(4)])[axis])
             high = min(high, math.pi) / math.sqrt(3)  # so that all three together stay within the limit
             low = -high
-        inputs.append(Input(label, "position", dof, *_finite(low, high, rest, _REACH[kind]), rest))
+        ends = finite_range(low, high, rest, REACH[kind])
+        inputs.append(Input(label, "position", dof, *ends, rest, label, UNITS["position"][turns], dof))
     return inputs
 
 
-def _finite(low: float, high: float, rest: float, reach: float) -> tuple[float, float]:
+def finite_range(low: float, high: float, rest: float, reach: float) -> tuple[float, float]:
+    """Return a range whose open ends are `reach` from the rest."""
     centre = min(max(rest, low), high)
     return low if low > -MAXVAL else centre - reach, high if high < MAXVAL else centre + reach
-
-
-def dof_label(model: Model, dof: int) -> str:
-    """Return a DOF's own label; else its joint's, numbered if the joint has several."""
-    get = model.tables.get
-    joint = get("joint_dof_joint", dof)
-    number = f" {dof - get('joint_qd_start', joint)}" if sum(get("joint_dof_dim", joint)) > 1 else ""
-    own = get("joint_dof_label", dof) if get("joint_dof_type", dof) >= DofType.LINEAR else ""
-    return str(own or (get("joint_label", joint) or f"joint {joint}") + number)

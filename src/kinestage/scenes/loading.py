@@ -4,7 +4,7 @@ import errno
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from numpy.typing import DTypeLike
@@ -31,11 +31,15 @@ class Scene:
     Attributes:
         builder: One copy of its contents.
         stage: For USD, the stage that was imported.
+        packages: For URDF, as given to `open`.
+        xacro_args: Likewise.
     """
 
     path: Path
     builder: ModelBuilder
     stage: Stage | None
+    packages: Mapping[str, str | os.PathLike[str]] = field(default_factory=dict)
+    xacro_args: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def open(
@@ -60,7 +64,7 @@ class Scene:
             raise FileNotFoundError(errno.ENOENT, "not a file" if path.exists() else "no such file", str(path))
         if suffix not in SUFFIXES:
             raise InvalidPhysicsError(f"{path} is not a scene: its name must end in {', '.join(SUFFIXES)}")
-        kind = "USD" if suffix in USD_SUFFIXES else "MJCF" if suffix in MJCF_SUFFIXES and not _is_urdf(path) else "URDF"
+        kind = _format(path)
         for owner, what, given in (
             ("USD", "variants", variants),
             ("USD", "prims to ignore", ignore_paths),
@@ -78,7 +82,12 @@ class Scene:
         else:
             builder.bound_mass, builder.bound_inertia = bound_mass, bound_inertia
             builder.add_urdf(path, floating=floating, packages=packages, xacro_args=xacro_args)
-        return cls(path, builder, stage)
+        return cls(path, builder, stage, packages or {}, xacro_args or {})
+
+    @property
+    def format(self) -> str:
+        """Its file's: "USD", "MJCF" or "URDF"."""
+        return _format(self.path)
 
     def model(self, worlds: int = 1, dtype: DTypeLike | None = None, device: str = "cpu") -> Model:
         """Return a model of `worlds` copies, all in the same place."""
@@ -126,6 +135,11 @@ def check_for_openusd(path: Path) -> None:
         if 0 <= (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) < _OPENUSD_ADDRESSES:
             needed = f"OpenUSD needs {_OPENUSD_ADDRESSES / 1e9:g} GB of address space for {path}"
             raise MemoryError(f"{needed}, and `ulimit -v` allows {limit / 1e9:.2g} GB")
+
+
+def _format(path: Path) -> str:
+    suffix = path.suffix.lower()
+    return "USD" if suffix in USD_SUFFIXES else "MJCF" if suffix in MJCF_SUFFIXES and not _is_urdf(path) else "URDF"
 
 
 def _is_urdf(path: Path) -> bool:

@@ -34,7 +34,7 @@ _INCLUDES = {
     "NewtonMaterialAPI": ("PhysicsMaterialAPI",),
 }
 _FAULTS = (Tf.ErrorException, UnicodeError, InvalidPhysicsError)
-_COLOR_INPUTS = ("diffuseColor", "diffuse_color_constant", "base_color")
+COLOR_INPUTS = ("diffuseColor", "diffuse_color_constant", "base_color")
 _OPACITY_INPUTS = ("opacity", "opacity_constant")
 
 
@@ -224,7 +224,7 @@ class _Walk:
         if path not in self.looks:
             self.looks[path] = look = {}
             shader = next(filter(None, (material.ComputeSurfaceSource(c)[0] for c in ("", "mdl", "mtlx"))), None)
-            for column, names, kind in (("color", _COLOR_INPUTS, Gf.Vec3f), ("opacity", _OPACITY_INPUTS, float)):
+            for column, names, kind in (("color", COLOR_INPUTS, Gf.Vec3f), ("opacity", _OPACITY_INPUTS, float)):
                 inputs = [shader.GetInput(name) for name in names] if shader else []
                 for attribute in (a for given in inputs if given for a in given.GetValueProducingAttributes()):
                     if isinstance(value := attribute.Get(self.first), kind):

@@ -1,34 +1,22 @@
 """The calls that Newton's programs make on a viewer, and the viewer that shows nothing."""
 
-import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kinestage.errors import diagnose
-from kinestage.model.enums import GeoType, ModelFlags
+from kinestage.model.enums import ModelFlags
 from kinestage.model.extents import checked_worlds
-from kinestage.model.kinematics import poses_of
-from kinestage.model.merge import centred_grid
 from kinestage.model.model import Model
-from kinestage.model.state import State
-from kinestage.spatial import Arr, as_vector, transform_point
-
-_PITCH = 1.5  # between worlds, in widths of one
-
-
-class Arrangement(NamedTuple):
-    """The rows on show, and how far each world is moved aside [m], (worlds + 1, 3). The last is the shared one."""
-
-    bodies: Arr
-    shapes: Arr
-    shifts: Arr
+from kinestage.model.state import Control, State
+from kinestage.spatial import Arr, as_vector
+from kinestage.viewer.arrangement import Arrangement
 
 
 class ViewerBase:
-    """Takes `set_model`, and then `begin_frame`, `log_state` and `end_frame` for each picture.
+    """Takes `set_model`, and then for each picture `show`, or `begin_frame`, `log_state` and `end_frame`.
 
     Attributes:
         model: What is on show.
@@ -88,13 +76,21 @@ class ViewerBase:
         return self.model
 
     def _arrangement(self) -> Arrangement:
-        model = self._model()
-        worlds = np.arange(model.world_count) if self._worlds is None else self._worlds
-        shifts = np.zeros((model.world_count + 1, 3))
-        if len(worlds) > 1:
-            shifts[worlds] = centred_grid(len(worlds), self._spacing or _roomy_spacing(model))[:, :3]
-        bodies, shapes = (np.flatnonzero(np.isin(model.worlds_of(table), [-1, *worlds])) for table in ("body", "shape"))
-        return Arrangement(bodies, shapes, shifts)
+        return Arrangement.of(self._model(), self._shown_worlds(), self._spacing)
+
+    def _shown_worlds(self) -> Arr:
+        return np.arange(self._model().world_count) if self._worlds is None else self._worlds
+
+    def show(self, state: State, control: Control | None = None) -> None:
+        """Make a frame of a state, at its own time. `control` is the one that it is stepped with."""
+        self.begin_frame(self._time_of(state))
+        self.log_state(state)
+        self.end_frame()
+
+    def _time_of(self, state: State) -> float:
+        """Return the time [s] of the first world on show."""
+        ViewerBase.log_state(self, state)
+        return float(state.mujoco.time[self._shown_worlds()[:1].sum()])
 
     def is_running(self) -> bool:
         """Return whether the program's loop should go on."""
@@ -113,7 +109,7 @@ class ViewerBase:
         return False
 
     def apply_forces(self, state: State) -> None:
-        """Add no force: no viewer here lets the user drag bodies."""
+        """Add the pull of the mouse to `state.body_f`, if this viewer has a mouse."""
 
     def set_camera(self, pos: Iterable[float], pitch: float | None = None, yaw: float | None = None) -> None:
         """Put the camera at `pos` [m], turned by `yaw` about the up axis and raised by `pitch` [degrees]."""
@@ -182,22 +178,3 @@ class ViewerNull(ViewerBase):
 
     def _not_shown(self, call: str) -> None:
         pass
-
-
-def _roomy_spacing(model: Model) -> tuple[float, ...]:
-    """Return a level pitch, in whole metres, at which the first world's shapes stay clear of their copies."""
-    read, shapes = model.tables.read, model.extent("shape").rows(np.zeros(1, int))
-    shapes = shapes[read("shape_type", shapes) != GeoType.PLANE]
-    if not len(shapes):
-        return (0.0, 0.0, 0.0)
-    centres = transform_point(
-        poses_of(model.state().body_q, read("shape_body", shapes)), read("shape_transform", shapes)[:, :3]
-    )
-    reach = np.array(
-        [
-            np.abs(size if source is None else source.vertices * size).max()
-            for size, source in zip(read("shape_scale", shapes), read("shape_source", shapes))
-        ]
-    )[:, None]
-    pitch = math.ceil(_PITCH * ((centres + reach).max(0) - (centres - reach).min(0)).max())
-    return tuple(0.0 if axis == model.up_axis else float(pitch) for axis in range(3))

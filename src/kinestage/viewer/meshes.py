@@ -8,7 +8,7 @@ from kinestage.model.enums import GeoType
 from kinestage.model.geometry import Heightfield
 from kinestage.spatial import Arr
 
-_AROUND = 32
+_AROUND, _PLANE_REACH = 32, 400
 _ONE = (1.0, 1.0, 1.0)
 
 
@@ -29,6 +29,8 @@ class Form(NamedTuple):
 
     def triangles(self) -> DrawnMesh:
         """Return the triangles in the shape's frame."""
+        if self.kind == GeoType.PLANE:
+            return _floor()
         if self.kind == GeoType.HFIELD:
             return _terrain(self.source, self.sizes)
         if self.source is not None:
@@ -46,8 +48,12 @@ class Form(NamedTuple):
         return _revolve(np.vstack([dome[::-1] * (1, -1), dome[0 if half_height else 1 :]]))
 
 
-def form_of(kind: GeoType, sizes: tuple[float, ...], source: Any) -> tuple[Form, tuple[float, ...]]:
-    """Return a shape's form, and the factors (3,) that scale the form to the shape."""
+def form_of(
+    kind: GeoType, sizes: tuple[float, ...], source: Any, radius: float = 1.0
+) -> tuple[Form, tuple[float, ...]]:
+    """Return a shape's form, and the factors (3,) that scale it to the shape: a plane's far beyond `radius` [m]."""
+    if kind == GeoType.PLANE:
+        return Form(kind), (_PLANE_REACH * radius,) * 3
     if kind in (GeoType.SPHERE, GeoType.ELLIPSOID):
         return Form(GeoType.SPHERE), sizes if kind == GeoType.ELLIPSOID else (sizes[0],) * 3
     if kind in (GeoType.CYLINDER, GeoType.CONE):
@@ -79,6 +85,12 @@ def _cube() -> DrawnMesh:
     return DrawnMesh(
         corners, np.vstack([_quads(side) for each in turns for side in (each[0], each[1].T)]), smooth=False
     )
+
+
+def _floor() -> DrawnMesh:
+    ticks = np.linspace(-1, 1, 25) ** 3  # huge triangles near the camera would blur depths
+    points = np.stack(np.meshgrid(ticks, ticks, 0.0), -1).reshape(-1, 3)
+    return DrawnMesh(points, _quads(np.arange(len(points)).reshape(len(ticks), -1)), smooth=False)
 
 
 def _terrain(field: Heightfield, factors: tuple[float, ...]) -> DrawnMesh:

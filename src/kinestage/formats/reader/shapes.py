@@ -48,7 +48,7 @@ def _shape_columns(context: Context, element: str) -> Columns:
     sources = np.full(len(kinds), None)
     sources[sourced] = [assets[key] for key in keys]
     sizes = field("size") * np.where(kinds[:, None] == GeoType.PLANE, (2, 2, 1), 1)
-    rgba, shown = _colours(context.mj, field("rgba"), field("matid"))
+    rgba, shown = shape_colours(context.mj, field("rgba"), field("matid"))
     return {
         "shape_label": [name or f"{element}_{index}" for index, name in enumerate(context.names(element))],
         "shape_body": field("bodyid") - 1,
@@ -63,7 +63,7 @@ def _shape_columns(context: Context, element: str) -> Columns:
     }
 
 
-def _colours(mj: Any, own: Arr, material: Arr) -> tuple[Arr, Arr]:
+def shape_colours(mj: Any, own: Arr, material: Arr) -> tuple[Arr, Arr]:
     """Return each shape's colour, and whether MuJoCo draws it."""
     of_material = np.where(material[:, None] >= 0, np.vstack([mj.mat_rgba, _DEFAULT_RGBA])[material], own)
     rgba = np.where((own == _DEFAULT_RGBA).all(1, keepdims=True), of_material, own)

@@ -1,6 +1,7 @@
 """URDF import."""
 
 import dataclasses
+import xml.etree.ElementTree as ET
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,7 +19,7 @@ from kinestage.formats.urdf.document import read_robot
 from kinestage.formats.urdf.elements import parse_xml
 from kinestage.formats.urdf.macros import XacroArgs, expand, needs_expansion
 from kinestage.formats.urdf.masses import link_masses
-from kinestage.formats.urdf.meshes import read_meshes
+from kinestage.formats.urdf.meshes import compiler_of, read_meshes
 from kinestage.formats.urdf.paths import Finder, Packages
 from kinestage.formats.urdf.robot import Robot, UrdfJoint, UrdfLink, UrdfMotion
 from kinestage.formats.urdf.spec import empty_spec, write_robot
@@ -54,9 +55,8 @@ def import_urdf(
     if damping_mode not in ("passive", "drive"):
         raise ValueError(f"joint_damping_mode must be 'passive' or 'drive', got {damping_mode!r}")
     text = ModelText.of(source, "URDF")
-    mount, finder, root = Mount(builder, text, mounting), Finder(text.folder, packages), parse_xml(text)
-    if xacro_args or needs_expansion(text, root):
-        root = parse_xml(expand(text, finder, xacro_args))
+    mount, finder = Mount(builder, text, mounting), Finder(text.folder, packages)
+    root = expanded(text, finder, xacro_args)
     name = root.get("name", "")
     robot, settings = read_robot(text, root)
     if mounting.scale != 1:
@@ -65,7 +65,7 @@ def import_urdf(
         choices.collide_with_visuals(robot)
     if damping_mode == "drive":
         choices.damp_by_drives(robot)
-    read_meshes(text, robot, finder, {key: value for each in settings.iter("compiler") for key, value in each.items()})
+    read_meshes(text, robot, finder, compiler_of(settings))
     choose_start(text, robot)
 
     spec = empty_spec(text, settings, builder)
@@ -86,6 +86,12 @@ def import_urdf(
         pairs = overlapping_links(text, robot, mj, data, scene.default_shape_cfg.margin)
         scene.tables.extend("body_filter", {"body_filter_pair": np.array(pairs, int).reshape(-1, 2)}, len(pairs))
     mount.join(scene, mj, name)
+
+
+def expanded(text: ModelText, finder: Finder, xacro_args: XacroArgs) -> ET.Element:
+    """Return a file's `<robot>`, after xacro if it needs that."""
+    root = parse_xml(text)
+    return parse_xml(expand(text, finder, xacro_args)) if xacro_args or needs_expansion(text, root) else root
 
 
 def _finish_joints(scene: CoreBuilder, robot: Robot, rebased: set[int]) -> None:

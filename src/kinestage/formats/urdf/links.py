@@ -118,6 +118,8 @@ def _shape(xml: Elements, part: ET.Element, colours: Colours) -> LinkShape:
         part.attrib.clear()
     if (material := part.find("material")) is not None:
         shape.rgba = _colour(xml, material) or colours.get(material.get("name", ""))
+        shape.material = material.get("name", "")
+        shape.texture = next((each.get("filename", "") for each in material.findall("texture")), "")
     return shape
 
 

@@ -1,6 +1,7 @@
 """Giving each mesh shape of a robot its files."""
 
 import os
+import xml.etree.ElementTree as ET
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
@@ -12,9 +13,14 @@ from kinestage.formats.urdf.robot import LinkShape, MeshFile, Robot
 from kinestage.model.enums import GeoType
 
 
+def compiler_of(settings: ET.Element) -> dict[str, str]:
+    """Return the attributes of the `<compiler>`s in a `<mujoco>`."""
+    return {key: value for each in settings.iter("compiler") for key, value in each.items()}
+
+
 def read_meshes(source: ModelText, robot: Robot, finder: Finder, compiler: Mapping[str, str]) -> None:
     """Read every mesh once. Visuals that cannot be read are removed. `compiler` is that of `<mujoco>`."""
-    library, skipped = _Library(finder, compiler), []
+    library, skipped = MeshLibrary(finder, compiler), []
     for link in robot.links.values():
         for shape in [shape for shape in link.shapes if shape.kind == GeoType.MESH]:
             try:
@@ -32,7 +38,7 @@ def read_meshes(source: ModelText, robot: Robot, finder: Finder, compiler: Mappi
         diagnose("visual-skipped", f"{source.name}: {len(skipped)} visual(s) left out, first {skipped[0]}")
 
 
-class _Library:
+class MeshLibrary:
     """The mesh files that were read so far."""
 
     def __init__(self, finder: Finder, compiler: Mapping[str, str]) -> None:
@@ -45,7 +51,7 @@ class _Library:
         """Set a shape's `mesh` and `pieces`."""
         use = shape.filename, shape.collides
         if use not in self._uses:
-            path = self._locate(shape.filename)
+            path = self.locate(shape.filename)
             try:
                 self._uses[use] = self._read(path, shape.collides)
             except (ImportError, MemoryError):
@@ -66,7 +72,8 @@ class _Library:
         """MuJoCo knows a mesh by its file's name, and `visual/base.stl` is not `collision/base.stl`."""
         return self._files.setdefault(file, MeshFile(f"{path.stem}-{len(self._files)}{file[0]}", file[1]))
 
-    def _locate(self, filename: str) -> Path:
+    def locate(self, filename: str) -> Path:
+        """Return the file that a `<mesh>` names."""
         written = PurePosixPath(filename.replace("\\", "/"))
         if written.suffix.lower() not in FORMATS:
             raise UnsupportedPhysicsError(f"the mesh {filename!r} must be one of {', '.join(FORMATS)}")

@@ -27,6 +27,8 @@ class LinkShape:
         filename: A mesh's, as written.
         mesh: That file, once it has been read.
         pieces: What becomes a shape each: the mesh, or the solids that a collider's is made of.
+        material: The name of its `<material>`.
+        texture: The image file that this states itself, as written.
     """
 
     name: str
@@ -38,6 +40,8 @@ class LinkShape:
     filename: str = ""
     mesh: MeshFile | None = None
     pieces: Sequence[MeshFile] = ()
+    material: str = ""
+    texture: str = ""
 
 
 class Inertial(NamedTuple):
