@@ -39,8 +39,8 @@ def _start_warp() -> None:
 
 
 @contextlib.contextmanager
-def using(device: Device | str | None) -> Iterator[None]:
-    """Make a device the current one, if any is given, and keep Warp from printing what it loads."""
+def using(device: Device | str) -> Iterator[None]:
+    """Make a device the current one, and keep Warp from printing what it loads."""
     with _lock, wp.ScopedLogLevel(wp.LOG_ERROR):
         _start_warp()
         with wp.ScopedDevice(device):
@@ -49,7 +49,7 @@ def using(device: Device | str | None) -> Iterator[None]:
 
 def find_device(device: object) -> Device:
     """Return Warp's device for one of its own or for a name such as "cuda:0", or raise an error that says why not."""
-    with using(None):
+    with using("cpu"):
         if isinstance(device, wp.Device):
             return device
         if str(device).startswith("cuda") and not wp.is_cuda_available():

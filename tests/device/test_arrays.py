@@ -17,6 +17,7 @@ from kinestage.cli import app
 from kinestage.model import placement
 from kinestage.selection import ArticulationView
 from kinestage.stage import Stage, population
+from kinestage.viewer import ViewerUSD, ViewerViser
 
 pytestmark = pytest.mark.xdist_group("warp")
 
@@ -54,6 +55,8 @@ def test_a_write_that_would_be_lost_is_an_error(pair):
     model, _ = pair()
     with pytest.raises(ValueError, match="read-only"):
         np.asarray(model.state().joint_q)[0] = 1
+    with pytest.raises(ValueError, match="read-only"):
+        model.state().body_q[[1, 2]][0] = 1
     with pytest.raises(ValueError, match="cannot assign values of shape"):
         model.state().joint_q = np.zeros(5)
     model.joint_parent.zero_()
@@ -120,6 +123,19 @@ def test_the_stage_binding_carries_values_both_ways(device):
     assert (model.body_mass.numpy() == 3).all()
     assert (binding.read(other, attributes="body_f")["body_f"] == other.body_f.numpy()).all()
     assert other.body_f.numpy().all()
+
+
+def test_the_viewers_show_a_state_on_the_device(pair, tmp_path):
+    pytest.importorskip("viser")
+    model, _ = pair()
+    state = model.state()
+    state.mujoco.time.fill_(0.5)
+    for viewer in (ViewerViser(model, port=0), ViewerUSD(tmp_path / "run.usda")):
+        viewer.set_model(model)
+        viewer.show(state)
+        viewer.close()
+        assert viewer.time == 0.5
+    assert "timeSamples" in (tmp_path / "run.usda").read_text()
 
 
 def test_the_command_runs_on_a_device(device, monkeypatch, tmp_path):

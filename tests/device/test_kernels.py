@@ -1,5 +1,8 @@
 """The fused kernel as Warp source: against the LLVM kernel and MuJoCo, and compiled for a GPU."""
 
+import sys
+
+import mujoco
 import numpy as np
 import pytest
 from fused.collisions import TURNS, Oracle, geom, rows
@@ -7,6 +10,7 @@ from fused.random_models import FEATURES, random_xml
 
 from benchmarks import models
 from benchmarks.gpu import cuda_resources
+from kinestage.fused.device.support import needs_mujoco
 from kinestage.fused.physics.collision.primitives_box import capsule_box
 from kinestage.solvers import SolverMuJoCo
 
@@ -37,6 +41,8 @@ def assert_steps_alike(model, plain, backend, steps, median, worst):
 def test_a_robot_takes_the_kernel_and_it_compiles_for_sm_90_with_no_spills(name, corpus, pair):
     model, plain = pair(models.robot(name), WORLDS)
     assert_steps_alike(model, plain, "native", 20, 1e-5, 1e-2)
+    if sys.platform == "darwin":
+        pytest.skip("Warp has no compiler for CUDA here")
     assert cuda_resources(plain)["STACK"] == 0
 
 
@@ -79,3 +85,33 @@ def test_a_capsule_that_is_level_with_a_box_gets_mujocos_depth_without_mujoco(tu
             assert ours[:, 0].min(initial=0) == pytest.approx(theirs[:, 0].min(initial=0), abs=1e-6)
             decided += len(theirs) > 0
     assert decided > 10
+
+
+FLOOR = '<geom type="plane" size="1 1 1"/>'
+CHAIN = """<worldbody><site name="a" pos="-1 0 0"/><site name="up" pos="0 1 0"/>
+<geom name="g" type="cylinder" size=".1 .1"/><geom name="h" type="cylinder" size=".1 .1" pos=".5 0 0"/>
+<body pos="1 0 0"><joint/><geom size=".1"/><site name="b" pos="0 0 .1"/></body></worldbody>
+<tendon><spatial><site site="a"/>
+<geom geom="g" sidesite="up"/><geom geom="h" sidesite="up"/><site site="b"/></spatial></tendon>"""
+
+
+@pytest.mark.parametrize(
+    ("head", "world", "reason"),
+    [
+        (
+            '<asset><hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/></asset>',
+            '<geom type="hfield" hfield="h"/>',
+            "height",
+        ),
+        ('<option><flag speculative="enable"/></option>', FLOOR, "speculative"),
+        ('<option><flag nativeccd="disable"/></option>', '<geom type="ellipsoid" size=".1 .2 .3"/>', "nativeccd"),
+        ('<option><flag nativeccd="disable"/></option>', FLOOR, None),
+        (CHAIN, "", "several geoms"),
+    ],
+)
+def test_what_would_call_mujoco_is_named(head, world, reason):
+    ball = '<body><freejoint/><geom size=".1"/></body>'
+    found = needs_mujoco(
+        mujoco.MjModel.from_xml_string(f"<mujoco>{head}<worldbody>{world}{ball}</worldbody></mujoco>"), {}
+    )
+    assert reason in found if reason else found is None

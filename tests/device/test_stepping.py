@@ -2,6 +2,8 @@
 
 import copy
 import gc
+import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from warp_scene import SCENE
 
 import kinestage as ks
 from kinestage.solvers import SolverMuJoCo
+from kinestage.solvers.backends import choice
 from kinestage.solvers.device import trial
 from kinestage.solvers.sharding import ShardedSolver
 
@@ -135,7 +138,7 @@ def test_a_graph_replays_steps_and_resets(solvers, capfd):
 def test_a_graph_keeps_its_memory_alive(pair, backend):
     model, _ = pair()
     (state, control), (direct, _) = moving(model), moving(model)
-    graph = captured(model, lambda solver=SolverMuJoCo(model, backend=backend): solver.step(state, state, control))  # noqa: B008
+    graph = captured(model, partial(SolverMuJoCo(model, backend=backend).step, state, state, control))
     gc.collect()
     SolverMuJoCo(model, backend=backend).step(direct, direct, control)
     wp.capture_launch(graph)
@@ -250,17 +253,62 @@ def test_the_first_run_on_a_gpu_is_compared_with_the_cpu(pair, backend, monkeypa
             SolverMuJoCo(model, backend=backend)
 
 
-def test_auto_takes_mujoco_warp_where_the_kernel_would_call_mujoco(pair, caplog):
-    model, _ = pair(SCENE.format(options='><flag speculative="enable"/></option><option'))
-    with pytest.raises(ks.UnsupportedPhysicsError, match=r"speculative contacts.*backend='warp'"):
-        SolverMuJoCo(model, backend="fused")
+def test_auto_takes_mujoco_warp_where_the_kernel_would_call_mujoco(pair, caplog, monkeypatch):
+    model, _ = pair()
+    assert SolverMuJoCo(model).backend == "fused"
     with pytest.raises(ks.UnsupportedPhysicsError, match="native backend cannot step"):
         SolverMuJoCo(model, backend="native")
     with pytest.raises(ks.UnsupportedPhysicsError, match="cannot be sharded"):
         ShardedSolver(model, None)
-    assert SolverMuJoCo(pair()[0]).backend == "fused"
-    field = '<asset><hfield name="h" nrow="2" ncol="2" size="1 1 .1 .1"/></asset><worldbody>'
-    field += '<geom type="hfield" hfield="h" pos="5 0 0"/>'
-    solver = SolverMuJoCo(pair(SCENE.format(options="").replace("<worldbody>", field))[0])
+    speculative = SCENE.format(options='><flag speculative="enable"/></option><option')
+    for dtype, asked in ((np.float32, "fused"), (np.float64, "auto")):
+        with pytest.raises(ks.UnsupportedPhysicsError, match=r"speculative contacts.*backend='warp' in float32"):
+            SolverMuJoCo(pair(speculative, dtype=dtype)[0], backend=asked)
+    monkeypatch.setattr(choice, "needs_mujoco", lambda *_: "it has a height field")  # a real one compiles for long
+    solver = SolverMuJoCo(model)
     assert (solver.backend, caplog.records[-1].diagnostic_code) == ("warp", "backend-warp")
     assert "height field" in solver.backend_reason
+
+
+def test_unlike_worlds_shared_bodies_keyframes_and_another_dt(device):
+    builder = ks.ModelBuilder()
+    builder.add_articulation([builder.add_joint_fixed(-1, builder.add_link(), parent_xform=((3, 0, 0), (0, 0, 0, 1)))])
+    for joint, key in (("ball", "0.8 0 0.6 0"), ("hinge", "0.3"), ("ball", "0.8 0 0.6 0")):
+        world = ks.ModelBuilder()
+        world.add_mjcf(f"""<mujoco><worldbody><body><joint name="j" type="{joint}" axis="0 1 0"/>
+            <geom size=".1" pos=".2 0 0"/></body></worldbody><actuator><motor joint="j"/></actuator>
+            <keyframe><key name="bent" qpos="{key}" ctrl=".5"/></keyframe></mujoco>""")
+        builder.add_world(world)
+    results = []
+    for model in (builder.finalize(device), builder.finalize(dtype=np.float32)):
+        model.joint_target_ke[3], model.joint_target_kd[3] = 2e3, 20  # a drive is sized for the step
+        model.joint_target_mode.fill_(ks.JointTargetMode.POSITION)
+        solver, state, control = (
+            SolverMuJoCo(model, backend="auto" if model.placement else "native"),
+            model.state(),
+            model.control(),
+        )
+        state.body_q.zero_()
+        solver.reset(state, keyframe="bent", worlds=[1, 2], control=control)
+        step = partial(solver.step, state, state, control, None, 0.01)
+        if model.placement:
+            with pytest.raises(ks.UnsupportedPhysicsError, match="one step with this dt"), wp.ScopedCapture(device):
+                step()
+        step()
+        replay = partial(wp.capture_launch, captured(model, step)) if model.placement else step
+        model.joint_target_ke[3] = 50
+        solver.notify_model_changed()
+        replay()
+        results.append([each.numpy() for each in (state.body_q, state.joint_qd, control.mujoco.ctrl)])
+    for ours, theirs in zip(*results):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+    assert results[0][2].tolist() == [0, 0.5, 0.5]
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="Warp has no compiler for CUDA here")
+def test_the_kernels_around_a_step_compile_for_sm_90(pair, tmp_path):
+    engine = SolverMuJoCo(pair()[0], backend="warp")._runtime.backend.engine
+    assert engine.memory()[0].transfer.program.compile_for(90, tmp_path).stat().st_size
+    names = ("device", "fused.device.launch", "solvers.device.reports", "solvers.device.inputs")
+    for name in (*names, "solvers.backends.warp_guards"):
+        assert wp.compile_aot_module(f"kinestage.{name}", arch=90, module_dir=tmp_path, use_ptx=True)[0].stat().st_size

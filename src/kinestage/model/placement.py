@@ -14,7 +14,7 @@ from kinestage.spatial import Arr
 
 
 class DeviceArray(wp.array):  # type: ignore[misc]
-    """A Warp array that can also be read by `np.asarray` and written by index, both through a copy on the host."""
+    """A Warp array that can also be given to `np.asarray`, and indexed as NumPy's are, through a copy on the host."""
 
     @property
     def host_shape(self) -> tuple[int, ...]:
@@ -45,6 +45,17 @@ class DeviceArray(wp.array):  # type: ignore[misc]
         host.assign(values)
         if self.size:
             wp.copy(self, wp.array(host.numpy(), self.dtype, device="cpu", copy=False))
+
+    def __getitem__(self, index: Any) -> Any:
+        """Return Warp's view for an index that Warp takes, and for any other a read-only copy on the host."""
+        parts = index if isinstance(index, tuple) else (index,)
+        is_entry = len(parts) == self.ndim and all(type(part) is int for part in parts)
+        if is_entry or len(parts) > self.ndim or not all(isinstance(part, int | slice | wp.array) for part in parts):
+            values = self.__array__()[index]
+            if isinstance(values, np.ndarray):
+                values.flags.writeable = False
+            return values
+        return super().__getitem__(index)
 
     def __setitem__(self, index: Any, values: Any) -> None:
         if is_warp_array(values) and (index is ... or (isinstance(index, slice) and index == slice(None))):

@@ -159,10 +159,9 @@ class SolverMuJoCo(SolverBase):
 
     def _take_up(self, edits: Edits) -> None:
         compiled, patches = self._compiled, self._compiled.patches(edits)
-        if self._residence and (
-            patches is None or self._spares or not (self._runtime or self._restart()).takes(patches)
-        ):
-            self._residence.refuse_new_code(edits.keys)
+        if self._residence:
+            follows = patches is not None and self._runtime is not None and self._runtime.takes(patches)
+            self._residence.check_edit(edits.keys, self._runtime if follows else None)
         self._observer.before_edit(self.model, edits.keys)
         if self._compiled is not compiled:  # what was owed took steps of another `dt`
             self._stepping(compiled.step)
@@ -440,10 +439,7 @@ class SolverMuJoCo(SolverBase):
 
     def _checked_joints(self, name: str, values: ArrayLike, worlds: Arr) -> Arr:
         """Return a reset's `joint_q` or `joint_qd` as one world's entries after another's."""
-        array, sizes = (
-            on_host(values).astype(float, copy=False),
-            self.model.extent(PORTS[name].span).sizes[worlds].tolist(),
-        )
+        array, sizes = np.asarray(on_host(values), float), self.model.extent(PORTS[name].span).sizes[worlds].tolist()
         shapes = [(len(sizes), sizes[0]), (sizes[0],), (1, sizes[0])] if len(set(sizes)) == 1 else []
         if array.shape in shapes[1:]:
             array = np.tile(array, len(sizes))

@@ -114,7 +114,7 @@ class ViewerViser(ViewerBase):
         self._interval, self._pulled_at = time - self._pulled_at if time > self._pulled_at else self._interval, time
         if self._display is not None and (found := self._display.pull.force(state, self._interval)):
             body, before = found[0], np.array(state.body_f[found[0]])
-            state.body_f[body] += found[1]
+            state.body_f[body] = before + found[1]
             self._pulled = state, body, before, np.array(state.body_f[body])
 
     def is_paused(self) -> bool:
@@ -142,9 +142,9 @@ class ViewerViser(ViewerBase):
         super().log_state(state)
         model = self._model()
         if self._display is None:
-            self._display = Display(self._server, model, state.body_q, _LAYERS)
+            self._display = Display(self._server, model, state.body_q.numpy(), _LAYERS)
         if self._stale:
-            self._display.arrange(self._arrangement(), state.body_q)
+            self._display.arrange(self._arrangement(), state.body_q.numpy())
             self._display.world, self._stale = int(self._shown_worlds()[:1].sum()), False
             self._shown = np.isin(np.arange(model.shape_count), self._display.arrangement.shapes)
         if self._camera is not None:
@@ -155,7 +155,9 @@ class ViewerViser(ViewerBase):
     def log_state(self, state: State) -> None:
         with self._server.atomic():
             display = self._drawn(state)
-            display.show(state, state.body_q, self.time, min(clock.monotonic() - self._ended[1] + FRAME, 1.0))
+            display.show(
+                state.host_copy(), state.body_q.numpy(), self.time, min(clock.monotonic() - self._ended[1] + FRAME, 1.0)
+            )
             self._logged.position = -display.drawing.origin
 
     def log_contacts(self, contacts: Any, state: State, *, observables: Any = None) -> None:
@@ -169,7 +171,7 @@ class ViewerViser(ViewerBase):
         if observables is not None and "contact_f" in observables.kinds:
             lines = -observables.needed("contact_f", model, contacts)[rows, :3]
         worlds = model.worlds_of("shape")[shapes[:, rows]].max(0)
-        positions = contacts.positions(model, state.body_q, rows) + display.arrangement.shifts[worlds]
+        positions = contacts.positions(model, state.body_q.numpy(), rows) + display.arrangement.shifts[worlds]
         display.drawing.show_contacts(positions, lines)
 
     def log_lines(

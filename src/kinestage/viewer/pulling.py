@@ -78,7 +78,7 @@ class Pull:
         )
         stretch = drag.end - spatial.transform_point(pose, local)
         if mocap_bodies(self._model)[body]:
-            state.body_q[body, :3] += stretch
+            state.body_q[body, :3] = state.body_q[body, :3] + stretch
             return None
         if not (own_mass := get("body_mass", body)) > 0:
             return None

@@ -49,7 +49,7 @@ class WarpKernel:
 
     def compile_for(self, architecture: int, folder: Path) -> Path:
         """Compile it for a kind of GPU, such as 90 for sm_90, which needs no driver. Return the cubin."""
-        with using(None):
+        with using("cpu"):
             return Path(wp.compile_aot_module(self._kernel.module, None, architecture, folder, use_ptx=False)[0])
 
 

@@ -56,8 +56,8 @@ def _choose_on_device(requested: str, compiled: CompiledModel) -> Choice:
     checks = (check(each.mj_model, each.values) for each in compiled.cohorts for check in (unsupported, needs_mujoco))
     if obstacle := next(filter(None, checks), None) or why_no_machine_code():
         reason = f"the fused backend cannot run this model on a device: {obstacle}"
-        if requested == "fused":
-            raise UnsupportedPhysicsError(f"{reason}. Use backend='warp', or finalize(device='cpu').")
+        if requested == "fused" or compiled.model.dtype != np.float32:
+            raise UnsupportedPhysicsError(f"{reason}. Use backend='warp' in float32, or finalize(device='cpu').")
         return Choice("warp", reason)
     if requested == "fused":
         return Choice("fused", "asked for")

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from kinestage.capture import refuse_capture
 from kinestage.device import WarpArray, upload
 from kinestage.errors import SimulationError
 from kinestage.fused.cpu.launch import Chosen, CohortPlan
@@ -123,11 +124,17 @@ class DeviceBackend:
             verdicts.settle(mask, kept, self.replays)
             self.replays.hold(self, engine.memory(), mask, ports)
             return ()
+        refuse_capture(f"a call on {self.device}", "Capture on the model's device.")
         seen, again = Fault(0), False
         while True:
             self.vouch("step")
-            work(mask)
-            faults = verdicts.read(mask, kept, again=again)
+            try:
+                work(mask)
+                faults = verdicts.read(mask, kept, again=again)
+            except BaseException:  # such as Ctrl-C; the next call must not find this one's marks
+                engine.call.status.zero_()
+                engine.call.faults.zero_()
+                raise
             if error := engine.refusal(faults):
                 raise error
             seen |= faults

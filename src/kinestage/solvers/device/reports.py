@@ -93,9 +93,9 @@ class Replays:
         if not graphs:  # another library is capturing, and Warp has no object for its graph
             self._unowned += memory
 
-    def __bool__(self) -> bool:
-        """Whether some graph may still be launched."""
-        return bool(self._held or self._unowned)
+    def held(self) -> list[object]:
+        """Return what is kept for the graphs that may still be launched."""
+        return [each for memory in (*self._held.values(), self._unowned) for each in memory]
 
     def take(self) -> Arr:
         """Wait for the device, and return and clear `faults`."""

@@ -10,7 +10,7 @@ from kinestage.device import RowPatch, WarpArray, wp
 from kinestage.errors import SimulationError, UnsupportedPhysicsError
 from kinestage.fused.device.launch import DeviceCall, Fault, Ports
 from kinestage.fused.device.runtime import DeviceKernels
-from kinestage.fused.kernels.ports import PORTS, Addresses
+from kinestage.fused.kernels.ports import PORTS, STATE_PORTS, Addresses
 from kinestage.mjmodel.compile.compiled_model import CompiledModel, Patch
 from kinestage.mjmodel.compile.edits import Edits
 from kinestage.model.model import Model
@@ -69,9 +69,9 @@ class Residence:
         """Return a new runtime."""
         return DeviceRuntime(compiled, requested, threads, self)
 
-    def refuse_new_code(self, keys: Collection[str]) -> None:
-        """Raise an error if a graph has captured the code that an edit to some columns would replace."""
-        if self.replays:
+    def check_edit(self, keys: Collection[str], follower: Runtime | None) -> None:
+        """Refuse an edit to some columns if a graph has captured another runtime than the one that can take it up."""
+        if any(isinstance(each, DeviceRuntime) and each is not follower for each in self.replays.held()):
             raise UnsupportedPhysicsError(
                 f"the edit to {', '.join(sorted(keys))} needs new kernels, and a Warp graph that captured this solver "
                 "would go on with the old ones. Delete the graph and its ScopedCapture, notify, and capture again. "
@@ -95,9 +95,9 @@ class DeviceRuntime(Runtime):
         self._shared_rows = {
             name: RowPatch(self._shared, values, self._device) for name, values in self._shared_motion().items()
         }
+        self._warm_up()
         for state in states_of(self.model):
             self.ports(state)
-        self._warm_up()
 
     def _new_backend(self, name: str) -> Backend:
         plans, dtype, call = self.compiled.plans(), self.model.dtype, DeviceCall(self.model.world_count, self._device)
@@ -112,9 +112,12 @@ class DeviceRuntime(Runtime):
 
     def _warm_up(self) -> None:
         """Load every kernel of a step, and make room for the contacts that the worlds start with."""
-        state, control = self.ports(self.model.state()), self.ports(self.idle)
-        self.backend.advance((state.on_device, control.on_device, state.on_device), self.compiled.step, 1)
-        self.place_shared(state)
+        start, control = self._device_starts.default(), self.ports(self.idle).on_device
+        state = {name: wp.clone(start[name]) for name in STATE_PORTS}
+        self.backend.restart((start, start, state), self.compiled.timestep, None)
+        self.backend.advance((state, control, state), self.compiled.step, 1)
+        for name, patch in self._shared_rows.items():
+            patch.write(state[name])
 
     def _shared_motion(self) -> dict[str, Arr]:
         poses = self._shared_poses
