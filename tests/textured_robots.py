@@ -64,6 +64,46 @@ URDF = """
 </robot>
 """
 
+
+def numbers(values):
+    return " ".join(map(str, values.ravel()))
+
+
+def source(name, values, parts):
+    names = "".join(f'<param name="{each}" type="float"/>' for each in parts)
+    return (
+        f'<source id="{name}"><float_array id="{name}s" count="{values.size}">{numbers(values)}</float_array>'
+        f'<technique_common><accessor source="#{name}s" count="8" stride="{len(parts)}">{names}</accessor>'
+        "</technique_common></source>"
+    )
+
+
+COLLADA = f"""<COLLADA xmlns="http://www.collada.org/2005/11/COLLADASchema" version="1.4.1">
+  <asset><unit name="millimeter" meter="0.001"/><up_axis>Z_UP</up_axis></asset>
+  <library_images><image id="image"><init_from>../looks/skin.png</init_from></image></library_images>
+  <library_effects><effect id="effect"><profile_COMMON>
+    <newparam sid="surface"><surface type="2D"><init_from>image</init_from></surface></newparam>
+    <newparam sid="sampler"><sampler2D><source>surface</source></sampler2D></newparam>
+    <technique sid="t"><lambert><diffuse><texture texture="sampler" texcoord="UV"/></diffuse></lambert></technique>
+  </profile_COMMON></effect></library_effects>
+  <library_materials><material id="skin"><instance_effect url="#effect"/></material></library_materials>
+  <library_geometries><geometry id="slab"><mesh>
+    {source("point", SLAB.vertices * 1000 - (300, 0, 0), "XYZ")}{source("uv", UV, "ST")}
+    <vertices id="vertex"><input semantic="POSITION" source="#point"/></vertices>
+    <triangles material="skin" count="12">
+      <input semantic="VERTEX" source="#vertex" offset="0"/><input semantic="TEXCOORD" source="#uv" offset="0"/>
+      <p>{numbers(SLAB.faces)}</p>
+    </triangles>
+  </mesh></geometry></library_geometries>
+  <library_visual_scenes><visual_scene id="scene"><node id="node"><translate>300 0 0</translate>
+    <instance_geometry url="#slab"><bind_material><technique_common>
+      <instance_material symbol="skin" target="#skin"/>
+    </technique_common></bind_material></instance_geometry>
+  </node></visual_scene></library_visual_scenes>
+  <scene><instance_visual_scene url="#scene"/></scene>
+</COLLADA>
+"""
+
 USD = f"""#usda 1.0
 (
     metersPerUnit = 0.01
@@ -113,7 +153,7 @@ def Material "Skin" {{
 
 
 def write_robots(folder):
-    """Write robot.xml, robot.usda, robot.urdf, and obj.urdf and glb.urdf, whose meshes have the material."""
+    """Write robot.xml, robot.usda, robot.urdf, and obj.urdf, glb.urdf and dae.urdf, whose meshes have the material."""
     for name in ("looks", "meshes"):
         (folder / name).mkdir()
     image = Image.fromarray(QUARTERS.repeat(16, 0).repeat(16, 1))
@@ -128,5 +168,6 @@ def write_robots(folder):
     (folder / "robot.xml").write_text(MJCF)
     (folder / "robot.usda").write_text(USD)
     (folder / "robot.urdf").write_text(URDF.format(mesh="slab.obj", material='<material name="skin"/>'))
-    for suffix in ("obj", "glb"):
+    (folder / "meshes/own.dae").write_text(COLLADA)
+    for suffix in ("obj", "glb", "dae"):
         (folder / f"{suffix}.urdf").write_text(URDF.format(mesh=f"own.{suffix}", material=""))

@@ -30,7 +30,9 @@ def painted(path):
     return spatial.transform_point(pose, points), image[rows, columns]
 
 
-@pytest.mark.parametrize("name", ["robot.xml", "robot.urdf", "obj.urdf", "glb.urdf", "robot.usda", "robot.usdz"])
+@pytest.mark.parametrize(
+    "name", ["robot.xml", "robot.urdf", "obj.urdf", "glb.urdf", "dae.urdf", "robot.usda", "robot.usdz"]
+)
 def test_each_format_puts_its_image_in_the_same_place(folder, name):
     write_robots(folder)
     if name.endswith("usdz"):
@@ -43,14 +45,14 @@ def test_each_format_puts_its_image_in_the_same_place(folder, name):
     np.testing.assert_array_equal(colours[front], QUARTERS[1 * (points[front, 2] < 0.6), 1 * (points[front, 0] > 0.3)])
 
 
-@pytest.mark.parametrize("name", ["robot.xml", "robot.urdf", "robot.usda"])
+@pytest.mark.parametrize("name", ["robot.xml", "robot.urdf", "obj.urdf", "dae.urdf", "robot.usda"])
 @pytest.mark.parametrize("content", [None, "no image"])
 def test_an_image_that_cannot_be_read_costs_only_the_look(folder, caplog, name, content):
     write_robots(folder)
     (folder / "looks/skin.png").unlink() if content is None else (folder / "looks/skin.png").write_text(content)
     scene = Scene.open(name)
     caplog.clear()
-    assert read_skins(scene, scene.model(), 1.0) == {}
+    assert len(read_skins(scene, scene.model(), 1.0)) == (name in ("obj.urdf", "dae.urdf"))  # they keep their colours
     assert [record.diagnostic_code for record in caplog.records] == ["visual-skipped"]
     assert content or "skin.png" in caplog.text
 

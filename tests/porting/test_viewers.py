@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from pxr import Usd, UsdGeom
@@ -6,12 +8,12 @@ import kinestage as ks
 from kinestage import viewer as viewers
 
 
-def balls():
+def balls(device=None):
     world, builder = ks.ModelBuilder(), ks.ModelBuilder()
     world.add_shape_sphere(world.add_body(xform=ks.transform((0, 0, 0.29)), label="ball"), radius=0.1)
     world.add_shape_box(-1, xform=ks.transform((0, 0, 0.1)), hx=0.1, hy=0.1, hz=0.1, label="plinth")
     builder.replicate(world, 3)
-    return builder.finalize()
+    return builder.finalize(device)
 
 
 def show(viewer, model, times, ticked=None):
@@ -83,3 +85,16 @@ def test_the_browser_gets_shapes_colours_and_contacts():
         np.testing.assert_allclose(viewer._display.drawing._contact_dots.points, [(-2, 0, 0.2), (2, 0, 0.2)], atol=0.03)
         assert viewer._scalars["time"][0].value == "0.15"
     assert not viewer.is_running()
+
+
+def test_a_state_on_a_device_is_shown_and_pulled():
+    pytest.importorskip("viser")
+    model = balls(pytest.importorskip("warp").get_device("cpu"))
+    state, event = model.state(), SimpleNamespace(start_position=(0, 0, 0.29), end_position=(0, 0, 1), client_id=0)
+    with viewers.ViewerViser(model, port=0, verbose=False) as viewer:
+        viewer.show(state)
+        state.body_f.assign(np.ones((3, 6)))
+        for phase in ("start", "update", "end"):
+            viewer._display.pull.on_drag(1, np.zeros(3), SimpleNamespace(phase=phase, **vars(event)))
+            viewer.show(state)
+            assert np.argwhere(np.abs(state.body_f.numpy() - 1) > 1e-3).tolist() == [[1, 2]] * (phase != "end")

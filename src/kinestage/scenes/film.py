@@ -66,7 +66,7 @@ class Film:
         self._solver, self._path, self._fps, self._size = solver, Path(path), fps, (width, height)
         self._camera, self._worlds = camera, checked_worlds([world], solver.model.world_count, "world")
         model, start = solver.model, solver.model.state()
-        self._subject = Subject(model, model.rows_seen("shape", self._worlds), start.body_q)
+        self._subject = Subject(model, model.rows_seen("shape", self._worlds), start.body_q.numpy())
         self._framing = Framing(self._subject, model.up_axis, direction)
         self._fine = 2 if 2 * max(width, height) <= MAX_SIDE else 1  # rays along a pixel's side
         if camera is not None:  # so that a wrong one is refused before anything is simulated

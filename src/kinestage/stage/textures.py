@@ -44,10 +44,14 @@ class PaintReader:
 
     def __init__(self, source: Source) -> None:
         with usd_errors(source):
-            self._stage, self._files = compose(source)[0], dict[str, bytes]()
+            self._source, self._stage, self._files = source, compose(source)[0], dict[str, bytes]()
 
     def read(self, path: str) -> tuple[Polygons, list[Paint]]:
         """Return a prim's faces and paints. There are no paints unless it has an image or several materials."""
+        with usd_errors(self._source):
+            return self._read(path)
+
+    def _read(self, path: str) -> tuple[Polygons, list[Paint]]:
         prim = self._stage.GetPrimAtPath(path) if Sdf.Path.IsValidPathString(path) else None
         mesh = UsdGeom.Mesh(prim) if prim and prim.IsA(UsdGeom.Mesh) else None
         arrays = (mesh.GetPointsAttr(), mesh.GetFaceVertexCountsAttr(), mesh.GetFaceVertexIndicesAttr()) if mesh else ()

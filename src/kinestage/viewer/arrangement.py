@@ -42,7 +42,7 @@ def _roomy_spacing(model: Model) -> tuple[float, ...]:
     if not len(shapes) or (read("shape_type", model.shared_rows("shape")) != GeoType.PLANE).any():
         return (0.0, 0.0, 0.0)
     centres = transform_point(
-        poses_of(model.state().body_q, read("shape_body", shapes)), read("shape_transform", shapes)[:, :3]
+        poses_of(model.state().body_q.numpy(), read("shape_body", shapes)), read("shape_transform", shapes)[:, :3]
     )
     reach = np.array(
         [

@@ -90,7 +90,7 @@ class ViewerBase:
     def _time_of(self, state: State) -> float:
         """Return the time [s] of the first world on show."""
         ViewerBase.log_state(self, state)
-        return float(state.mujoco.time[self._shown_worlds()[:1].sum()])
+        return float(state.mujoco.time.numpy()[self._shown_worlds()[:1].sum()])
 
     def is_running(self) -> bool:
         """Return whether the program's loop should go on."""

@@ -108,14 +108,19 @@ class ViewerViser(ViewerBase):
         """Add the pull of the mouse to `state.body_f`, in place of what the last call added."""
         if self._pulled is not None:
             (earlier, body, before, after), self._pulled = self._pulled, None
-            if np.array_equal(earlier.body_f[body], after):
-                earlier.body_f[body] = before
+            with earlier.on_host():
+                if np.array_equal(earlier.body_f[body], after):
+                    earlier.body_f[body] = before
+        if self._display is None or not self._display.pull.active:
+            self._pulled_at = math.nan
+            return
         time = self._time_of(state)
         self._interval, self._pulled_at = time - self._pulled_at if time > self._pulled_at else self._interval, time
-        if self._display is not None and (found := self._display.pull.force(state, self._interval)):
-            body, before = found[0], np.array(state.body_f[found[0]])
-            state.body_f[body] = before + found[1]
-            self._pulled = state, body, before, np.array(state.body_f[body])
+        with state.on_host():
+            if found := self._display.pull.force(state, self._interval):
+                body, before = found[0], np.array(state.body_f[found[0]])
+                state.body_f[body] += found[1]
+                self._pulled = state, body, before, np.array(state.body_f[body])
 
     def is_paused(self) -> bool:
         return bool(self._paused.value)
@@ -154,10 +159,8 @@ class ViewerViser(ViewerBase):
 
     def log_state(self, state: State) -> None:
         with self._server.atomic():
-            display = self._drawn(state)
-            display.show(
-                state.host_copy(), state.body_q.numpy(), self.time, min(clock.monotonic() - self._ended[1] + FRAME, 1.0)
-            )
+            display, state = self._drawn(state), state.host_copy()
+            display.show(state, state.body_q, self.time, min(clock.monotonic() - self._ended[1] + FRAME, 1.0))
             self._logged.position = -display.drawing.origin
 
     def log_contacts(self, contacts: Any, state: State, *, observables: Any = None) -> None:

@@ -121,7 +121,7 @@ def _traces(model: Model, state: State, world: int) -> dict[str, _Trace]:
                 found.append((label, unit, _Trace(key, first + 3 * (kind == DofType.FREE), tuple(parts))))
     sensors = model.extent("mujoco:sensor").rows(np.array([world]))
     for number, row in enumerate(sensors.tolist() if state.get_field("mujoco:sensordata").size else ()):
-        first, size = (int(model.get_field(f"mujoco:sensor_{name}")[row]) for name in ("adr", "size"))
+        first, size = (int(model.get_field(f"mujoco:sensor_{name}").numpy()[row]) for name in ("adr", "size"))
         lines = tuple("xyz" if size == 3 else map(str, range(min(size, _MOST_LINES))))
         found.append(
             (get("mujoco:sensor_label", row) or f"{number}", "sensor", _Trace("mujoco:sensordata", first, lines))

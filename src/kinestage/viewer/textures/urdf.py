@@ -20,7 +20,7 @@ _WITH_MATERIALS = (".dae", ".obj", ".glb", ".gltf")
 
 def read(scene: Scene, single: Model, radius: float, problems: Problems) -> Skins:
     """Return the visuals that have a texture, or a mesh with materials of its own."""
-    column, skins, parts_of = single.tables.read, Skins(), functools.cache(_parts)
+    column, skins, parts_of = single.tables.read, Skins(), functools.cache(functools.partial(_parts, problems))
     links = np.append(column("body_label"), "world")[column("shape_body")]
     is_visual = column("shape_flags") & (ShapeFlags.COLLIDE_SHAPES | ShapeFlags.SITE) == 0
     for link, visuals in read_visuals(scene.path, scene.packages, scene.xacro_args).items():
@@ -33,9 +33,22 @@ def read(scene: Scene, single: Model, radius: float, problems: Problems) -> Skin
     return skins
 
 
-def _parts(path: Path) -> list[Any]:
-    resolver = trimesh.resolvers.FilePathResolver(str(path), allow_anywhere=True)  # textures lie in ../materials
-    scene = trimesh.load_scene(path, resolver=resolver, process=False)
+class _Neighbours(trimesh.resolvers.FilePathResolver):
+    """The files that a mesh names. trimesh would say nothing of an image that it cannot read."""
+
+    def __init__(self, mesh: Path, problems: Problems) -> None:
+        super().__init__(str(mesh), allow_anywhere=True)  # ROS packages keep them in ../materials
+        self._mesh, self._problems = mesh, problems
+
+    def get(self, name: str) -> Any:
+        if Path(name).suffix.lower() not in (".mtl", ".bin"):
+            with self._problems.noting(f"{self._mesh.name}: {name}"):
+                decoded(super().get(name))
+        return super().get(name)
+
+
+def _parts(problems: Problems, path: Path) -> list[Any]:
+    scene = trimesh.load_scene(path, resolver=_Neighbours(path, problems), process=False)
     parts = (scene.convert_units("meters") if scene.units else scene).dump()
     return [part for part in parts if isinstance(part, trimesh.Trimesh) and len(part.faces)]
 
@@ -44,7 +57,8 @@ def _patches(model: Model, row: int, radius: float, visual: Visual, parts: Seque
     """As in RViz, a mesh's own materials come before the `<material>`."""
     image = None if visual.texture is None else decoded(visual.texture.read_bytes())
     rgba = visual.shape.rgba or (WHITE if image else (*model.tables.get("shape_color", row), 1.0))
-    owns = [_material(part) for part in parts]
+    linear = visual.mesh is not None and visual.mesh.suffix.lower() in (".glb", ".gltf")
+    owns = [_material(part, linear) for part in parts]
     if not any(owns) and not any(getattr(part.visual, "uv", None) is not None and image for part in parts):
         return [wrapped(model, row, radius, image, rgba)] if image else []
     pose = spatial.transform_multiply(
@@ -58,8 +72,8 @@ def _patches(model: Model, row: int, radius: float, visual: Visual, parts: Seque
     return patches
 
 
-def _material(part: Any) -> tuple[Any, Sequence[float]] | None:
-    """Return a part's image and colour, unless trimesh has made them up."""
+def _material(part: Any, linear: bool) -> tuple[Any, Sequence[float]] | None:
+    """Return a part's image and colour, unless trimesh has made them up. glTF's colours are `linear` light."""
     material = getattr(part.visual, "material", None)
     if isinstance(material, trimesh.visual.material.PBRMaterial):
         image, rgba = material.baseColorTexture, material.baseColorFactor
@@ -67,4 +81,4 @@ def _material(part: Any) -> tuple[Any, Sequence[float]] | None:
         image, rgba = material.image, material.diffuse if "kd" in material.kwargs else None
     else:
         return None
-    return image, WHITE if rgba is None else (*(rgba[:3] / 255), 1.0)
+    return image, WHITE if rgba is None else (*(rgba[:3] / 255) ** (1 / 2.2 if linear else 1), 1.0)
