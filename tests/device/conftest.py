@@ -1,5 +1,6 @@
 """These tests run on the device that $KINESTAGE_DEVICE names, or else on Warp's CPU device, made as strict as a GPU."""
 
+import ctypes
 import os
 
 import numpy as np
@@ -34,6 +35,7 @@ def host_reads(monkeypatch):
     monkeypatch.setattr(DeviceArray, "__array_interface__", property(lambda self: self.missing))
     with wp.ScopedLogLevel(wp.LOG_ERROR):
         yield sizes
+    ctypes.CDLL(None).fflush(None)  # what a kernel printed must not show up in a later test
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Both backends on a Warp device against MuJoCo on the host, in and out of graphs."""
 
 import copy
+import ctypes
 import gc
 import sys
 from functools import partial
@@ -146,7 +147,7 @@ def test_a_graph_keeps_its_memory_alive(pair, backend):
 
 
 @pytest.mark.parametrize("in_graph", [False, True])
-def test_a_diverged_world_keeps_its_state_and_is_reported(solvers, in_graph):
+def test_a_diverged_world_keeps_its_state_and_is_reported(solvers, in_graph, capfd):
     solver, model = solvers[0], solvers[0].model
     (state, control), healthy, target = moving(model), model.state(), model.state()
     solver.step(state, healthy, control, substeps=2)
@@ -157,6 +158,8 @@ def test_a_diverged_world_keeps_its_state_and_is_reported(solvers, in_graph):
             solver.check_graphs()
         solver.step(state, target, control, substeps=2)
     assert caught.value.worlds == [1]
+    ctypes.CDLL(None).fflush(None)
+    assert ("world 1 failed in a Warp graph" in capfd.readouterr().out) == in_graph
     assert_same(target, healthy, [0, 2])
     assert_same(target, state, [1])
     solver.check_graphs()
