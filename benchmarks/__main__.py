@@ -25,6 +25,7 @@ AREAS = (
     "drives",
     "solving",
     "senses",
+    "gradients",
     "bridge",
     "handover",
     "porting",

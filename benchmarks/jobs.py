@@ -75,6 +75,20 @@ def kernel(library, path):
     return {"seconds": timed(lambda _: step_once(solver(model, backend="fused"), model))}
 
 
+def gradient(library, path, worlds, steps):
+    """The time that the first gradient takes beyond a rollout, and the peak memory after it."""
+    import numpy as np
+
+    from kinestage.solvers import SolverMuJoCo
+
+    solver = SolverMuJoCo(model := replicated(library, from_mjcf(library, path), worlds))
+    controls = np.random.default_rng(0).uniform(-1, 1, (steps, worlds, model.control().mujoco.ctrl.size // worlds))
+    start = time.perf_counter()
+    records, pullback = solver.rollout_vjp(model.state(), controls, ("joint_q", "joint_qd"), "body_mass")
+    pullback(**records)
+    return {"seconds": time.perf_counter() - start, "megabytes": peak_megabytes()}
+
+
 def usd(library, path, small):
     new_builder(library).add_usd(small)
     return {"seconds": timed(lambda _: new_builder(library).add_usd(path))}

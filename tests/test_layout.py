@@ -10,7 +10,7 @@ import kinestage
 ROOT = Path(kinestage.__file__).parent
 LAYERS = (
     "__main__ cli viewer examples scenes",
-    "envs",
+    "envs torch",
     "__init__",
     "selection sensors collision",
     "labels ownership",

@@ -6,6 +6,7 @@ from kinestage import selection, sensors, solvers
 from kinestage.builder import ModelBuilder
 from kinestage.collision import CollisionPipeline
 from kinestage.errors import (
+    GradientError,
     InvalidPhysicsError,
     KinestageError,
     MissingExtraError,
@@ -57,6 +58,7 @@ __all__ = [
     "CustomFrequency",
     "DofType",
     "GeoType",
+    "GradientError",
     "Heightfield",
     "InvalidPhysicsError",
     "JointDofConfig",

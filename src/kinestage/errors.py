@@ -42,10 +42,12 @@ class SimulationError(KinestageError, RuntimeError):
         worlds: Indices of the diverged worlds, ascending.
         cause: What went wrong.
         advice: What may keep it from happening, if anything is known to.
-        records: After a rollout, what it recorded, with NaN for those worlds.
+        records: After a rollout, what it recorded, with NaN for those worlds; after `linearize`, likewise its result.
+        pullback: After `rollout_vjp`, one that leaves those worlds out.
     """
 
     records: Any = None
+    pullback: Any = None
 
     def __init__(self, worlds: Iterable[int], error: str = "", implicit: bool = False) -> None:
         """`error` is MuJoCo's or the kernel's, if there was one; `implicit` says that such an integrator is in use."""
@@ -61,10 +63,28 @@ class SimulationError(KinestageError, RuntimeError):
         self.advice = "" if error else self.advice
         super().__init__(self.worlds, error, implicit)
 
-    def __str__(self) -> str:
+    def _counted(self, what: str) -> str:
         shown = ", ".join(map(str, self.worlds[:8])) + (", ..." if len(self.worlds) > 8 else "")
+        return f"{len(self.worlds)} world(s) {what} ({shown})"
+
+    def __str__(self) -> str:
         way_out = f" Reset them, or use {self.advice}." if self.advice else ""
-        return f"{len(self.worlds)} world(s) diverged ({shown}): {self.cause}. They keep their input state.{way_out}"
+        return f"{self._counted('diverged')}: {self.cause}. They keep their input state.{way_out}"
+
+
+class GradientError(SimulationError):
+    """Some worlds finished a rollout, but have no gradient.
+
+    Attributes:
+        gradients: What the pullback would have returned, with zeros for those worlds.
+    """
+
+    def __init__(self, worlds: Iterable[int], cause: str = "", gradients: Any = None) -> None:
+        super().__init__(worlds)
+        self.cause, self.advice, self.gradients, self.args = cause, "", gradients, (self.worlds, cause)
+
+    def __str__(self) -> str:
+        return f"{self._counted('have no gradient')}, because of {self.cause}. `.gradients` has the others'."
 
 
 def diagnose(code: str, message: str, prim_path: str | None = None, level: int = logging.WARNING) -> None:

@@ -154,7 +154,7 @@ _LAWS = {
     "DCMOTOR": (("DCMOTOR",), ("DCMOTOR",)),
     "SO3": (("NONE", "INTEGRATOR"), ("SO3",)),
 }
-_ITERATIONS_TO_CONVERGE = 10
+ITERATIONS_TO_CONVERGE = 10
 _MOST_MEASURED = 400  # each is placed by code of its own
 _CALLBACKS = ("act_bias", "act_dyn", "act_gain", "contactfilter", "control", "passive", "sensor")
 
@@ -297,9 +297,9 @@ def _discrete(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
     on_one_dof = (
         on_joints.all() and (model.jnt_type[model.actuator_trnid[:, 0]] >= int(mujoco.mjtJoint.mjJNT_SLIDE)).all()
     )
-    if model.opt.iterations < _ITERATIONS_TO_CONVERGE and (model.ntendon or not on_one_dof or not model.opt.iterations):
+    if model.opt.iterations < ITERATIONS_TO_CONVERGE and (model.ntendon or not on_one_dof or not model.opt.iterations):
         yield (
-            f"{subject} no solver iterations, or fewer than {_ITERATIONS_TO_CONVERGE} (opt.iterations) and a tendon or"
+            f"{subject} no solver iterations, or fewer than {ITERATIONS_TO_CONVERGE} (opt.iterations) and a tendon or"
             " an actuator that is not on a hinge or a slide"
         )
 
@@ -326,9 +326,9 @@ def _tendons(model: mujoco.MjModel, varying: Varying) -> Iterator[str]:
     )
     constrained[coupled[coupled >= 0]] = True
     bridges = np.repeat(constrained & (model.tendon_treenum > 1), model.tendon_num) & on_geom
-    if bridges.any() and not (_is_plain_newton(model) and model.opt.iterations >= _ITERATIONS_TO_CONVERGE):
+    if bridges.any() and not (_is_plain_newton(model) and model.opt.iterations >= ITERATIONS_TO_CONVERGE):
         yield (
-            f"fewer than {_ITERATIONS_TO_CONVERGE} solver iterations (opt.iterations), noslip or a solver other than"
+            f"fewer than {ITERATIONS_TO_CONVERGE} solver iterations (opt.iterations), noslip or a solver other than"
             " Newton, together with a limit, friction or an equality on a tendon that wraps a geom and joins several"
             " trees"
         )

@@ -39,6 +39,7 @@ from kinestage.jit.functions import (
 )
 from kinestage.jit.gathers import ForeignArray
 from kinestage.jit.memory import Buffer, Lookup, Record, Records, Var
+from kinestage.jit.slopes import differentiating, idle_unless, with_slope, without_slope
 from kinestage.jit.trace import Index, Int, Kind, Mask, Program, Real, Value, exact
 
 __all__ = [
@@ -60,6 +61,7 @@ __all__ = [
     "atan2",
     "clip",
     "cos",
+    "differentiating",
     "divide",
     "each_bit",
     "each_place",
@@ -69,6 +71,7 @@ __all__ = [
     "exp",
     "floor",
     "highest_bit",
+    "idle_unless",
     "if_any",
     "is_constant",
     "is_zero",
@@ -94,4 +97,6 @@ __all__ = [
     "total",
     "when",
     "where",
+    "with_slope",
+    "without_slope",
 ]  # fmt: skip

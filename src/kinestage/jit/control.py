@@ -1,7 +1,7 @@
 """Branches, loops and functions. All lanes take the same path, so conditions are flags and counters are integers."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from kinestage.jit.functions import any_lane, highest_bit, is_constant, is_zero, per_lane, where
@@ -90,10 +90,11 @@ def each_bit(bits: Int, *, descending: bool = False) -> Iterator[Int]:
 
 
 @contextmanager
-def stage(name: str) -> Iterator[None]:
+def stage(name: str, *, frozen: bool = False) -> Iterator[None]:
     """Compile the body as a function of its own, or several if it is long, named so in a profile.
 
-    Values pass freely in and out: those that cross the boundary go through the workspace.
+    Values pass freely in and out: those that cross the boundary go through the workspace. Differentiation does not look
+    into a `frozen` stage, so what that writes keeps the derivative that it had; its values stay within it.
     """
     if not tracing():
         yield
@@ -102,18 +103,19 @@ def stage(name: str) -> Iterator[None]:
     outer, body = program.body, list[Value]()
     program.body = body
     try:
-        yield
+        with program.block(body) if frozen else nullcontext():
+            yield
     finally:
         program.body = outer
     for start in range(0, len(body), _LONGEST_STAGE):
-        function = Function(name)
+        function = Function(name, frozen=frozen)
         function.body = body[start : start + _LONGEST_STAGE]
         record("call", Kind.VOID, function)
 
 
 def routine(name: str, body: Callable[..., Sequence[Any] | None], *kinds: Kind) -> Callable[..., list[Any]]:
     """Trace `body` now, once, with arguments of the given kinds, and return a function that calls its code."""
-    program, function = current(), Function(name)
+    program, function = current(), Function(name, is_routine=True)
     parameters = [Var(None, kind) for kind in kinds]
     with program.block(function.body):
         results = [Var(value) for value in body(*(parameter.get() for parameter in parameters)) or ()]

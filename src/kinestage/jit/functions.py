@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kinestage.jit.slopes import with_slope, without_slope
 from kinestage.jit.trace import Index, Int, Kind, Mask, Real, Value, compare, current, pure, tracing
 
 
@@ -172,7 +173,7 @@ def sincos(x: Real) -> tuple[Real, Real]:
     if is_constant(x):
         return _fold(np.sin, x), _fold(np.cos, x)
     # Take off whole half turns. Pi is split into parts so short that their products with `turns` are exact.
-    single = current().dtype == np.float32
+    single, angle = current().dtype == np.float32, x
     turns = rint(x * (1 / math.pi))
     rest, step = math.pi, 2.0 ** (-8 if single else -24)
     for grid in (step, step * step):
@@ -187,7 +188,8 @@ def sincos(x: Real) -> tuple[Real, Real]:
     for k in reversed(range(7 if single else 11)):
         sine = sine * square + (-1) ** k / math.factorial(2 * k + 1)
         cosine = cosine * square + (-1) ** k / math.factorial(2 * k)
-    return sine * (x * parity), cosine * parity
+    sine, cosine = sine * (x * parity), cosine * parity
+    return with_slope(sine, angle * without_slope(cosine)), with_slope(cosine, -angle * without_slope(sine))
 
 
 def sin(x: Real) -> Real:

@@ -37,10 +37,10 @@ class Var:
 
 
 class Storage:
-    """A stretch of the workspace."""
+    """A stretch of the workspace. What a `frozen` one holds has no derivative."""
 
     def __init__(self, size: int, kind: Kind) -> None:
-        self.size, self.kind = size, kind
+        self.size, self.kind, self.frozen = size, kind, False
         self.untraced: dict[int, Any] = {}
 
 
@@ -66,6 +66,11 @@ class Buffer:
         view = copy.copy(self)
         view.start = self._sum(start)
         return view
+
+    def freeze(self) -> Buffer:
+        """Make differentiation take all that this array ever holds for constants, and return it."""
+        self.storage.frozen = True
+        return self
 
     def _sum(self, index: Int | Index) -> Int | Index:
         scattered = is_index(self.start) or is_index(index)

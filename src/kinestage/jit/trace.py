@@ -140,10 +140,10 @@ _OPERANDS = (Value, float, int, np.number)
 
 
 class Function:
-    """A list of statements that becomes one function in the machine code."""
+    """A list of statements that becomes one function in the machine code: a routine, or else a part of a stage."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, *, is_routine: bool = False, frozen: bool = False) -> None:
+        self.name, self.is_routine, self.frozen = name, is_routine, frozen
         self.body: list[Value] = []
 
 
@@ -155,10 +155,11 @@ class Program:
     Attributes:
         has_addresses: Whether the entries of its workspace have addresses. In Python and on Warp they have none.
         exact: Whether products are being recorded as rounded on their own; see `exact`.
+        differentiating: Whether what is being recorded will be differentiated.
     """
 
     def __init__(self, dtype: DTypeLike, lanes: int, *, has_addresses: bool = True) -> None:
-        self.has_addresses, self.exact = has_addresses, False
+        self.has_addresses, self.exact, self.differentiating = has_addresses, False, False
         self.dtype = np.dtype(dtype)
         self.lanes = lanes
         self.main = Function("main")

@@ -17,6 +17,7 @@ from kinestage.jit import (
     sincos,
     sqrt,
     where,
+    with_slope,
 )
 from kinestage.model import kinematics
 from kinestage.model.enums import DofType
@@ -55,7 +56,7 @@ class Skeleton(NamedTuple):
 def unit(parts: Sequence[Real]) -> Parts:
     """Scale a vector to unit length. One that has it already is kept bit for bit; zero gives NaN."""
     length = sqrt(sum(part * part for part in parts))
-    length = where(abs(length - 1) < max(1e-14, 2 * epsilon()), 1.0, length)
+    length = with_slope(where(abs(length - 1) < max(1e-14, 2 * epsilon()), 1.0, length), length)
     return tuple(part / length for part in parts)
 
 

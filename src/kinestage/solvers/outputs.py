@@ -1,27 +1,43 @@
 """Quantities that are computed on request: contacts, forces, lengths, sensors, site poses and mass matrices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from kinestage.fused.kernels.ports import Addresses
+from kinestage.fused.kernels.queries import RESULTS
 from kinestage.mjmodel.compile.compiled import CompiledCohort
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
 from kinestage.mjmodel.compile.translation import Translation
+from kinestage.model.extents import Extent
 from kinestage.model.outputs import OUTPUT_TABLES, Origin, Outputs
 from kinestage.solvers.posture import PostureQueries
 from kinestage.solvers.runtime import Runtime
 from kinestage.spatial import Arr
 
-__all__ = ["OF_POSITIONS", "OUTPUTS", "Outputs", "evaluate", "joined_contacts", "output_sizes"]
+__all__ = [
+    "OF_POSITIONS",
+    "OUTPUTS",
+    "Outputs",
+    "backend_field",
+    "evaluate",
+    "in_backend_layout",
+    "joined_contacts",
+    "output_sizes",
+]
 
 OUTPUTS = ("contacts", *OUTPUT_TABLES)
 
 OF_POSITIONS = {"site_q": PostureQueries.site_poses, "mass_matrix": PostureQueries.mass_matrices}
 """The outputs that need no collisions and no forces."""
 
-_FIELDS = {"sensors": "sensordata", "tendon_length": "ten_length", "tendon_velocity": "ten_velocity"}  # of a backend
+_FIELDS = {"sensors": "sensordata", "tendon_length": "ten_length", "tendon_velocity": "ten_velocity"}
+
+
+def backend_field(name: str) -> str:
+    """Return the `mjData` field that an output comes from."""
+    return _FIELDS.get(name, name)
 
 
 def evaluate(
@@ -29,7 +45,7 @@ def evaluate(
 ) -> Outputs:
     """Return some outputs at a state, of some worlds in the order given, or of all."""
     compiled, found = runtime.compiled, Outputs()
-    fields = sorted({_FIELDS.get(name, name) for name in names if name not in OF_POSITIONS})
+    fields = sorted({backend_field(name) for name in names if name not in OF_POSITIONS})
     if fields:
         # With no worlds, one is evaluated for the shapes of the results, and then left out.
         chosen = None if worlds is None else compiled.choose(np.sort(worlds) if len(worlds) else np.zeros(1, int))
@@ -42,17 +58,19 @@ def evaluate(
         elif name == "contacts":
             found[name] = joined_contacts(compiled, results, worlds)
         else:
-            found[name] = _joined(compiled, _FIELDS.get(name, name), results, ids, worlds)
+            found[name] = _joined(compiled, backend_field(name), results, ids, worlds)
     return found.with_origin(Origin(compiled.model.identity, worlds, stepped=False))
 
 
 def output_sizes(runtime: Runtime, name: str) -> Arr:
     """Return how many entries each world has in a flat output, (worlds,)."""
-    if name == "site_q":
-        return runtime.posture.site_counts
-    sizes = np.zeros(runtime.model.world_count, int)
-    for each in runtime.compiled.cohorts:
-        sizes[each.ids] = _width(each, _FIELDS.get(name, name))
+    return runtime.posture.site_counts if name == "site_q" else _widths(runtime.compiled, backend_field(name))
+
+
+def _widths(compiled: CompiledModel, field: str) -> Arr:
+    sizes = np.zeros(compiled.model.world_count, int)
+    for each in compiled.cohorts:
+        sizes[each.ids] = _width(each, field)
     return sizes
 
 
@@ -66,6 +84,24 @@ def _joined(
         return flat
     owners = np.concatenate([own.repeat(each.shape[1]) for own, each in zip(ids.values(), values)])
     return np.asarray(flat[_in_order(owners, worlds)])
+
+
+def in_backend_layout(
+    compiled: CompiledModel, outputs: Mapping[str, Arr], fields: Iterable[str]
+) -> list[dict[str, Arr]]:
+    """Return flat outputs of all worlds as each cohort's `fields`, (worlds, n), with zeros for the rest."""
+    cohorts, fields = compiled.cohorts, list(fields)
+    found = [
+        {name: np.zeros((len(each.ids), getattr(each.mj_model, RESULTS[name]))) for name in fields} for each in cohorts
+    ]
+    for name, flat in outputs.items():
+        field = backend_field(name)
+        extent = Extent.packed(_widths(compiled, field))
+        for each, arrays in zip(cohorts, found):
+            own = flat[extent.rows(each.ids)].reshape(len(each.ids), -1)
+            own = own[:, each.translation.layout.rows["dof"]] if OUTPUT_TABLES.get(field) == "joint_dof" else own
+            arrays[field][:, : own.shape[1]] = own
+    return found
 
 
 def joined_contacts(compiled: CompiledModel, results: Mapping[int, Any], worlds: Arr | None) -> Outputs:

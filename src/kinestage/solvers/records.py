@@ -16,8 +16,10 @@ from kinestage.spatial import Arr
 Advance: TypeAlias = Callable[[Runtime, Mapping[str, Arr], Schedule, Mapping[str, Arr]], Sequence[int]]
 """Runs a schedule on a state's arrays, fills records of its ports, and returns the worlds that failed."""
 
-_FIELDS = ("joint_q", "joint_qd", "body_q", "body_qd", "time", "act", "sensordata")
-RECORDS = tuple(dict.fromkeys((*_FIELDS, *OUTPUT_TABLES)))
+FIELDS = ("joint_q", "joint_qd", "body_q", "body_qd", "time", "act", "sensordata")
+"""The records that are fields of the state."""
+
+RECORDS = tuple(dict.fromkeys((*FIELDS, *OUTPUT_TABLES)))
 
 MAX_ROLLOUT_BYTES = 1 << 33
 """The most that one rollout records."""
@@ -37,7 +39,7 @@ def blank_records(state: Mapping[str, Arr], names: Sequence[str], steps: int) ->
 def row_templates(runtime: Runtime, state: Mapping[str, Arr], names: Sequence[str]) -> dict[str, Arr]:
     """Return for each record an array like one step's row of it."""
     model, templates = runtime.model, dict(state)
-    for name in set(names) - set(_FIELDS):
+    for name in set(names) - set(FIELDS):
         if name == "mass_matrix":
             shape: tuple[int, ...] = (model.world_count, runtime.posture.width, runtime.posture.width)
         else:
@@ -50,7 +52,7 @@ def run_recording(
     advance: Advance, runtime: Runtime, state: Mapping[str, Arr], schedule: Schedule, records: Mapping[str, Arr]
 ) -> Sequence[int]:
     """Do what `advance` does, with records of outputs too. They are of the state after each step, under its control."""
-    fields = {name: each for name, each in records.items() if name in _FIELDS}
+    fields = {name: each for name, each in records.items() if name in PORTS}
     names = [name for name in records if name not in fields]
     if not names:
         return advance(runtime, state, schedule, fields)
@@ -80,7 +82,7 @@ def by_world(runtime: Runtime, records: Mapping[str, Arr], state: Mapping[str, A
 
 
 def _by_world(runtime: Runtime, name: str, record: Arr, state: Mapping[str, Arr], failed: Sequence[int]) -> Arr:
-    span = PORTS[name].span if name in _FIELDS else "world" if name == "mass_matrix" else None
+    span = PORTS[name].span if name in FIELDS else "world" if name == "mass_matrix" else None
     worlds = runtime.model.world_count
     extent = runtime.compiled.extents[span] if span else Extent.packed(output_sizes(runtime, name))
     record[:, extent.rows(np.array(failed, int))] = np.nan

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,6 +24,9 @@ from kinestage.solvers.rays.optics import Optics
 from kinestage.solvers.starts import Starts
 from kinestage.solvers.states import arrays_of, fit_state, sized_fields
 from kinestage.spatial import Arr
+
+if TYPE_CHECKING:
+    from kinestage.solvers.gradients.kernels import Derivatives
 
 _FRAMES = ("joint_X_p", "joint_X_c")
 _TARGETS = ("joint_target_q", "joint_target_qd")
@@ -110,6 +114,13 @@ class Runtime:
         return PostureQueries(self.compiled, self._pool)
 
     @cached_property
+    def derivatives(self) -> "Derivatives":
+        """The kernels of `linearize` and `rollout_vjp`."""
+        from kinestage.solvers.gradients.kernels import Derivatives
+
+        return Derivatives(self.compiled, self._threads)
+
+    @cached_property
     def idle(self) -> Control:
         """The control of a call that is given none."""
         control = self.model.control()
@@ -148,6 +159,8 @@ class Runtime:
             self.posture.update(chosen, names)
         if not edits.keys.isdisjoint(_FRAMES) and len(edits.worlds) == self.model.world_count:
             self._shared_poses = self._find_shared_poses()
+        if "derivatives" in vars(self):
+            self.derivatives.loose = None
         if "starts" in vars(self):
             self.starts.update(edits.worlds, edits.keys, chosen, names)
         if "optics" in vars(self):

@@ -8,6 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,6 +51,7 @@ from kinestage.spatial import Arr
 
 if TYPE_CHECKING:
     from kinestage.solvers.device.runtime import Residence
+    from kinestage.solvers.gradients.pullback import Pullback
 
 # A step is cut into slices only beyond both of these, since that costs a copy of the state.
 _UNSLICED_SUBSTEPS, _UNSLICED_WORLD_STEPS = 16, 1 << 12
@@ -476,18 +478,12 @@ class SolverMuJoCo(SolverBase):
         Raises:
             SimulationError: Some worlds diverged, and keep their start. `.records` has the results of the others.
         """
-        refuse_capture("a rollout")
         _check_state(state)
         _check_substeps(substeps)
         names = _check_names("record", record, RECORDS)
         inputs = self._checked_controls(controls)
         with self._lock:
-            runtime, dt = self._stepping(dt)
-            ports, held = runtime.ports(state), self._inputs(runtime, control)
-            if runtime.checks:
-                runtime.checks.check(ports.arrays, held.arrays)
-            schedule = Schedule(held.arrays, inputs, dt, substeps)
-            runtime.place_shared(ports)
+            runtime, ports, schedule = self._scheduled(state, inputs, control, dt, substeps)
             flat = blank_records(row_templates(runtime, ports.arrays, names), names, len(inputs))
             failed = self._run(runtime, ports, ports, schedule, flat) if len(inputs) else ()
             records = by_world(runtime, flat, ports.arrays, failed)
@@ -496,6 +492,101 @@ class SolverMuJoCo(SolverBase):
                 error.records = records
                 raise error
         return records
+
+    def rollout_vjp(
+        self,
+        state: State,
+        controls: ArrayLike,
+        record: Iterable[str] = ("joint_q",),
+        wrt: Iterable[str] = (),
+        *,
+        control: Control | None = None,
+        dt: float | None = None,
+        substeps: int = 1,
+    ) -> tuple[Outputs, "Pullback"]:
+        """Do what `rollout` does, and also return a function from weights on its records to their gradient.
+
+        Args:
+            state, controls, record, control, dt, substeps: As in `rollout`. `state` becomes the end.
+            wrt: What else to take the gradient by, beyond `controls` and the first state: columns of the model, such
+                as "body_mass"; the control's "joint_target_q", "joint_target_qd", "joint_f" or "joint_act"; "body_f".
+
+        Raises:
+            UnsupportedPhysicsError: Something in the model has no derivative. Nothing has been stepped.
+            SimulationError: As in `rollout`. `.pullback` serves the other worlds.
+        """
+        from kinestage.solvers.gradients.backward import WRT, Backward
+        from kinestage.solvers.gradients.pullback import Pullback
+        from kinestage.solvers.gradients.trajectory import roll_out
+
+        _check_state(state)
+        _check_substeps(substeps)
+        names, inputs = _check_names("record", record, RECORDS), self._checked_controls(controls)
+        keys = _check_names("wrt", wrt, WRT)
+        with self._lock:
+            runtime, ports, schedule = self._scheduled(state, inputs, control, dt, substeps)
+            backward, run = Backward(runtime.derivatives, names, keys), partial(self._run, runtime, ports, ports)
+            flat, trajectory = roll_out(run, runtime, ports.arrays, schedule, names)
+            records = by_world(runtime, flat, ports.arrays, trajectory.failed)
+            pullback = Pullback(backward, trajectory, records, self._lock)
+            if trajectory.failed:
+                error = self._failure(runtime, trajectory.failed)
+                error.records, error.pullback = records, pullback
+                raise error
+        return records, pullback
+
+    def linearize(
+        self,
+        state: State,
+        control: Control | None = None,
+        *,
+        sensors: bool = False,
+        inputs: Iterable[str] = ("ctrl",),
+        dt: float | None = None,
+        worlds: ArrayLike | None = None,
+    ) -> tuple[Arr, ...]:
+        """Return the derivatives of one step, as `mjd_transitionFD` lays them out. The state is not changed.
+
+        A state has n entries, in MuJoCo's order and frames: a displacement of `qpos` for each DOF, `qvel` and `act`.
+        Where the model has no analytic derivative, finite differences are taken, with a diagnostic.
+
+        Args:
+            state: Where to take them.
+            control: As in `step`.
+            sensors: Whether to return C and D too.
+            inputs: The control's fields that make up the m inputs, in order: "ctrl", "joint_target_q",
+                "joint_target_qd" or "joint_f".
+            dt: As in `step`.
+            worlds: The indices of the worlds to take; None: all. They must agree in their sizes.
+
+        Returns:
+            A, (worlds, n, n), and B, (worlds, n, m), of the next state by the state and by the inputs; then, of
+            `sensordata`, C, (worlds, readings, n), and D, (worlds, readings, m).
+
+        Raises:
+            SimulationError: The step diverges in some worlds. `.records` has the result, with NaN for those.
+        """
+        from kinestage.solvers.gradients.linearization import INPUTS, linearize
+
+        names, ids = _check_names("inputs", inputs, INPUTS), chosen_worlds(None, worlds, self.model.world_count)
+        with self._lock:
+            runtime, source = self._for_reading(state, dt)
+            held = self._inputs(runtime, control)
+            if runtime.checks:
+                runtime.checks.check(source.arrays, held.arrays)
+            return linearize(runtime, {**source.arrays, **held.arrays}, float(dt or self.timestep), names, sensors, ids)
+
+    def _scheduled(
+        self, state: State, controls: Arr, control: Control | None, dt: float | None, substeps: int
+    ) -> tuple[Runtime, Attached, Schedule]:
+        """Return what a rollout runs, once its inputs have been checked."""
+        refuse_capture("a rollout")
+        runtime, dt = self._stepping(dt)
+        ports, held = runtime.ports(state), self._inputs(runtime, control)
+        if runtime.checks:
+            runtime.checks.check(ports.arrays, held.arrays)
+        runtime.place_shared(ports)
+        return runtime, ports, Schedule(held.arrays, controls, dt, substeps)
 
     def _checked_controls(self, controls: ArrayLike) -> Arr:
         """Return a rollout's `controls` as an array, without a copy, or raise an error that gives the shape."""

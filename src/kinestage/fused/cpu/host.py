@@ -10,8 +10,8 @@ from kinestage.fused.cpu.native_worlds import collide_world
 from kinestage.fused.kernels.lanes import Arguments, Lanes
 from kinestage.fused.physics.dynamics import Evaluation
 from kinestage.fused.physics.smooth.linalg import System
-from kinestage.fused.physics.untraced import Untraced
-from kinestage.jit import Buffer, Int, Kind, each_bit, stage, when
+from kinestage.fused.physics.untraced import PlacedGeom, Untraced
+from kinestage.jit import Buffer, Int, Kind, Mask, Real, Records, Var, each_bit, stage, when
 from kinestage.jit.foreign import get_lane, peek, poke, to_int
 from kinestage.jit.trace import current
 
@@ -23,15 +23,32 @@ def _entry(arguments: Arguments, name: str) -> Int:
     return peek(arguments["host"] + 8 * HOST.index(name))
 
 
-class _Routines:
+def note_of_worlds(lanes: Lanes, notes: Real) -> None:
+    """Write a whole number for each world to the array "likeness"."""
+    held = Buffer.of([notes])
+    for lane in each_bit(lanes.own_bits):
+        poke(_entry(lanes.arguments, "likeness") + 8 * lanes.worlds[lane], to_int(get_lane(held, 0, lane)))
+
+
+class CpuRoutines:
+    """MuJoCo's own routines for a group, as `Untraced` lists them."""
+
     has_mujoco = True
     room: int | None = None
 
-    def __init__(self, context: ContextSlot) -> None:
-        self.collide, self.failed = partial(collide_natively, context), context.failed
+    def __init__(self, lanes: Lanes) -> None:
+        self._context = context = ContextSlot(
+            _entry(lanes.arguments, "contexts"), lanes.arguments.thread, lanes.own_bits
+        )
         self.run_out_of_room = context.run_out_of_room
         self.collide_world = partial(collide_world, context)
         self.solve_chains = partial(solve_chains, context=context)
+
+    def collide(self, lanes: Mask, a: PlacedGeom, b: PlacedGeom, margin: Real, points: Records, count: Var) -> None:
+        collide_natively(self._context, lanes, a, b, margin, points, count)
+
+    def failed(self) -> Mask:
+        return self._context.failed()
 
 
 class CpuHost:
@@ -46,10 +63,8 @@ class CpuHost:
             regroup(arguments["worlds"], arguments["threads"], arguments["order"], _entry(arguments, "likeness"))
 
     def untraced(self, lanes: Lanes) -> Untraced:
-        return _Routines(ContextSlot(_entry(lanes.arguments, "contexts"), lanes.arguments.thread, lanes.own_bits))
+        return CpuRoutines(lanes)
 
     def observe(self, lanes: Lanes, system: System, evaluation: Evaluation) -> None:
         with stage("likeness"):
-            key = Buffer.of([likeness(system.tiling, evaluation.constraints.blocks, evaluation.iterations)])
-            for lane in each_bit(lanes.own_bits):
-                poke(_entry(lanes.arguments, "likeness") + 8 * lanes.worlds[lane], to_int(get_lane(key, 0, lane)))
+            note_of_worlds(lanes, likeness(system.tiling, evaluation.constraints.blocks, evaluation.iterations))

@@ -107,11 +107,17 @@ class KernelInputs:
         self.update({index: np.arange(plan.count) for index, plan in enumerate(plans)}, everything)
 
     def _launcher(
-        self, trace: Callable[[Blueprint, Host, Int, Int], None], dtype: np.dtype, announce: Callable[[], None]
+        self,
+        trace: Callable[[Blueprint, Host, Int, Int], None],
+        dtype: np.dtype,
+        announce: Callable[[], None],
+        name: object = None,
+        host: Host | None = None,
     ) -> Launcher:
+        """Load a kernel. Where `trace` has arguments, or `host` is given, `name` must cover them."""
         kernels = {
             key: load_physics_kernel(
-                partial(trace, each, CpuHost()), (trace.__name__, self._keys[key]), dtype, announce
+                partial(trace, each, host or CpuHost()), (name or trace.__name__, self._keys[key]), dtype, announce
             )
             for key, each in {id(each): each for each in self.blueprints}.items()
         }

@@ -111,6 +111,7 @@ class Blueprint(NamedTuple):
         chart_values: The constants of each of `CHART_FIELDS`.
         varying: The fields, of either, that are loaded for each world and not folded into the code.
         variants: The bodies to which some of those are confined.
+        differentiated: Those of `varying` that derivatives are taken by, and perhaps `derivatives.PRODUCTS`.
     """
 
     mj_model: mujoco.MjModel
@@ -118,3 +119,4 @@ class Blueprint(NamedTuple):
     chart_values: Mapping[str, Arr]
     varying: tuple[str, ...]
     variants: Variants = Variants()
+    differentiated: tuple[str, ...] = ()

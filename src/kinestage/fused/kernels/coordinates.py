@@ -19,6 +19,7 @@ from kinestage.jit import (
     Mask,
     Real,
     atan2,
+    differentiating,
     epsilon,
     equal,
     exact,
@@ -30,6 +31,7 @@ from kinestage.jit import (
     stage,
     when,
     where,
+    with_slope,
 )
 from kinestage.model.conversion import CONVERSIONS, JointFrames, free_joint_of_body
 from kinestage.model.enums import DofType
@@ -71,7 +73,7 @@ class Coordinates:
         self.q, self.qd, self.qpos, self.qvel = map(lanes.buffer, ("joint_q", "joint_qd", "qpos", "qvel"))
         shared = self.chart.shared_bodies
         self.poses, self.twists = (Buffer(size * (shared + lanes.sizes["body"])) for size in (7, 6))
-        self._own = {"body_q": self.poses.at(7 * shared), "body_qd": self.twists.at(6 * shared)}
+        self.bodies = {"body_q": self.poses.at(7 * shared), "body_qd": self.twists.at(6 * shared)}
 
     def frames(self, joint: Int, body: Int) -> JointFrames:
         """Return the constants of a joint's conversions."""
@@ -94,7 +96,7 @@ class Coordinates:
     def load_kinematic_bodies(self, source: Int) -> None:
         """Read the body poses and velocities, if some of them are inputs."""
         if self.chart.mocap or self.chart.kinematic_roots:
-            for name, buffer in self._own.items():
+            for name, buffer in self.bodies.items():
                 self.lanes.load(source, name, buffer)
 
     def load(self, source: Int) -> None:
@@ -115,7 +117,7 @@ class Coordinates:
                     self.qpos[place.qpos],
                 )
                 self.qpos[place.qpos] = (
-                    q if is_zero(reference) else where(equal(qpos - reference, q), qpos, q + reference)
+                    q if is_zero(reference) else with_slope(where(equal(qpos - reference, q), qpos, q + reference), q)
                 )
                 self.qvel[place.qvel] = self.qd[place.dof]
             for kind in CONVERSIONS:
@@ -126,7 +128,7 @@ class Coordinates:
         dofs = CONVERSIONS[kind].dofs
         q, qd = tuple(self.q.read(dofs + 1, place.coord)), tuple(self.qd.read(dofs, place.dof))
         known_q, known_qd = self.joint_of(kind, place)
-        in_place = _same(q, known_q)
+        in_place = not differentiating() and _same(q, known_q)  # derivatives are by `joint_q`
         untouched = in_place & _same(qd, known_qd)
         with when(logical_not(untouched)):
             frames = self.frames(place.joint, place.body)
@@ -180,11 +182,15 @@ class Coordinates:
     def store(self, target: Int, step: Int) -> None:
         """Place the bodies by `joint_q` and `joint_qd`, and write all that the table `target` has arrays for."""
         lanes = self.lanes
-        for _ in only_if(lanes.has(target, "body_q") | lanes.has(target, "body_qd") | any(self.chart.loops.values())):
-            self._find_bodies()
-        buffers = {"joint_q": self.q, "joint_qd": self.qd, "qpos": self.qpos, "qvel": self.qvel} | self._own
+        self.find_bodies(lanes.has(target, "body_q") | lanes.has(target, "body_qd"))
+        buffers = {"joint_q": self.q, "joint_qd": self.qd, "qpos": self.qpos, "qvel": self.qvel} | self.bodies
         for name, buffer in buffers.items():
             lanes.store(target, name, buffer, step)
+
+    def find_bodies(self, wanted: Mask) -> None:
+        """Place the bodies if a flag is set, and in any case if the joints that close loops need them."""
+        for _ in only_if(wanted | any(self.chart.loops.values())):
+            self._find_bodies()
 
     def _find_bodies(self) -> None:
         lanes, chart = self.lanes, self.chart

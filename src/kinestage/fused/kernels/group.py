@@ -44,15 +44,19 @@ def _vectors(buffer: Buffer, width: int) -> list[Vec]:
 class Group:
     """The state and the inputs of the worlds in the lanes, read from the call's source and control.
 
+    Args:
+        source: A table to read in place of the call's.
+        forced: Whether to apply forces even if they are zero.
+
     Attributes:
         time: A double for each lane [s].
     """
 
-    def __init__(self, lanes: Lanes, host: Host) -> None:
-        self.lanes, self.m, self.source = lanes, lanes.m, lanes.arguments.call("source")
+    def __init__(self, lanes: Lanes, host: Host, source: Int = None, *, forced: bool = False) -> None:
+        self.lanes, self.m, self.source = lanes, lanes.m, lanes.arguments.call("source") if source is None else source
         self.coordinates = coordinates = Coordinates(lanes)
         coordinates.load(self.source)
-        self.inputs = inputs = StepInputs(coordinates, self.source, lanes.arguments.call("control"))
+        self.inputs = inputs = StepInputs(coordinates, self.source, lanes.arguments.call("control"), forced=forced)
         act, warmstart = (lanes.load(self.source, name) for name in ("act", "qacc_warmstart"))
         self.state = Integrated(coordinates.qpos, coordinates.qvel, act, warmstart)
         self.time = lanes.load_doubles(lanes.port_addresses(self.source, "time"), 1)

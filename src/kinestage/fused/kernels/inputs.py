@@ -3,6 +3,7 @@
 from kinestage.fused.kernels.chart import JointPlace
 from kinestage.fused.kernels.coordinates import Coordinates, to_wxyz
 from kinestage.fused.kernels.lanes import fill
+from kinestage.fused.kernels.ports import CONTROL_PORTS
 from kinestage.fused.physics.algebra import MINVAL, Vec, norm, normalize, quat_integrate, quat_sub
 from kinestage.fused.physics.constraint.drives import DriveLaw
 from kinestage.jit import (
@@ -33,14 +34,16 @@ class StepInputs:
 
     Attributes:
         forced: A flag: whether some lane may have an applied force. If not, `qfrc_applied` and `xfrc_applied` are zero.
+        ports: The control's targets and forces, and the state's `body_f`, as far as they have been read.
     """
 
-    def __init__(self, coordinates: Coordinates, source: Int, control: Int) -> None:
+    def __init__(self, coordinates: Coordinates, source: Int, control: Int, *, forced: bool = False) -> None:
         self.coordinates, self.lanes, self._control = coordinates, coordinates.lanes, control
         lanes, m = self.lanes, self.lanes.m
         self.ctrl, self.eq_active = Buffer(m.nu), Buffer(m.neq)
         self.mocap_pos, self.mocap_quat = Buffer(3 * m.nmocap), Buffer(4 * m.nmocap)
         self.qfrc_applied, self.xfrc_applied = Buffer(m.nv), Buffer(6 * m.nbody)
+        self.ports = {name: lanes.buffer(name) for name in (*CONTROL_PORTS, "body_f") if name != "ctrl"}
         with stage("inputs"):
             lanes.load(source, "eq_active", self.eq_active)
             fill(self.eq_active, 1.0, start=lanes.width("eq_active"))  # those that close loops, and the mimics
@@ -48,12 +51,15 @@ class StepInputs:
                 pose = to_wxyz(coordinates.poses.read(7, 7 * body))
                 self.mocap_pos.write(pose[:3], 3 * index)
                 self.mocap_quat.write(pose[3:], 4 * index)
-            self._joint_f, feed_forward = (lanes.load(control, name) for name in ("joint_f", "joint_act"))
+            self._joint_f, forces = lanes.buffer("joint_f"), [self._load(name) for name in ("joint_f", "joint_act")]
             for dof in loop(lanes.width("joint_f")):
-                self._joint_f[dof] += feed_forward[dof]
+                self._joint_f[dof] = forces[0][dof] + forces[1][dof]
             if any(lanes.chart.drives.values()):
                 self._load_drives()
-            self.forced = self._load_forces(source)
+            self.forced = self._load_forces(source, forced)
+
+    def _load(self, name: str) -> Buffer:
+        return self.lanes.load(self._control, name, self.ports[name])
 
     def load_ctrl(self, step: Int = 0) -> None:
         """Read the inputs of the user's actuators, which come before those of the drives."""
@@ -66,7 +72,7 @@ class StepInputs:
     def _load_drives(self) -> None:
         lanes = self.lanes
         self._goals = Buffer(lanes.m.nu if lanes.chart.drives["ball"] else 0)  # as `ctrl`, before any speed limit
-        targets, self._rates = (lanes.load(self._control, name) for name in ("joint_target_q", "joint_target_qd"))
+        targets, self._rates = map(self._load, ("joint_target_q", "joint_target_qd"))
         for place in lanes.each(lanes.chart.drives["scalar"]):
             law = self.drive_law(place.dof)
             target = targets[place.coord] + lanes.chart_row("chart.reference", place.dof)[0]
@@ -79,7 +85,7 @@ class StepInputs:
             self.ctrl.write(to_wxyz(quat), place.ctrl)
             self._goals.write(to_wxyz(quat), place.ctrl)
 
-    def _load_forces(self, source: Int) -> Int:
+    def _load_forces(self, source: Int, always: bool) -> Int:
         lanes, chart, pushed, were_forced = self.lanes, self.lanes.chart, Var(False), Buffer(1, Kind.INT)
         for i in loop(lanes.width("joint_f")):
             pushed.set(pushed.get() | logical_not(equal(self._joint_f[i], 0.0)))
@@ -87,9 +93,9 @@ class StepInputs:
             for rate in self._rates.read(3, drive.dof):
                 pushed.set(pushed.get() | logical_not(equal(rate, 0.0)))
             pushed.set(pushed.get() | (self.drive_law(drive.dof).speed < NO_SPEED_LIMIT))
-        forced = any_lane(pushed.get()) | lanes.may_hold_any(source, "body_f")
+        forced = always or any_lane(pushed.get()) | lanes.may_hold_any(source, "body_f")
         with when(forced | (were_forced[0] > 0)):  # the workspace keeps its zeros
-            body_f = lanes.load(source, "body_f")
+            body_f = lanes.load(source, "body_f", self.ports["body_f"])
             fill(self.qfrc_applied, 0.0)
             for place in lanes.each(chart.joints["scalar"]):
                 self.qfrc_applied[place.qvel] = self._joint_f[place.dof]

@@ -19,6 +19,7 @@ from kinestage.jit import (
     Real,
     each_bit,
     equal,
+    is_zero,
     loop,
     maximum,
     minimum,
@@ -101,6 +102,7 @@ class Lanes:
         stored: For each lane, 1 if its results are to be stored, else 0.
         own_bits: A bit for each lane that is not spare.
         m: The model of these worlds.
+        parameters: The varying fields, flat, apart from long ones that are read where they lie.
         sizes: How many rows of each span a world has.
     """
 
@@ -124,7 +126,7 @@ class Lanes:
                 if name in MODEL_ARRAYS
             }
             self._spans = {name: self._span(name) for name in blueprint.varying}
-            self._parameters = {
+            self.parameters = {
                 name: self.load_rows(
                     arguments["parameters"],
                     place,
@@ -133,7 +135,7 @@ class Lanes:
                     span.start,
                 )
                 for place, (name, span) in enumerate(self._spans.items())
-                if len(span) <= _LONGEST_LOAD or name not in MODEL_ARRAYS
+                if len(span) <= _LONGEST_LOAD or name not in MODEL_ARRAYS or name in blueprint.differentiated
             }
         self.dt, self._lookups = arguments.call("dt"), dict[str, list[Lookup]]()
         self.m = TracedModel(
@@ -146,6 +148,7 @@ class Lanes:
             noslip_iterations=arguments["noslip_iterations"],
             locate=self._locate,
             variants=blueprint.variants,
+            held={name: each for name, each in self.parameters.items() if name in blueprint.differentiated},
         )
 
     def _span(self, name: str) -> range:
@@ -157,9 +160,9 @@ class Lanes:
         return range(own[0] * values[0].size, (own[-1] + 1) * values[0].size)
 
     def _parameter(self, name: str, index: int) -> Real:
-        if name not in self._parameters:
+        if name not in self.parameters:
             return self.m.array(name)[index]
-        return self._parameters[name].settled(index - self._spans[name].start)
+        return self.parameters[name].settled(index - self._spans[name].start)
 
     def _locate(self, name: str) -> Int | tuple[Int, ...]:
         return self._rows.get(name) or peek(self.arguments["arrays"] + 16 * list(MODEL_ARRAYS).index(name))
@@ -183,8 +186,8 @@ class Lanes:
     def chart_row(self, name: str, row: Int) -> Parts:
         """Return a row of one of the blueprint's `chart_values`."""
         values = self.blueprint.chart_values[name]
-        if name in self._parameters:
-            return tuple(self._parameters[name].read(values.shape[1], values.shape[1] * row))
+        if name in self.parameters:
+            return tuple(self.parameters[name].read(values.shape[1], values.shape[1] * row))
         if name in self._rows:
             return tuple(self.m.array(name).row(row, values.shape[1]))
         if name not in self._lookups:
@@ -251,10 +254,12 @@ class Lanes:
             self._mover.load(into, into.storage.size, cell)
         return into
 
-    def store_rows(self, table: Int, place: int, buffer: Buffer, cell: RowCell = "real") -> None:
-        """Write a buffer to the array at a place in a table, if the table has it."""
+    def store_rows(self, table: Int, place: int, buffer: Buffer, cell: RowCell = "real", start: Int = 0) -> None:
+        """Write a buffer to the array at a place in a table, if the table has it, likewise."""
         for _ in only_if(buffer.storage.size > 0 and peek(table + 16 * place) > 0):
             self._aim_at_rows(table + 16 * place, 0)
+            for lane in () if is_zero(start) else self._each_lane():
+                self._mover.addresses[lane] += start * self.stored[lane] * _CELL_BYTES.get(cell, self._itemsize)
             self._mover.store(buffer, buffer.storage.size, cell)
 
     def row_addresses(self, table: Int, place: int, *, storing: bool = False) -> Buffer:

@@ -4,6 +4,7 @@ from kinestage.fused.kernels.chart import Blueprint
 from kinestage.fused.kernels.group import Group, Host
 from kinestage.fused.kernels.lanes import Lanes, each_group
 from kinestage.fused.physics.collision.slots import Contacts
+from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.dynamics import sense
 from kinestage.jit import Buffer, Int, each_bit, lane_bits, stage, when
 from kinestage.jit.foreign import atomic_update, get_lane, peek, poke, to_double
@@ -31,15 +32,20 @@ def trace_outputs(blueprint: Blueprint, host: Host, seat: Int, task: Int) -> Non
         group.inputs.turn_torques()
         d, evaluation = group.evaluate(0.0)
         sense(lanes.m, d, evaluation)
-        for dof, force in d.qfrc_drive.items():
-            d.qfrc_actuator[dof] += force
-            d.qfrc_constraint[dof] -= force
         for place, name in enumerate(RESULTS):
-            lanes.store_rows(rows, place, d.readings if name == "sensordata" else Buffer.of(getattr(d, name)))
+            lanes.store_rows(rows, place, result(d, name))
         header = peek(rows + 16 * ROWS.index("contacts"))
         with when(header > 0), stage("list_contacts"):
             _list_contacts(lanes, evaluation.contacts, header)
         lanes.report(lane_bits(group.environment.untraced.failed()))
+
+
+def result(d: Data, name: str) -> Buffer:
+    """Return one of `RESULTS`, after `sense`. The drives' forces count as the actuators'."""
+    if name == "sensordata":
+        return d.readings
+    share = {"qfrc_actuator": 1.0, "qfrc_constraint": -1.0}.get(name, 0.0)
+    return Buffer.of([value + share * d.qfrc_drive.get(i, 0.0) for i, value in enumerate(getattr(d, name))])
 
 
 def _list_contacts(lanes: Lanes, contacts: Contacts, header: Int) -> None:

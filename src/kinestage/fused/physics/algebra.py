@@ -10,7 +10,21 @@ from typing import Any, NamedTuple, TypeAlias
 
 from mujoco import mjMINVAL
 
-from kinestage.jit import Kind, Real, Var, atan2, divide, is_zero, maximum, sincos, sqrt, total, where
+from kinestage.jit import (
+    Kind,
+    Real,
+    Var,
+    atan2,
+    differentiating,
+    divide,
+    is_zero,
+    maximum,
+    sincos,
+    sqrt,
+    total,
+    where,
+    with_slope,
+)
 
 MINVAL: float = mjMINVAL
 
@@ -166,10 +180,16 @@ def rotate(q: Sequence[Real], v: Sequence[Real]) -> Vec:
     return ZERO3 if all(map(is_zero, v)) else Vec(quat_to_mat(q) @ v)
 
 
-def axis_angle_to_quat(axis: Vec, angle: Real) -> Vec:
-    """Return the rotation by `angle` [rad] about a unit axis."""
-    sine, cosine = sincos(angle * 0.5)
-    return vec(cosine, *(axis * sine))
+def quat_of_turn(rate: Vec, duration: Real = 1.0) -> Vec:
+    """Return the rotation by the vector `rate` [rad/s] times `duration` [s]."""
+    axis, speed = normalize(rate)
+    sine, cosine = sincos(speed * duration * 0.5)
+    return vec(cosine, *_through_zero(axis * sine, speed, rate * (0.5 * duration)))
+
+
+def _through_zero(value: Vec, length: Real, linear: Vec) -> Vec:
+    """Return `value`, which comes from a vector's direction. Where that has no `length`, it changes as `linear`."""
+    return Vec(with_slope(value, where(length < MINVAL, linear, value))) if differentiating() else value
 
 
 def quat_to_axis_angle(q: Vec) -> tuple[Vec, Real]:
@@ -180,14 +200,14 @@ def quat_to_axis_angle(q: Vec) -> tuple[Vec, Real]:
 
 def quat_sub(a: Sequence[Real], b: Sequence[Real]) -> Vec:
     """Return the rotation vector [rad] that takes `b` to `a`, in the frame of `b`."""
-    axis, angle = quat_to_axis_angle(quat_mul(quat_conj(b), a))
-    return Vec(axis * angle)
+    turn = quat_mul(quat_conj(b), a)
+    axis, angle = quat_to_axis_angle(turn)
+    return _through_zero(axis * angle, norm(turn[1:]), turn[1:] * (2 * turn[0]))
 
 
 def quat_integrate(q: Vec, velocity: Vec, dt: Real) -> Vec:
     """Return `q`, normalised, after turning for `dt` [s] at `velocity` [rad/s] in its own frame."""
-    axis, speed = normalize(velocity)
-    return quat_mul(normalize(q)[0], axis_angle_to_quat(axis, speed * dt))
+    return quat_mul(normalize(q)[0], quat_of_turn(velocity, dt))
 
 
 def cross_motion(velocity: Vec, motion: Vec) -> Vec:

@@ -11,6 +11,7 @@ from kinestage.fused.physics.collision.slots import Contacts
 from kinestage.fused.physics.constraint.assembly import Constraints
 from kinestage.fused.physics.constraint.equality import equalities
 from kinestage.fused.physics.constraint.solvers import solve
+from kinestage.fused.physics.constraint.stationary import solve_with_slopes
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.discrete import StepMetric
 from kinestage.fused.physics.history import History
@@ -22,7 +23,7 @@ from kinestage.fused.physics.smooth.linalg import System
 from kinestage.fused.physics.smooth.passive import passive
 from kinestage.fused.physics.smooth.tendon import tendon, tendon_bias
 from kinestage.fused.physics.untraced import Untraced
-from kinestage.jit import Buffer, Mask, Real, if_any, logical_not, stage
+from kinestage.jit import Buffer, Mask, Real, differentiating, if_any, logical_not, stage
 
 MAXVAL = 1e10  # mjMAXVAL
 
@@ -98,8 +99,8 @@ def _accelerate(m: TracedModel, d: Data, env: Environment, contacts: Contacts, m
     system.solve(system.all_tiles, False)
     qacc = Buffer.of(system.solution.read())
     constraints = Constraints(m, d, system, contacts, motions, qacc)
-    solved = solve(m, d, system, constraints, qacc)
-    d.qfrc_constraint, d.qacc = system.unpad(solved.qfrc), system.unpad(qacc)
+    solved = (solve_with_slopes if differentiating() else solve)(m, d, system, constraints, qacc)
+    d.qfrc_constraint, d.qacc = system.unpad(solved.qfrc), system.unpad(solved.qacc)
     if metric:
         with stage("lone_bodies"):
             metric.finish(constraints.blocks)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mujoco import mjtDisableBit, mjtIntegrator
 
 from kinestage.fused.physics.actuation.forces import controls, next_activation
-from kinestage.fused.physics.algebra import MINVAL, Matrix, Vec, cross, normalize, quat_integrate, zeros
+from kinestage.fused.physics.algebra import MINVAL, Matrix, Vec, cross, normalize, quat_integrate, quat_sub, zeros
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.derivative import free_bodies, smooth_derivative, solve_with_bias
 from kinestage.fused.physics.dynamics import Environment, Evaluation, is_bad
@@ -23,6 +23,7 @@ from kinestage.jit import (
     Lookup,
     Mask,
     Real,
+    differentiating,
     divide,
     equal,
     is_zero,
@@ -33,6 +34,7 @@ from kinestage.jit import (
     stage,
     when,
     where,
+    with_slope,
 )
 
 
@@ -91,6 +93,17 @@ def integrate_positions(m: TracedModel, qpos: Vec, qvel: Vec, dt: Real) -> list[
     return moved
 
 
+def displacement(m: TracedModel, start: Vec, end: Vec) -> list[Real]:
+    """Return the `qvel` that takes one `qpos` to another in a second."""
+    moved: list[Real] = []
+    for kind, q in zip(m.jnt_type, m.jnt_qposadr):
+        turn = q + {FREE: 3, BALL: 0}.get(kind, 1)
+        moved += end[q:turn] - start[q:turn]
+        if kind in (FREE, BALL):
+            moved += quat_sub(end[turn : turn + 4], start[turn : turn + 4])
+    return moved
+
+
 def _solve_symmetric(m: TracedModel, d: Data, system: System, derivative: Matrix) -> list[Real]:
     """Solve (M - h derivative) qacc = the total force, reading the derivative's lower triangle."""
     place = system.tiling.place
@@ -100,14 +113,25 @@ def _solve_symmetric(m: TracedModel, d: Data, system: System, derivative: Matrix
             system.add_entry(system.index(place[i], place[j]), -m.opt.timestep * entry)
     system.solution.write(system.tiling.pad(Vec(d.qfrc_smooth) + d.qfrc_constraint))
     system.solve(system.all_tiles, False)
-    return system.unpad(system.solution)
+    qacc = Vec(system.unpad(system.solution))
+    return list(with_slope(qacc, _correction(m, d, system, derivative, qacc)) if differentiating() else qacc)
+
+
+def _correction(m: TracedModel, d: Data, system: System, derivative: Matrix, qacc: Vec) -> Vec:
+    """Solve for the residual of `_solve_symmetric`, which has its result's derivative. The force is M `d.qacc`."""
+    residual = system.unpad(system.times_mass(Buffer.of(system.tiling.pad(Vec(d.qacc) - qacc))))
+    for (i, j), entry in derivative.items():
+        for row, column in {(i, j), (j, i)} if i >= j else ():
+            residual[row] += m.opt.timestep * entry * qacc[column]
+    system.solve_again(padded := Buffer.of(system.tiling.pad(residual)))
+    return Vec(system.unpad(padded))
 
 
 def _euler(m: TracedModel, d: Data, system: System) -> Sequence[Real]:
     damping = damping_derivative(m, d)
     if m.disabled(mjtDisableBit.mjDSBL_EULERDAMP) or all(map(is_zero, damping)):
         return d.qacc
-    damped: Mask = False
+    damped: Mask = differentiating()  # a damping of zero has a derivative too
     for entry in damping:
         damped |= logical_not(equal(entry, 0.0))
     implicit = _solve_symmetric(m, d, system, {(dof, dof): -entry for dof, entry in enumerate(damping)})
@@ -139,7 +163,10 @@ def _chart_rates(m: TracedModel, qvel: Vec, moved: Vec) -> Vec:
             half = 0.5 * (angle - math.tau * rint(angle / math.tau))
             sine, cosine = sincos(half)
             bend, across = where(abs(half) > MINVAL, 1 - divide(half * cosine, sine), 0.0), cross(axis, qvel[dofs])
-            rates[dofs] = qvel[dofs] + across * half + cross(axis, across) * bend
+            twist = with_slope(
+                across * half, where(angle < MINVAL, cross(moved[dofs], qvel[dofs]) * 0.5, across * half)
+            )
+            rates[dofs] = qvel[dofs] + twist + cross(axis, across) * bend
     return Vec(rates)
 
 

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import mujoco
@@ -14,7 +14,7 @@ from kinestage.fused.physics.algebra import Vec
 from kinestage.fused.physics.arrays import MODEL_ARRAYS, SNAPPED, model_arrays, snapped
 from kinestage.fused.physics.rays.sights import seen_geoms
 from kinestage.fused.physics.variants import Frame, Variants, snapped_geom, snapped_to_body
-from kinestage.jit import ForeignArray, Index, Int, Lookup, Real, to_index
+from kinestage.jit import Buffer, ForeignArray, Index, Int, Lookup, Real, to_index
 
 # Generated code may not depend on these, so they stay out of the cache key. Assets are read at run time, and
 # MuJoCo's narrow phase reads its own options; the timestep and the iteration limits are arguments.
@@ -127,7 +127,13 @@ class TracedModel:
         locate: Returns the address of one of `MODEL_ARRAYS` or, for a varying field, that of each lane's row.
             Without it they are read in Python.
         variants: The elements outside which some of `varying` are folded after all.
+        held: The varying fields that derivatives are taken by, flat. `gather` reads those from here.
+
+    Attributes:
+        body_products: Zeros for the products of inertia in the principal axes, (bodies, 3), if a derivative needs them.
     """
+
+    body_products: Buffer | None = None
 
     def __init__(
         self,
@@ -140,8 +146,9 @@ class TracedModel:
         noslip_iterations: Int = None,
         locate: Callable[[str], Int | tuple[Int, ...]] | None = None,
         variants: Variants = _NO_VARIANTS,
+        held: Mapping[str, Buffer] | None = None,
     ) -> None:
-        self._variants = variants
+        self._variants, self._held = variants, held or {}
         self.mj_model, self.varying, self._load, self._locate = mj_model, varying, load, locate
         given = {"timestep": timestep, "iterations": iterations, "ls_iterations": ls_iterations}
         given["noslip_iterations"] = noslip_iterations
@@ -211,6 +218,9 @@ class TracedModel:
     def gather(self, name: str, element: Int | Index) -> Any:
         """Return an element, chosen at run time, of a float field that is among `MODEL_ARRAYS`."""
         field, array = field_of(self.mj_model, name), self.array(name)
+        if name in self._held:
+            entries = Vec(self._held[name].read(field[0].size, element * field[0].size))
+            return entries if field.ndim > 1 else entries[0]
         if name not in self.varying and name not in SNAPPED and (field == field[0]).all():
             return getattr(self, name)[0]
         return Vec(array.row(element, field.shape[1])) if field.ndim > 1 else array[element]

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from kinestage.fused.physics.algebra import IDENTITY, ZERO3, Vec
-from kinestage.jit import Mask, logical_not, where
+from kinestage.jit import Mask, logical_not, where, with_slope
 
 Frame = tuple[Vec, Vec]
 """A position [m] and a quaternion, in a body's frame."""
@@ -50,7 +50,7 @@ def snapped_to_body(frame: Frame) -> Frame:
     """Return a frame as MuJoCo uses it: exactly its body's, if it is nearly that."""
     pos, quat = frame
     aligned = _same_turn(quat, IDENTITY)
-    return Vec(where(aligned & _near(pos, ZERO3), ZERO3, pos)), Vec(where(aligned, IDENTITY, quat))
+    return with_slope(Vec(where(aligned & _near(pos, ZERO3), ZERO3, pos)), pos), Vec(where(aligned, IDENTITY, quat))
 
 
 def snapped_geom(frame: Frame, inertial: Frame) -> Frame:

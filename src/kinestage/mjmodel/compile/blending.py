@@ -89,7 +89,7 @@ def _decide(cohort: Cohort, colliders: _Colliders) -> Blends:
     rows, count = colliders.rows, colliders.count
     numbers = materials.side_by_side([cohort[key][:, :count] for key in materials.NUMBERS])
     as_finalized = materials.side_by_side([cohort.unedited(key) for key in materials.NUMBERS])
-    edited = len(numbers) > 1 or bool((numbers != as_finalized).any())
+    edited = cohort.decided.get(materials.LOOSE, False) or len(numbers) > 1 or bool((numbers != as_finalized).any())
     like, needs = _alike(cohort, colliders, numbers, split=edited), materials.special_needs(cohort)[:, :count]
     kinds, sizes = np.unique(like[rows], return_counts=True)
     modelled = cohort["mujoco:solmix"].item() == 0  # `materials` knows only MuJoCo's default rule

@@ -45,6 +45,7 @@ class Cohort:
         reads: The keys that have been read; a caller may replace the set in order to watch one stage.
         written: The keys that have been replaced.
         decided: What a pass has decided from the values of all these worlds. A `subset` keeps to it.
+        assumed: Columns, (worlds, rows, ...), to read in place of the model's.
     """
 
     def __init__(
@@ -62,6 +63,7 @@ class Cohort:
         self.reads: set[str] = set()
         self.written: set[str] = set()
         self.decided: dict[object, Any] = {}
+        self.assumed: Mapping[str, Arr] = {}
 
     def subset(self, places: Arr, unedited: Container[str] = ()) -> "Cohort":
         """Return a fresh reading of some of these worlds, with the columns in `unedited` as they were finalized."""
@@ -112,7 +114,7 @@ class Cohort:
         tables, columns = self.model.tables, self.model.tables.schema.columns
         table = columns[keys[0]].table
         rows, entry = self.rows[table], (function, self.counts[table])
-        if any(key in self.written or key in tables[columns[key].table].opened for key in keys):
+        if any(key in self.written or key in self.assumed or key in tables[columns[key].table].opened for key in keys):
             return function(self, *(self[key] for key in keys))
         self.reads.update(keys)
         if rows.whole and entry in rows.whole[0].results:
@@ -192,6 +194,8 @@ class Cohort:
     def _gather(self, key: str) -> Arr:
         tables = self.model.tables
         column = tables.schema.columns[key]
+        if key in self.assumed:
+            return self.assumed[key]
         if key in self._unedited:
             return self.unedited(key)
         if key in self.overrides:

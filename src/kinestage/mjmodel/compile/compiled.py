@@ -25,6 +25,7 @@ _RESOLVED_FROM |= {"mujoco:eq_spring", "mujoco:tendon_limit_stiffness"}
 _MAY_NEED_RESOLVING = frozenset({"actuator_gainprm", "actuator_biasprm", "tendon_lengthspring"})
 _BEAR_ON_RESOLVED = CONSTANT_INPUTS | _MAY_NEED_RESOLVING | {"jnt_stiffness", "dof_damping", "jnt_solref", "jnt_solimp"}
 _BEAR_ON_RESOLVED |= {*SOFTNESS_FIELDS, *TENDON_SPRING_FIELDS}
+_NOT_IN_KERNELS = frozenset({"has mujoco:tendon_armature", "drives damped"})  # traits that only save work
 _SMALL_POOL = 64  # so many assets compile about as quickly as a cohort is read again
 
 
@@ -99,9 +100,22 @@ class CompiledCohort:
         changed |= _companions(changed) - self.values.keys()
         return {name: each for name, each in fields.items() if name in changed}
 
-    def _retranslated(self, places: Arr, keys: frozenset[str]) -> Fields | None:
+    def fields_if(self, places: Arr, key: str, values: Arr) -> Fields | None:
+        """Return at least the fields that would change if some worlds had other `values` in a column.
+
+        A world may come several times. None: that would change their structure.
+        """
+        fields = self._retranslated(places, frozenset([key]), {key: values})
+        if fields is not None:
+            return fields
+        cohort = self.translation.cohort.subset(places)
+        cohort.assumed = {key: values}
+        translation = Translation(cohort)
+        return self._finished(translation) if self.translation.same_structure(translation, _NOT_IN_KERNELS) else None
+
+    def _retranslated(self, places: Arr, keys: frozenset[str], assumed: Fields | None = None) -> Fields | None:
         """The quick way, which runs only what reads the edited columns. None: it does not apply."""
-        found = self.translation.retranslate(places, keys) if keys.isdisjoint(_RESOLVED_FROM) else None
+        found = self.translation.retranslate(places, keys, assumed) if keys.isdisjoint(_RESOLVED_FROM) else None
         if found is None:
             return None
         part, fields = found

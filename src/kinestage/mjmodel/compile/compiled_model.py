@@ -15,6 +15,7 @@ from kinestage.mjmodel.compile.compiled import CompiledCohort, compile_cohort
 from kinestage.mjmodel.compile.edits import Edits, Watch
 from kinestage.mjmodel.compile.fields import Fields
 from kinestage.mjmodel.compile.layout import TABLES
+from kinestage.mjmodel.compile.materials import LOOSE
 from kinestage.mjmodel.compile.steps import depends_on_step
 from kinestage.mjmodel.compile.structure import structure
 from kinestage.mjmodel.compile.template import Template
@@ -44,6 +45,7 @@ class CompiledModel:
         overrides: Values that take the place of its options, by column key.
         previous: An earlier reading by the same solver. The fields that were per-world then stay so.
         step: The step [s] to size springs, drives and armature for; None: the timestep.
+        loose: Whether to allow for edits of the materials, though there have been none.
 
     Attributes:
         extents: By span of `ports.SPANS`, where each world's entries are in a state or a control.
@@ -57,6 +59,8 @@ class CompiledModel:
         overrides: Mapping[str, Any],
         previous: "CompiledModel | None" = None,
         step: float | None = None,
+        *,
+        loose: bool = False,
     ) -> None:
         model.settle()
         self.model, self.overrides, self.watch = model, overrides, Watch(model)
@@ -66,6 +70,7 @@ class CompiledModel:
         edited, known = _edited_columns(model, overrides), _templates(model.cache.get(CompiledModel))
         self.cohorts: list[CompiledCohort] = []
         for cohort in partition(model, overrides, structure):
+            cohort.decided[LOOSE] = loose
             translation, world = Translation(cohort), int(cohort.ids[0])
             before = previous.cohort_of(world).values.keys() - _COMPILED_IN.values() if previous else ()
             self.cohorts += compile_cohort(translation, edited, known[world], before, may_split=previous is not None)

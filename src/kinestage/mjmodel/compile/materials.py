@@ -30,6 +30,9 @@ SOFTNESS_FIELDS = ("geom_solref", "geom_solimp", "pair_solref", "pair_solimp", "
 MIXED_FIELDS = (*SOFTNESS_FIELDS, "pair_friction", "pair_margin", "pair_gap", "pair_adhesion")
 """The fields that are not plain copies of their columns where materials are blended."""
 
+LOOSE = "loose materials"
+"""The key in `Cohort.decided` that has materials blended as after an edit, so that their numbers may move."""
+
 STATIC, FREE, LINK = range(3)
 """The roles of shapes: forces cannot move it; it is on a free body; it hangs from another kind of joint."""
 

@@ -78,23 +78,28 @@ class Translation:
         part.fields = {name: at_places(values, places) for name, values in self.fields.items()}
         return part
 
-    def same_structure(self, other: "Translation") -> bool:
-        """Return whether one compiled model can serve both."""
+    def same_structure(self, other: "Translation", ignoring: Set[str] = frozenset()) -> bool:
+        """Return whether one compiled model can serve both, but for some traits."""
         ours, theirs = self.traits, other.traits
         comparable = self._worlds_agree and other._worlds_agree and ours.keys() == theirs.keys()
-        return comparable and all(np.array_equal(each, theirs[name]) for name, each in ours.items())
+        return comparable and all(
+            np.array_equal(each, theirs[name]) for name, each in ours.items() if name not in ignoring
+        )
 
-    def retranslate(self, places: Arr, keys: frozenset[str]) -> tuple[Cohort, Fields] | None:
+    def retranslate(
+        self, places: Arr, keys: frozenset[str], assumed: Fields | None = None
+    ) -> tuple[Cohort, Fields] | None:
         """Return some worlds as lowered, and their fields that follow from some real columns as those are now.
 
         Only the steps that read those columns are run. None: that is not enough, as they bear on the lowering or on
-        the structure.
+        the structure. `assumed` is as in `Cohort`.
         """
         if keys not in self._affected:
             self._affected[keys] = self._steps_that_read(keys)
         if (steps := self._affected[keys]) is None:
             return None
         part = self.cohort.subset(places)
+        part.assumed = assumed or {}
         for index in steps[0]:
             RULES[index].check(part)
         if not keys.isdisjoint(self._reads.structure):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from mujoco import mjtBias, mjtCtrlChart, mjtCtrlInput, mjtDyn, mjtGain, mjtTrn
 from numpy.typing import NDArray
 
-from kinestage.fused.physics.algebra import MINVAL, Vec, axis_angle_to_quat, norm, normalize, quat_sub, vec
+from kinestage.fused.physics.algebra import MINVAL, Vec, norm, normalize, quat_of_turn, quat_sub, vec
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.model import TracedModel
 from kinestage.fused.physics.smooth.kinematics import BALL
@@ -217,8 +217,8 @@ def orientation_servo(m: TracedModel, d: Data, i: int, ctrl: Vec) -> Response:
     if m.actuator_ctrlspec[i] == mjtCtrlChart.mjCHART_QUAT:
         target = normalize(ctrl)[0]
     else:
-        target = axis_angle_to_quat(*normalize(acting(m, d, i, act_dot) if integrates else ctrl))
-    error = quat_sub(target, axis_angle_to_quat(*normalize(Vec(d.actuator_length[out : out + 3]))))
+        target = quat_of_turn(acting(m, d, i, act_dot) if integrates else ctrl)
+    error = quat_sub(target, quat_of_turn(Vec(d.actuator_length[out : out + 3])))
     kp, (offset, by_length, slope) = m.actuator_gainprm[i][0], m.actuator_biasprm[i][:3]
     force = Vec(kp * angle + offset + slope * speed for angle, speed in zip(error, d.actuator_velocity[out : out + 3]))
     return Response(force, vec(slope, by_length), act_dot)

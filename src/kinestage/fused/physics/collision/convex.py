@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mujoco import mjtDisableBit, mjtSensor
 
 from kinestage.fused.physics.algebra import UNTURNED, ZERO3, Vars, Vec, norm, normalize, vec
+from kinestage.fused.physics.collision.curvature import with_rolling
 from kinestage.fused.physics.collision.epa import overlap
 from kinestage.fused.physics.collision.footprints import Footprint, Side
 from kinestage.fused.physics.collision.gjk import Approach, Simplex, approach
@@ -29,9 +30,11 @@ from kinestage.jit import (
     Mask,
     Real,
     Var,
+    differentiating,
     each_place,
     epsilon,
     equal,
+    is_zero,
     logical_not,
     minimum,
     only_if,
@@ -151,8 +154,11 @@ class ConvexPair:
         return point._replace(pos=frame.pos + frame.mat @ point.pos, normal=frame.mat @ point.normal)
 
     def _single(self, gap: Gap, lanes: Mask) -> Point:
-        pos = gap.simplex.on_first() + gap.normal * (self._a.ball + 0.5 * gap.dist)
-        return self._in_world(Point(lanes, gap.dist, pos, gap.normal))
+        point, normal, dist = gap.simplex.on_first(), gap.normal, gap.dist
+        if differentiating() and not is_zero(curved := self._has(ELLIPSOID, CYLINDER)):
+            rolled = with_rolling(self._a, self._b, point, normal, dist + self._balls, lanes)
+            point, normal, dist = where(curved, (*rolled[:2], rolled[2] - self._balls), (point, normal, dist))
+        return self._in_world(Point(lanes, dist, point + normal * (self._a.ball + 0.5 * dist), normal))
 
     def nearest(self, reach: Real) -> Iterator[Point]:
         """Yield the one contact that joins the nearest points, or the deepest, if they are within `reach` [m]."""

@@ -32,6 +32,7 @@ from kinestage.jit import (
     Var,
     each_bit,
     equal,
+    idle_unless,
     is_zero,
     logical_not,
     loop,
@@ -127,6 +128,7 @@ class _Detector:
                 self.pairs.group_of[pair], vec(geom1, geom2, self.explicit[pair], visitor), self.points[point], swept
             )
             self.found.add(where(self.points[point]["dist"] < math.inf, 1.0, 0.0))
+        idle_unless(self.point_count.get() > 0)
 
     def _speculate(self, pair: Int, lanes: Mask) -> Mask:
         sides, geoms, types = self._sides(pair), self.geoms, [types[pair] for types in self.types]

@@ -14,7 +14,21 @@ from kinestage.fused.physics.collision.primitives import CAPSULE, HFIELD, PLANE,
 from kinestage.fused.physics.collision.scenery import scenery_classes
 from kinestage.fused.physics.collision.speculative import is_speculative
 from kinestage.fused.physics.model import TracedModel
-from kinestage.jit import Index, Int, Kind, Lookup, Real, divide, equal, maximum, minimum, sqrt, where
+from kinestage.jit import (
+    Index,
+    Int,
+    Kind,
+    Lookup,
+    Real,
+    differentiating,
+    divide,
+    equal,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+    with_slope,
+)
 from kinestage.jit.trace import current
 from kinestage.spatial import Arr
 
@@ -236,7 +250,7 @@ def mix(m: TracedModel, a: Surface, b: Surface) -> Surface:
         int(mjtFricMix.mjFRICMIX_MIN): minimum,
         int(mjtFricMix.mjFRICMIX_GEOMETRIC): _geometric,
     }[m.opt.fricmix]
-    friction = Vec(maximum(mujoco.mjMINMU, rule(x, y)) for x, y in zip(a.friction, b.friction))
+    friction = Vec(maximum(mujoco.mjMINMU, _evenly(rule(x, y), x, y)) for x, y in zip(a.friction, b.friction))
     solimp = (a.solimp + b.solimp) * 0.5
     standard = (a.solref[0] > 0) & (b.solref[0] > 0)
     if m.opt.solmix == int(mjtSolMix.mjSOLMIX_SERIES):
@@ -245,6 +259,11 @@ def mix(m: TracedModel, a: Surface, b: Surface) -> Surface:
     else:
         solref = where(standard, (a.solref + b.solref) * 0.5, Vec(map(minimum, a.solref, b.solref)))
     return Surface(friction, solref, a.solreffriction, solimp)
+
+
+def _evenly(mixed: Real, x: Real, y: Real) -> Real:
+    """Return a mixture of two numbers. Where they are equal, as by default, each has half of its derivative."""
+    return with_slope(mixed, where(equal(x, y), 0.5 * (x + y), mixed)) if differentiating() else mixed
 
 
 def _geometric(x: Real, y: Real) -> Real:

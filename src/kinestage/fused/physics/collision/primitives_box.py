@@ -30,6 +30,7 @@ from kinestage.jit import (
     only_if,
     total,
     where,
+    with_slope,
 )
 
 _LEVEL = 1e-7  # the slope below which a capsule counts as parallel to a face
@@ -60,7 +61,11 @@ def capsule_box(capsule: Geom, box: Geom, margin: Real, *, to_rounding: bool = T
     Without it, such an axis is tilted just enough to break the tie.
     """
     centre, axis = box.mat.T @ (capsule.pos - box.pos), box.mat.T @ capsule.mat.column(2)
-    axis = axis if to_rounding else Vec(where(abs(x) < _LEVEL, _LEVEL * k, x) for x, k in zip(axis, (2, 3, 5)))
+    axis = (
+        axis
+        if to_rounding
+        else with_slope(Vec(where(abs(x) < _LEVEL, _LEVEL * k, x) for x, k in zip(axis, (2, 3, 5))), axis)
+    )
     (radius, length), half = capsule.size[:2], box.size
     gaps = _sizes(centre) - _sizes(axis) * length - half
     widest, grazing = reduce(maximum, gaps), 16 * epsilon() * (length + total(half))

@@ -79,7 +79,7 @@ class Solid:
     """
 
     def __init__(self, geom: Geom, shape: Shape, table: ForeignArray) -> None:
-        self.frame, self.shape, self._size = Frame(geom.pos, geom.mat), shape, geom.size
+        self.frame, self.shape, self.size = Frame(geom.pos, geom.mat), shape, geom.size
         is_mesh, is_cylinder, (radius, half, _) = shape.among(MESH), shape.among(CYLINDER), geom.size
         self.ball = where(shape.among(SPHERE, CAPSULE), radius, 0.0)
         self._disc, self._half = where(is_cylinder, radius, 0.0), where(shape.among(CAPSULE, CYLINDER), half, 0.0)
@@ -96,15 +96,15 @@ class Solid:
         for _ in only_if(self.shape.among(BOX)):
             x, y, z = (where(along < 0, 0.0, bit) for along, bit in zip(local, (1.0, 2.0, 4.0)))
             vertex.set(
-                (*(where(along < 0, -half, half) for along, half in zip(local, self._size)), NAME_STEP * (x + y + z))
+                (*(where(along < 0, -half, half) for along, half in zip(local, self.size)), NAME_STEP * (x + y + z))
             )
         for _ in only_if(self.shape.among(CAPSULE, CYLINDER)):
             vertex.set(
                 (*self._spoke(local), *where(local[2] < 0, vec(-self._half, 0.0), vec(self._half, float(NAME_STEP))))
             )
         for _ in only_if(self.shape.among(ELLIPSOID)):
-            stretched = times(local, self._size)
-            vertex.set((*times(stretched / maximum(MINVAL**2, norm(stretched)), self._size), 0.0))
+            stretched = times(local, self.size)
+            vertex.set((*times(stretched / maximum(MINVAL**2, norm(stretched)), self.size), 0.0))
         return vec(*(self.frame.pos + self.frame.mat @ vertex.get()[:3]), vertex.get()[3])
 
     def _spoke(self, local: Vec) -> Vec:

@@ -96,6 +96,7 @@ class Constraints:
     Attributes:
         blocks: The lists of rows that the model can have.
         start: The accelerations for the solver to try first.
+        correction: Under differentiation, padded zeros that have the derivative of the solution.
     """
 
     def __init__(
@@ -103,6 +104,7 @@ class Constraints:
     ) -> None:
         self.m, self.d, self.system, self.contacts, self.qacc_smooth = m, d, system, contacts, qacc_smooth
         self.qvel, self.start = Buffer.of(system.tiling.pad(d.qvel)), list(d.qacc_warmstart)
+        self.correction: Buffer | None = None
         limited = [j for j in range(m.njnt) if m.jnt_limited[j] and self._enabled(mjtDisableBit.mjDSBL_LIMIT)]
         scalar_joints = [joint for joint in limited if m.jnt_type[joint] in (HINGE, SLIDE)]
         self.stops = [stop for j in scalar_joints for stop in _stops(j, m.jnt_range[j], m.jnt_margin[j])]
@@ -288,6 +290,10 @@ class Constraints:
     def report_forces(self) -> None:
         """After the solver: set the forces of the contacts, and in `d` those of the drives, equalities and limits."""
         m, d, contact_forces = self.m, self.d, self.contacts.forces
+        for rows in self.blocks if self.correction else ():
+            assert self.correction
+            for row in rows.every():
+                rows.follow(row, self.correction)
         forces, d.qfrc_drive = Buffer.of(zeros(self.first_slot)), self._drive_forces() if d.drives else {}
         for slot, contact in self.contacts.each_slot():
             contact_forces.write(vec(where(contact.active, -contact.adhesion, 0.0), *zeros(5)), 6 * slot)

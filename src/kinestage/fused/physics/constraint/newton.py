@@ -40,6 +40,16 @@ from kinestage.jit import (
 )
 
 
+def add_hessians(system: System, blocks: list[Rows], tiles: Int) -> None:
+    """Add the Hessians of the chosen constraints to the system's matrix."""
+    for rows in blocks:
+        rows.couple()
+    system.make_room(tiles)
+    for rows in reversed(blocks):
+        for row in rows.chosen(backwards=True):
+            rows.add_hessian(row)
+
+
 class Newton:
     """The solver for one evaluation.
 
@@ -206,11 +216,7 @@ class Newton:
         with stage("hessian"):
             for rows in self.blocks:
                 rows.choose(lambda row: live)
-                rows.couple()
-            system.make_room(tiles)
-            for rows in reversed(self.blocks):
-                for row in rows.chosen(backwards=True):
-                    rows.add_hessian(row)
+            add_hessians(system, self.blocks, tiles)
         system.solve(tiles, True)
         system.multiply_and_restore(tiles)
 

@@ -24,6 +24,7 @@ from kinestage.jit import (
     minimum,
     when,
     where,
+    with_slope,
 )
 
 _SUSPECT_WEIGHT = 1e9
@@ -123,6 +124,12 @@ class Rows:
         for tile, place in self.each_tile(row, row["tiles"]):
             columns, old = self._jacobian(place).T, self.system.read(vector, tile)
             self.system.write(vector, tile, [dot((a, *column), (1.0, *force)) for a, column in zip(old, columns)])
+
+    def follow(self, row: Record, change: Buffer) -> Vec:
+        """Give x the derivative that it has after a padded `change` of qacc, which its value includes. Return it."""
+        x = Vec(row["x"])
+        row["x"] = x = Vec(with_slope(x, x + self.multiply(row, change)))
+        return x
 
     def couple(self) -> None:
         """Make room in the system's matrix for the chosen constraints."""

@@ -20,8 +20,9 @@ _SWEEPS_PER_ITERATION = 5
 
 
 class Solved(NamedTuple):
-    """What a solver finds, beside the accelerations."""
+    """What a solver finds."""
 
+    qacc: Buffer  # padded
     qfrc: Buffer  # the constraint force, padded
     failed: Mask
     effort: Real  # in iterations of Newton's method
@@ -35,19 +36,19 @@ def solve(m: TracedModel, d: Data, system: System, constraints: Constraints, qac
     blocks = constraints.blocks
     if not blocks:
         system.multiply_and_restore(system.all_tiles)
-        return Solved(Buffer.of(zeros(system.tiling.length)), False, 0.0)
+        return Solved(qacc, Buffer.of(zeros(system.tiling.length)), False, 0.0)
     with stage("islands"):
         islands = Islands(m, d, system.tiling, blocks)
     if m.opt.solver == int(mjtSolver.mjSOL_PGS):
         pgs = GaussSeidel(m, system, blocks, islands, qacc)
         pgs.solve(constraints.start)
-        solved = Solved(pgs.qfrc, False, pgs.sweeps.get() / _SWEEPS_PER_ITERATION)
+        solved = Solved(qacc, pgs.qfrc, False, pgs.sweeps.get() / _SWEEPS_PER_ITERATION)
     else:
         newton = (ConjugateGradient if m.opt.solver == int(mjtSolver.mjSOL_CG) else Newton)(
             m, d, system, blocks, islands, qacc
         )
         newton.solve(constraints.start)
-        solved = Solved(newton.qfrc, newton.failed.get(), newton.iterations.get())
+        solved = Solved(qacc, newton.qfrc, newton.failed.get(), newton.iterations.get())
         if m.has_noslip:
             with stage("follow_forces"):
                 newton.follow_forces()

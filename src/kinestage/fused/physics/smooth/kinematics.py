@@ -21,7 +21,7 @@ from kinestage.fused.physics.algebra import (
 )
 from kinestage.fused.physics.data import Data, OnDemand
 from kinestage.fused.physics.model import TracedModel
-from kinestage.jit import Buffer, Real, is_zero, loop, maximum, sincos, where
+from kinestage.jit import Buffer, Real, is_zero, loop, maximum, sincos, where, with_slope, without_slope
 
 FREE, BALL, SLIDE, HINGE = (int(getattr(mjtJoint, f"mjJNT_{name}")) for name in ("FREE", "BALL", "SLIDE", "HINGE"))
 
@@ -96,6 +96,11 @@ def com_pos(m: TracedModel, d: Data) -> None:
         spatial_inertia(m.body_mass[body], m.body_inertia[body], d.ximat[body], d.xipos[body] - origin(m, d, body))
         for body in range(1, m.nbody)
     ]
+    for body in range(1, m.nbody) if m.body_products else ():
+        assert m.body_products
+        d.cinert[body] = with_slope(
+            d.cinert[body], d.cinert[body] + _skew(m.body_products.read(3, 3 * body), d.ximat[body])
+        )
     d.cdof = joint_motions(m, d, [d.subtree_com[root] for root in m.body_rootid])
 
 
@@ -111,6 +116,14 @@ def spatial_inertia(mass: Real, moments: Vec, axes: Mat, offset: Vec) -> Vec:
     ]
     products = [scaled_u[i] * u[j] + scaled_v[i] * v[j] - moment[i] * offset[j] for i, j in ((0, 1), (0, 2), (1, 2))]
     return vec(*diagonal, *products, *moment, mass)
+
+
+def _skew(products: list[Real], axes: Mat) -> Vec:
+    """Return what products of inertia in the principal axes would add to `cinert`."""
+    xy, xz, yz = products
+    axes = Mat(map(without_slope, axes))  # the products are zero
+    tensor = axes @ Mat((vec(0.0, xy, xz), vec(xy, 0.0, yz), vec(xz, yz, 0.0))) @ axes.T
+    return vec(*(tensor[i][j] for i, j in ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))), *zeros(4))
 
 
 def joint_motions(m: TracedModel, d: Data, origins: list[Vec]) -> list[Vec]:

@@ -48,7 +48,23 @@ class System:
         self._pivot_floor = Buffer(tiling.length)
         self.make_room = routine("make_room", self._make_room, Kind.INT)
         self.solve = routine("solve", self._solve, Kind.INT, Kind.MASK)
-        self.multiply_and_restore = routine("multiply_mass", self._multiply, Kind.INT)
+        self.multiply_and_restore = routine("multiply_mass", self._multiply_and_restore, Kind.INT)
+
+    def freeze(self) -> None:
+        """Keep derivatives out of H and of all that `solve` finds. They pass through `times_mass` and `solve_again`."""
+        for buffer in (self._matrix, self.solution, self.product):
+            buffer.freeze()
+
+    def times_mass(self, vector: Buffer) -> Buffer:
+        """Return M times a padded vector."""
+        product = Buffer(self.tiling.length)
+        self._multiply(self.all_tiles, vector, product, restore=False)
+        return product
+
+    def solve_again(self, vector: Buffer) -> None:
+        """After a `solve` over all tiles, solve for a padded vector too, in place."""
+        self.reduce(self.all_tiles, vector)
+        self.back_substitute(self.all_tiles, vector)
 
     def read(self, vector: Buffer, tile: Int) -> Vec:
         """Return one tile of a padded vector."""
@@ -168,17 +184,18 @@ class System:
         """After `solve`, return for each DOF the factor that turns what `reduce` leaves of b into H^-1/2 b."""
         return [sqrt(self._matrix[self.index(place, place)]) for place in self.tiling.place]
 
-    def back_substitute(self, tiles: Int) -> None:
-        """Do the second half of a solve, from the roots to the leaves."""
+    def back_substitute(self, tiles: Int, vector: Buffer | None = None) -> None:
+        """Do the second half of a solve, from the roots to the leaves, on `vector` or else on `solution`."""
+        vector = vector or self.solution
         for k in each_bit(tiles):
-            rest = Vars(self.read(self.solution, k))
+            rest = Vars(self.read(vector, k))
             for j in each_bit(self._pattern[k]):
-                rest.set(rest.get() - self._load(self._matrix, k, j) @ self.read(self.solution, j))
+                rest.set(rest.get() - self._load(self._matrix, k, j) @ self.read(vector, j))
             x, factor = list(rest.get()), self._load(self._matrix, k, k)
             for r in reversed(range(self.size)):
                 for c in range(r):
                     x[c] = x[c] - factor[r][c] * x[r]
-            self.write(self.solution, k, x)
+            self.write(vector, k, x)
 
     def _factor_diagonal(self, k: Int, stiffened: Mask) -> tuple[list[list[Real]], list[Real]]:
         """Replace a diagonal tile by L in L D L'. Return L and the inverse of D."""
@@ -197,18 +214,24 @@ class System:
         self.write(self._pivot_floor, k, floors)
         return tile, inverse
 
-    def _multiply(self, tiles: Int) -> None:
+    def _multiply_and_restore(self, tiles: Int) -> None:
+        self._multiply(tiles, self.solution, self.product, restore=True)
+
+    def _multiply(self, tiles: Int, vector: Buffer, product: Buffer, *, restore: bool) -> None:
+        def fetch(row: Int, column: Int) -> Mat:
+            tile = self._load(self._mass, row, column)
+            if restore:
+                self._store(row, column, tile)
+            return tile
+
         for k in each_bit(tiles):
-            x = self.read(self.solution, k)
-            diagonal = self._load(self._mass, k, k)
-            self._store(k, k, diagonal)
-            y = Vars(diagonal @ x)
+            x = self.read(vector, k)
+            y = Vars(fetch(k, k) @ x)
             for j in each_bit(self.ancestors[k]):
-                tile = self._load(self._mass, k, j)
-                self._store(k, j, tile)
-                y.set(y.get() + tile @ self.read(self.solution, j))
-                self.write(self.product, j, _subtract_product(self.read(self.product, j), tile.T, -x))
-            self.write(self.product, k, y.get())
+                tile = fetch(k, j)
+                y.set(y.get() + tile @ self.read(vector, j))
+                self.write(product, j, _subtract_product(self.read(product, j), tile.T, -x))
+            self.write(product, k, y.get())
 
 
 def _scaled(x: Sequence[Real], scales: Sequence[Real]) -> Vec:

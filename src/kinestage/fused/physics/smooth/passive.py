@@ -16,7 +16,23 @@ from kinestage.fused.physics.smooth.fluid import fluid_wrenches
 from kinestage.fused.physics.smooth.kinematics import BALL, FREE, origin, wrench_at
 from kinestage.fused.physics.smooth.motion import joint_forces
 from kinestage.fused.physics.smooth.tendon import ON_JOINT, ON_TENDON, actuators_on, gear, is_spatial
-from kinestage.jit import Buffer, Kind, Lookup, Mask, Real, clip, equal, if_any, is_zero, maximum, sqrt, total, where
+from kinestage.jit import (
+    Buffer,
+    Kind,
+    Lookup,
+    Mask,
+    Real,
+    clip,
+    differentiating,
+    equal,
+    if_any,
+    is_zero,
+    maximum,
+    sqrt,
+    total,
+    where,
+    with_slope,
+)
 
 
 def passive(m: TracedModel, d: Data) -> None:
@@ -119,7 +135,8 @@ def _joint_springs(m: TracedModel, d: Data) -> Iterator[tuple[int, Vec, Vec, Rea
             at, dof = at + 3, dof + 3
         if kind in (FREE, BALL):
             turned = partial(quat_sub, normalize(d.qpos[at : at + 4])[0], m.qpos_spring[at : at + 4])
-            twist = Vec(if_any(stiffness @ stiffness > 0, turned, ZERO3))  # a stiffness that varies may still be 0
+            sprung = differentiating() or stiffness @ stiffness > 0  # a stiffness that varies may still be 0
+            twist = Vec(if_any(sprung, turned, ZERO3))
             yield dof, stiffness, twist, norm(twist)
         else:
             stretch = d.qpos[at] - m.qpos_spring[at]
@@ -129,7 +146,11 @@ def _joint_springs(m: TracedModel, d: Data) -> Iterator[tuple[int, Vec, Vec, Rea
 def _tendon_spring(m: TracedModel, d: Data, t: int) -> tuple[Vec, Real]:
     """The coefficients of a tendon's spring, and how far the tendon is outside its range of rest lengths."""
     stiffness = vec(m.tendon_stiffness[t], *m.tendon_stiffnesspoly[t])
-    stretch = d.ten_length[t] - clip(d.ten_length[t], *m.tendon_lengthspring[t])
+    length, (shortest, longest) = d.ten_length[t], m.tendon_lengthspring[t]
+    stretch = length - clip(length, shortest, longest)
+    if differentiating():  # a spring with one rest length has no kink there
+        at_rest = equal(shortest, length) & equal(longest, length)
+        stretch = with_slope(stretch, where(at_rest, length - 0.5 * (shortest + longest), stretch))
     return ZERO3 if m.disabled(mjtDisableBit.mjDSBL_SPRING) else stiffness, stretch
 
 
