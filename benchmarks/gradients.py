@@ -31,7 +31,7 @@ def settled(name, worlds):
 
 
 def linearize(name, worlds, sensors=False):
-    """Per state. The peer is timed on forward differences, and the error is against its central ones."""
+    """Per state. The peer is timed on forward differences; the error is against central ones of a converged solver."""
     solver, state, mj_model, controls = settled(name, worlds)
     control, count = solver.model.control(), solver.model.world_count
     control.mujoco.ctrl.assign(controls[0].ravel())
@@ -43,8 +43,10 @@ def linearize(name, worlds, sensors=False):
         data.ctrl = controls[0, world]
     blocks, errors = [np.zeros(each.shape[1:]) for each in found], []
     arguments = [*blocks, None, None][:4]
+    converged = copy.copy(mj_model)
+    converged.opt.tolerance = 1e-14
     for world, data in enumerate(datas):
-        mujoco.mjd_transitionFD(mj_model, data, 1e-6, True, *arguments)
+        mujoco.mjd_transitionFD(converged, data, 1e-7, True, *arguments)
         errors.append(max(np.linalg.norm(a[world] - b) / np.linalg.norm(b) for a, b in zip(found, blocks[:2])))
     result = race(
         lambda: solver.linearize(state, control, sensors=sensors),

@@ -76,7 +76,7 @@ def kernel(library, path):
 
 
 def gradient(library, path, worlds, steps):
-    """The time that the first gradient takes beyond a rollout, and the peak memory after it."""
+    """The time of a first gradient, with its compile, and the peak memory after it."""
     import numpy as np
 
     from kinestage.solvers import SolverMuJoCo

@@ -93,8 +93,8 @@ _add("native", "humanoid", 512, np.float64, 0.85)
 _add("native", "humanoid", 1, np.float64, 0.6)
 for worlds in (512, 1):
     _add("native", "unitree_go1", worlds, np.float64, None)
-for name in ("humanoid", "unitree_g1"):
-    for dtype, ratio in ((np.float64, 4.5), (np.float32, 8)):
+for name, ratios in (("humanoid", (6, 10)), ("unitree_g1", (5.5, 9))):
+    for dtype, ratio in zip((np.float64, np.float32), ratios):
         for worlds in (512, 4096):
             _add("fused", name, worlds, dtype, ratio)
 for label, names in (("the six robots", ROBOTS), ("the four others", UNTUNED)):
