@@ -160,7 +160,7 @@ class Runtime:
         if not edits.keys.isdisjoint(_FRAMES) and len(edits.worlds) == self.model.world_count:
             self._shared_poses = self._find_shared_poses()
         if "derivatives" in vars(self):
-            self.derivatives.loose = None
+            self.derivatives.forget_values()
         if "starts" in vars(self):
             self.starts.update(edits.worlds, edits.keys, chosen, names)
         if "optics" in vars(self):

@@ -92,6 +92,7 @@ class DerivativeKernels(KernelInputs):
         shared = shared_blueprints(own)
         marked = {id(each): _differentiated(each, fields) for each in shared}
         self._fields, self._launchers = sorted(fields), dict[object, Launcher]()
+        self._derives = any(derived_fields(plan.mj_model, fields) for plan in plans)
         super().__init__(own, np.dtype(np.float64), threads, [marked[id(each)] for each in shared])
 
     def take_values(self, values: Sequence[Mapping[str, Arr]]) -> None:
@@ -131,7 +132,7 @@ class DerivativeKernels(KernelInputs):
 
     def through_constants(self, gradients: Sequence[Mapping[str, Arr]]) -> None:
         """Add, in place, what the gradients by MuJoCo's derived constants mean for the fields that they follow from."""
-        if any(derived_fields(plan.mj_model, self._fields) for plan in self._plans):
+        if self._derives:
             launcher = self._kernel(trace_constants_pullback)
             for index, (each, parameters) in enumerate(zip(gradients, self._parameters)):
                 inputs = Addresses(parameters.inputs, parameters.inputs, stacked=parameters.inputs)

@@ -10,7 +10,7 @@ from kinestage.fused.kernels import queries
 from kinestage.fused.kernels.derivatives import Question
 from kinestage.fused.kernels.ports import PORTS, Addresses, Mode
 from kinestage.solvers.gradients.kernels import UNTRACED, Derivatives, failed_worlds, in_float64
-from kinestage.solvers.gradients.parameters import PARAMETERS, Parameters
+from kinestage.solvers.gradients.parameters import PARAMETERS
 from kinestage.solvers.gradients.trajectory import STATE, Trajectory
 from kinestage.solvers.outputs import OF_POSITIONS, backend_field, in_backend_layout
 from kinestage.solvers.records import FIELDS
@@ -42,8 +42,8 @@ class Backward:
                 "Where they stop short, it is not theirs: raise `iterations`.",
             )
         self.derivatives = derivatives = derivatives.free_in(wrt)
-        self.held, keys = tuple(name for name in HELD_INPUTS if name in wrt), [key for key in wrt if key in PARAMETERS]
-        self.parameters = Parameters(derivatives.compiled, keys, derivatives.known_signs)
+        self.held = tuple(name for name in HELD_INPUTS if name in wrt)
+        self.parameters = derivatives.parameters(tuple(key for key in wrt if key in PARAMETERS))
         self.values = [{name: each.copy() for name, each in values.items()} for values in derivatives.values()]
         self.kernels = kernels = derivatives.kernels(self.parameters.fields)
         fields = tuple(name for name in ("body_q", "body_qd", "sensordata") if name in record)

@@ -12,6 +12,7 @@ from kinestage.fused.support import ITERATIONS_TO_CONVERGE
 from kinestage.jit.loading import why_no_machine_code
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
 from kinestage.mjmodel.compile.materials import NUMBERS, Blends
+from kinestage.solvers.gradients.parameters import Parameters
 from kinestage.spatial import Arr
 
 _MOST_KERNEL_SETS = 4
@@ -20,18 +21,24 @@ UNTRACED = "a contact with a height field that only MuJoCo's own collider finds,
 
 
 class Derivatives:
-    """A compiled model's kernels of derivatives, which are loaded when they are first needed.
-
-    Attributes:
-        known_signs: For `Parameters`.
-        loose: What `free_in` last made. It does not follow edits.
-    """
+    """A compiled model's kernels of derivatives, which are loaded when they are first needed."""
 
     def __init__(self, compiled: CompiledModel, threads: int) -> None:
         self.compiled, self.threads = compiled, threads
-        self.known_signs, self._said = dict[tuple[int, str], Arr](), set[str]()
+        self._known_signs, self._said = dict[tuple[int, str], Arr](), set[str]()
         self._kernels: dict[frozenset[str], DerivativeKernels] = {}
-        self.loose: Derivatives | None = None
+        self._loose: Derivatives | None = None
+        self._parameters: dict[tuple[str, ...], Parameters] = {}
+
+    def forget_values(self) -> None:
+        """Drop what an edit outdates."""
+        self._loose, self._parameters = None, {}
+
+    def parameters(self, keys: tuple[str, ...]) -> Parameters:
+        """Return some columns as they are now."""
+        if keys not in self._parameters:
+            self._parameters = {keys: Parameters(self.compiled, keys, self._known_signs)}
+        return self._parameters[keys]
 
     @cached_property
     def obstacle(self) -> str | None:
@@ -60,13 +67,13 @@ class Derivatives:
         blends = (each.translation.cohort.decided.get(Blends) for each in compiled.cohorts)
         if set(keys).isdisjoint(NUMBERS) or all(each is None or each.numbers is None for each in blends):
             return self
-        if self.loose is None:
+        if self._loose is None:
             step = None if compiled.step == compiled.timestep else compiled.step
             with undiagnosed():
-                self.loose = Derivatives(
+                self._loose = Derivatives(
                     CompiledModel(compiled.model, compiled.overrides, None, step, loose=True), self.threads
                 )
-        return self.loose
+        return self._loose
 
     def values(self) -> list[Mapping[str, Arr]]:
         """Return each cohort's per-world fields. Edits show in them."""
