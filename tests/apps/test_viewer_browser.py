@@ -218,6 +218,14 @@ def test_a_script_shows_its_own_simulation(page, folder):
         person.until(lambda: not state.body_f.any())
         assert page.title() == "Kinestage"
 
+        person.tick("Paused")
+        while not viewer.is_paused():
+            page.wait_for_timeout(20)
+        soon = "step => void setTimeout(() => { window.stepped = true; step.click() }, 400)"
+        page.get_by_role("button", name="Step").evaluate(soon)
+        viewer.show(state)  # waits for the click
+        assert page.evaluate("window.stepped") and viewer.is_paused()
+
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_the_command_serves_on_loopback_until_it_is_stopped(folder):

@@ -87,7 +87,7 @@ class ViewerViser(ViewerBase):
         `control` is the one that the state is stepped with, for the forces at contacts.
         """
         time, (last, sent) = self._time_of(state), self._ended
-        due = not last <= time < last + FRAME or clock.monotonic() > sent + FRAME
+        due = (self._paced.value and not last <= time < last + FRAME) or clock.monotonic() > sent + FRAME
         waits = self.is_paused()
         while not self._closed and (waits or self._display is None or (due and self._server.get_clients())):
             self._frame(state, control, time)

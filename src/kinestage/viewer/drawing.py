@@ -74,7 +74,8 @@ class Drawing:
         layers = np.select(kept, ["Sites", "Shapes", "Hidden colliders"], "")
         drawn = (layers != "") & (kinds != GeoType.PLANE)
         poses = self._shape_poses(model.tables.read("body_q"))
-        drawn[_distinct_planes(np.flatnonzero((layers != "") & (kinds == GeoType.PLANE)), poses)] = True
+        carriers = np.where(self._bodies < 0, -1, self._bodies - model.extent("body").starts[worlds])
+        drawn[_distinct_planes(np.flatnonzero((layers != "") & (kinds == GeoType.PLANE)), poses, carriers)] = True
         numbers = self._shapes - model.extent("shape").starts[worlds]
         self._batches = self._group(np.flatnonzero(drawn), layers, [skins.get(each) for each in numbers.tolist()])
         self._tendons: dict[float, Any] = {}
@@ -97,7 +98,7 @@ class Drawing:
         for row in rows.tolist():
             form, factors = form_of(GeoType(kinds[row]), tuple(sizes[row].tolist()), sources[row], self._radius)
             opacity = 0.5 if layers[row] == "Hidden colliders" or opacities[row] == 0 else float(opacities[row])
-            apart = row if kinds[row] == GeoType.PLANE else None
+            apart = (row if kinds[row] == GeoType.PLANE else None), self._bodies[row] < 0
             groups[str(layers[row]), form, opacity, skins[row], apart].append((row, factors))
         return [
             _Batch(*key[:4], np.array([each[0] for each in members]), np.array([each[1] for each in members]))
@@ -111,10 +112,11 @@ class Drawing:
 
     def _add_node(self, name: str, batch: _Batch, textured: bool, poses: Arr) -> Any:
         places = poses[batch.rows][:, _TO_WXYZ], poses[batch.rows, :3]
-        is_plane = batch.form.kind == GeoType.PLANE
+        is_plane, moves = batch.form.kind == GeoType.PLANE, bool(self._bodies[batch.rows[0]] >= 0)
+        casts = moves and not is_plane  # a large floor would shade itself in bands
         if textured or is_plane:
             skin = batch.skin if textured else as_glb([tiled(self._model, self._shapes[batch.rows[0]], self._radius)])
-            node = self._scene.add_batched_glb(name, skin, *places, lod="off", cast_shadow=not is_plane)
+            node = self._scene.add_batched_glb(name, skin, *places, lod="off", cast_shadow=casts)
         else:
             triangles = batch.form.triangles()
             node = self._scene.add_batched_meshes_simple(
@@ -127,13 +129,14 @@ class Drawing:
                 flat_shading=not triangles.smooth,
                 side="double" if batch.form.source is not None else "front",
                 lod="off",
+                cast_shadow=casts,
             )
 
         async def dragged(event: Any) -> None:  # unlike threads, coroutines keep the events in order
             row = batch.rows[event.instance_index]
             self._on_drag(int(self._bodies[row]), self._shifts[row] - self.origin, event)
 
-        if (self._bodies[batch.rows] >= 0).any():
+        if moves:
             node.on_drag("left", modifier="cmd/ctrl")(dragged)
         return node
 
@@ -184,10 +187,10 @@ class Drawing:
         set_lines(self._contact_forces, lines[forces.any(1)], _CONTACT_COLOR)
 
 
-def _distinct_planes(rows: Arr, poses: Arr) -> Arr:
+def _distinct_planes(rows: Arr, poses: Arr, carriers: Arr) -> Arr:
     """Planes are drawn without end, so the floors of worlds that stand side by side are one."""
     normals = spatial.quat_rotate(poses[rows, 3:], (0.0, 0.0, 1.0))
-    traits = np.column_stack([normals, (normals * poses[rows, :3]).sum(1)]).round(6)
+    traits = np.column_stack([normals, (normals * poses[rows, :3]).sum(1), carriers[rows]]).round(6)
     return np.asarray(rows[np.unique(traits, axis=0, return_index=True)[1]])
 
 

@@ -77,4 +77,5 @@ def _caption(given: Input, name: str) -> str:
     """Return an input's name, with its joint unless the name says as much, and its unit."""
     target = printable(given.target.rpartition("/")[2])
     said = target.lower().removesuffix("joint").strip("_ ") in name.lower() and target.lower() != "joint"
-    return name + ("" if said else f": {target}") + (f" ({given.unit})" if given.unit else "")
+    unit = given.unit.replace(" ", "\N{NO-BREAK SPACE}").replace("×-", "×\N{MINUS SIGN}")  # to stay on one line
+    return name + ("" if said else f": {target}") + (f" ({unit})" if unit else "")

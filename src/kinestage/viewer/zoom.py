@@ -21,10 +21,32 @@ _UNSET = math.sqrt(27)  # the distance that a page reports until it has taken up
 
 @dataclass
 class _Page:
+    """A camera's direction, the distances that it was given, and when and whether a person last turned or moved it."""
+
     back: Arr
     sent: collections.deque[float] = field(default_factory=lambda: collections.deque(maxlen=300))
     turned: float = -math.inf
     taken_over: bool = False
+    wanted_back: bool = False
+
+    def is_due(self, camera: Any, distance: float) -> bool:
+        """Note what a person has done to the camera, and return whether to move it to a distance [m] now."""
+        offset = camera.position - camera.look_at
+        back, now = normalize(offset), float(np.linalg.norm(offset))
+        centred = np.linalg.norm(camera.look_at) < _CLOSE * now
+        if np.linalg.norm(back - self.back) > _CLOSE:
+            self.back, self.turned = back, time.monotonic()
+        if not self.wanted_back and not (centred and min(abs(now / each - 1) for each in self.sent) < _CLOSE):
+            self.taken_over = True
+        differs = self.wanted_back or abs(now / distance - 1) > _CLOSE
+        return differs and not self.taken_over and time.monotonic() > self.turned + _QUIET
+
+    def move(self, client: Any, distance: float) -> None:
+        """Put the camera at a distance [m] from the origin, looking at it."""
+        with client.atomic():
+            client.camera.position, client.camera.look_at = self.back * distance, np.zeros(3)
+        self.sent.append(distance)
+        self.wanted_back = False
 
 
 class Zoom:
@@ -52,30 +74,20 @@ class Zoom:
 
     def resume(self) -> None:
         """Take the cameras back."""
-        self._pages.clear()
+        for page in self._pages.values():
+            page.taken_over, page.wanted_back = False, True
 
     def set_position(self, position: Arr) -> None:
         """Move each camera along its own line of sight, to as far from the page's origin as `position` [m] is."""
         distance, clients = float(np.linalg.norm(position)), self._server.get_clients()
+        initial = self._server.initial_camera
         if self._first or not clients:
-            initial, self._first = self._server.initial_camera, False
-            initial.position, initial.look_at = position, np.zeros(3)
+            initial.position, initial.look_at, self._first = position, np.zeros(3), False
         self._pages = {number: page for number, page in self._pages.items() if number in clients}
         for number, client in clients.items():
-            camera = client.camera
-            offset = camera.position - camera.look_at
-            back, now = normalize(offset), float(np.linalg.norm(offset))
-            if number not in self._pages and math.isclose(now, _UNSET, rel_tol=1e-6):
-                continue
-            page, centred = self._pages.setdefault(number, _Page(back)), np.linalg.norm(camera.look_at) < _CLOSE * now
-            if np.linalg.norm(back - page.back) > _CLOSE:
-                page.back, page.turned = back, time.monotonic()
-            if not page.sent:
-                page.sent.append(now)
-            elif not centred or min(abs(now / each - 1) for each in page.sent) > _CLOSE:
-                page.taken_over = True
-            moves = abs(now / distance - 1) > _CLOSE or not centred
-            if moves and not page.taken_over and time.monotonic() > page.turned + _QUIET:
-                with client.atomic():
-                    camera.position, camera.look_at = back * distance, np.zeros(3)
-                page.sent.append(distance)
+            if number not in self._pages:  # while it loads, a page reports poses that nobody chose
+                self._pages[number] = page = _Page(normalize(position))
+                page.sent.extend((_UNSET, float(np.linalg.norm(initial.position))))
+                page.move(client, distance)
+            elif self._pages[number].is_due(client.camera, distance):
+                self._pages[number].move(client, distance)

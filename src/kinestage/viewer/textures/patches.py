@@ -109,7 +109,8 @@ def wrapped(model: Model, row: int, radius: float, image: Image.Image, rgba: Seq
 
 def tiled(model: Model, row: int, radius: float) -> SkinPatch:
     """Return a plane in its own colour, with tiles that suit a scene of `radius` [m]."""
-    shades = np.array([(255, 232), (232, 255)], np.uint8).repeat(64, 0).repeat(64, 1)
+    # Under the page's strong light, a pale floor at its full brightness would show neither tiles nor shadows.
+    shades = np.array([(190, 165), (165, 190)], np.uint8).repeat(64, 0).repeat(64, 1)
     rgba = *model.tables.get("shape_color", row), model.tables.get("shape_opacity", row) or 0.5
     patch = wrapped(model, row, radius, Image.fromarray(shades), rgba)
     return patch._replace(uv=patch.uv / 2.0 ** round(math.log2(radius)))
