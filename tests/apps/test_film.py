@@ -91,6 +91,21 @@ def test_what_falls_out_of_the_scene_is_let_go(tmp_path):
         assert len(coloured(film.add_frame(state), 0)) > 500
 
 
+@pytest.mark.parametrize(("half_width", "half_height", "roof"), [(0.2, 0.2, True), (0.102, 0.15, False)])
+def test_the_camera_gets_past_walls(tmp_path, half_width, half_height, roof):
+    """In a closed room it comes inside; over a tight bin, it looks down."""
+    scene, halves = ks.ModelBuilder(), np.array([half_width, half_width, half_height]) * (1, 1 if roof else 0.4, 1)
+    scene.add_shape_sphere(scene.add_body(), radius=0.04, color=(1, 0, 0))
+    scene.add_shape_sphere(scene.add_body(xform=ks.transform((0.06, 0, 0))), radius=0.04, color=(0, 0, 1))
+    for side in [*-np.eye(3), *np.eye(3)[: 2 + roof]]:
+        hx, hy, hz = np.where(side, 0.001, halves * (1 if roof else 30, 1, 1))
+        scene.add_shape_box(-1, xform=ks.transform(side * halves), hx=hx, hy=hy, hz=hz, color=(0.5, 0.5, 0.5))
+    model = scene.finalize()
+    with Film(SolverMuJoCo(model, backend="native"), tmp_path / "a.png", width=64, height=48) as film:
+        frame = film.add_frame(model.state())
+    assert len(coloured(frame, 0)) > 100 and len(coloured(frame, 2)) > 100
+
+
 def test_the_ground_has_tiles_and_shadows(tmp_path):
     solver, state = balls((0.3, 0.3, 1))
     with Film(solver, tmp_path / "a.png", camera=Viewpoint((0.5, 0.5, 0.8), (0.5, 0.5, 0), 60), height=640) as film:

@@ -124,6 +124,31 @@ def test_gymnasiums_checks_and_wrappers_take_it():
     assert steps[-1][4][1]["episode"]["r"] == pytest.approx(sum(each[1][1] for each in steps))
 
 
+def test_a_task_may_keep_and_scale_the_actions():
+    class Halved(Shove):
+        def act(self, actions):
+            actions *= 0.5
+            kept.append(actions)
+
+    env, actions, kept = Halved(2), np.ones((2, 1)), []
+    env.reset(seed=0)
+    for _ in range(2):
+        env.step(actions)
+        actions += 1
+    assert np.ravel(kept).tolist() == [0.5, 0.5, 1, 1]
+
+
+def test_observations_suit_a_space_that_was_assigned():
+    env = Shove(2, max_episode_steps=1, autoreset_mode="SameStep")
+    env.single_observation_space = space = Box(-9, 9, (2,), np.float32)
+    observations, *_, info = run(env, 1, 0)[0]
+    assert observations in env.observation_space and info["final_obs"][0] in space
+    for observe, message in ((lambda: np.zeros((2, 3)), r"shape \(3,\), but the space"), (dict, "got a dict")):
+        env.observe = observe
+        with pytest.raises(ValueError, match=message):
+            env.reset()
+
+
 def test_mistakes_are_named_and_change_nothing():
     env = Shove(2)
     with pytest.raises(ResetNeeded, match="call reset"):

@@ -140,6 +140,7 @@ def test_an_edit_in_the_middle_of_an_episode():
 def test_gymnasiums_checks_pass(name):
     env = gymnasium.make(f"kinestage/{name}-v5", width=32, height=24)
     check_env(env.unwrapped)
+    assert env.unwrapped.dt == gymnasium.make(f"{name}-v5").unwrapped.dt
     assert_same(env.reset(seed=3), gymnasium.make(f"{name}-v5").reset(seed=3), "reset")
     assert EnvSpec.from_json(env.spec.to_json()) == env.spec
 

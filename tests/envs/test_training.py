@@ -4,7 +4,8 @@ import imageio.v3 as iio
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, MultiDiscrete
+from gymnasium.wrappers.vector import RescaleAction
 from scenes import copies, slider
 
 from kinestage.envs import ModelEnv
@@ -48,6 +49,18 @@ def test_a_seed_repeats_a_training_and_leaves_pytorchs_own_alone(capsys):
     assert first.act([[1]]) == again.act([[1]]) != other.act([[1]])
     assert (torch.get_rng_state() == before).all() and not capsys.readouterr().out
     assert set(first.act([[-1e9], [1e9]]).ravel()) & {-1, 2}
+
+
+def test_a_wrapped_environment_trains_a_policy_that_can_be_kept(tmp_path):
+    env = RescaleAction(Count(), 10, 13)
+    assert RslEnv(env).step(torch.tensor([[99.0], [10.5]]))[1].tolist() == [2, -0.5]
+    policy = train(env, 1, layers=(4,), show=None)
+    torch.save(policy, tmp_path / "policy.pt")
+    action = torch.load(tmp_path / "policy.pt", weights_only=False).act([1])
+    assert action.tolist() == policy.act([[1]])[0].tolist() == [10]
+    env.single_action_space = MultiDiscrete([2])
+    with pytest.raises(ValueError, match="Box with one axis, not in MultiDiscrete"):
+        train(env, 1)
 
 
 def test_the_quadruped_stands_on_its_terrain_and_is_pushed():

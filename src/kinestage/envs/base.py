@@ -16,6 +16,7 @@ from kinestage.envs.infos import Info, add_info, final_info
 from kinestage.errors import SimulationError, diagnose
 from kinestage.model.model import Model
 from kinestage.solvers import SolverMuJoCo
+from kinestage.solvers.rays.viewpoint import Camera
 from kinestage.spatial import Arr
 
 Verdict: TypeAlias = tuple[ArrayLike, ArrayLike, Mapping[str, Arr]]
@@ -34,7 +35,7 @@ class ModelEnv(VectorEnv[Arr, Arr, Arr]):
         autoreset_mode: When a world whose episode has ended starts again: an `AutoresetMode`, or its value.
         action_space: That of one world. By default, the ranges of its actuators' inputs.
         render_mode: "rgb_array", or None.
-        camera: What `render` looks through, by label or index.
+        camera: What `render` looks through, as for `SolverMuJoCo.render`.
         width: Pixels of its images.
         height: Likewise.
         **solver_options: For `SolverMuJoCo`, such as `threads`.
@@ -62,7 +63,7 @@ class ModelEnv(VectorEnv[Arr, Arr, Arr]):
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         action_space: Box | None = None,
         render_mode: str | None = None,
-        camera: str | int = 0,
+        camera: Camera = 0,
         width: int = 480,
         height: int = 480,
         **solver_options: Any,
@@ -118,7 +119,7 @@ class ModelEnv(VectorEnv[Arr, Arr, Arr]):
     @cached_property
     def single_observation_space(self) -> Box:  # type: ignore[override]
         """One world's observations: unless a task assigns it, unbounded, with the shape and type of `observe`."""
-        sample = np.asarray(self.observe())
+        sample = self._observation_rows()
         return Box(-np.inf, np.inf, sample.shape[1:], sample.dtype.type)
 
     @cached_property
@@ -180,7 +181,7 @@ class ModelEnv(VectorEnv[Arr, Arr, Arr]):
         return mask
 
     def _checked(self, given: ArrayLike) -> Arr:
-        actions = np.asarray(given)
+        actions = np.array(given)  # a task may keep or scale them, and the caller may reuse its array
         if not len(self._observations):
             raise ResetNeeded("call reset before the first step")
         if self.autoreset_mode == AutoresetMode.DISABLED and self.ended.any():
@@ -222,13 +223,22 @@ class ModelEnv(VectorEnv[Arr, Arr, Arr]):
 
     def _observed(self, diverged: Arr | None = None) -> Arr:
         """Observe, but let the worlds that diverged keep what they saw last, as their numbers may be wild."""
-        observations = np.array(self.observe())
-        if observations.shape[:1] != (self.num_envs,):
-            raise ValueError(f"observe must return a row for each of {self.num_envs} worlds, got {observations.shape}")
+        observations, space = self._observation_rows(), self.single_observation_space
+        if observations.shape[1:] != space.shape:
+            raise ValueError(f"observe returned rows of shape {observations.shape[1:]}, but the space is {space}")
         if diverged is not None:
             observations[diverged] = self._observations[diverged]
-        self._observations = observations
-        return observations
+        self._observations = observations.astype(space.dtype, copy=False)
+        return self._observations
+
+    def _observation_rows(self) -> Arr:
+        rows = np.array(given := self.observe())
+        if rows.shape[:1] != (self.num_envs,):
+            found = rows.shape or f"a {type(given).__name__}"
+            raise ValueError(
+                f"observe must return one array with a row for each of {self.num_envs} worlds, got {found}"
+            )
+        return rows
 
 
 def checked_count(count: object, name: str) -> int:

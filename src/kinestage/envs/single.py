@@ -17,6 +17,10 @@ class SingleEnv(gymnasium.Env[Arr, Arr]):
 
     Args:
         vector: An environment of one world. From now on it restarts only when it is reset.
+
+    Attributes:
+        vector: That environment, with the model, the solver and the state.
+        dt: The time that one action lasts [s].
     """
 
     metadata: dict[str, Any] = {"render_modes": ModelEnv.metadata["render_modes"]}  # noqa: RUF012
@@ -25,7 +29,7 @@ class SingleEnv(gymnasium.Env[Arr, Arr]):
         if vector.num_envs != 1:
             raise ValueError(f"a SingleEnv needs an environment of one world, not of {vector.num_envs}")
         vector.autoreset_mode = vector.metadata["autoreset_mode"] = AutoresetMode.DISABLED
-        self.vector, self.render_mode = vector, vector.render_mode
+        self.vector, self.render_mode, self.dt = vector, vector.render_mode, vector.dt
         self.metadata = self.metadata | {"render_fps": vector.metadata["render_fps"]}
         self.observation_space, self.action_space = vector.single_observation_space, vector.single_action_space
 

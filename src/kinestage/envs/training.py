@@ -14,7 +14,8 @@ if find_spec("rsl_rl") is None:
 
 import numpy as np
 import torch
-from gymnasium.vector import AutoresetMode
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, VectorEnv
 from numpy.typing import ArrayLike
 from rsl_rl.env import VecEnv
 from rsl_rl.runners import OnPolicyRunner
@@ -32,31 +33,36 @@ class RslEnv(VecEnv):  # type: ignore[misc]
     """An environment for the runners of `rsl_rl`. Its observations are the group "policy", and actions are clipped.
 
     Args:
-        env: The environment, in any autoreset mode. It is reset here, and a world restarts in the step that ends it.
+        env: A `ModelEnv`, or vector wrappers around one, in any autoreset mode. It is reset here, and a world restarts
+            in the step that ends it.
         seed: For that first reset.
 
     Attributes:
+        bounds: The space of one world's actions.
         totals: The sum of the rewards, the actions taken, and the episodes that terminated, since it was last zeroed.
     """
 
     device = "cpu"
 
-    def __init__(self, env: ModelEnv, seed: int | None = None) -> None:
-        if len(env.single_action_space.shape) != 1:
-            raise ValueError(f"rsl_rl needs actions with one axis, not of shape {env.single_action_space.shape}")
-        self.env, self.cfg, self.totals = env, dict[str, Any](), np.zeros(3)
-        self.num_envs, self.num_actions = env.num_envs, env.single_action_space.shape[0]
-        self.max_episode_length = env.max_episode_steps or 1
+    def __init__(self, env: VectorEnv[Arr, Arr, Arr], seed: int | None = None) -> None:
+        space, task = env.single_action_space, env.unwrapped
+        if not isinstance(task, ModelEnv):
+            raise TypeError(f"env must be a ModelEnv, or vector wrappers around one; got {env}")
+        if not isinstance(space, Box) or len(space.shape) != 1:
+            raise ValueError(f"rsl_rl needs actions in a Box with one axis, not in {space}")
+        self.env, self.cfg, self.totals, self._task, self.bounds = env, dict[str, Any](), np.zeros(3), task, space
+        self.num_envs, self.num_actions = env.num_envs, space.shape[0]
+        self.max_episode_length = task.max_episode_steps or 1
         self._observations = self._grouped(env.reset(seed=seed)[0])
 
     @property
     def episode_length_buf(self) -> torch.Tensor:
         """`episode_steps`, which a runner sets so that the worlds do not all reach their time limit together."""
-        return torch.from_numpy(self.env.episode_steps)
+        return torch.from_numpy(self._task.episode_steps)
 
     @episode_length_buf.setter
     def episode_length_buf(self, steps: torch.Tensor) -> None:
-        self.env.episode_steps[:] = steps.numpy()
+        self._task.episode_steps[:] = steps.numpy()
 
     def get_observations(self) -> TensorDict:
         """Return the latest observations."""
@@ -64,10 +70,10 @@ class RslEnv(VecEnv):  # type: ignore[misc]
 
     def step(self, actions: torch.Tensor) -> tuple[TensorDict, torch.Tensor, torch.Tensor, dict[str, Any]]:
         """Take an action in each world, and return observations, rewards, which episodes ended, and extras."""
-        env, space = self.env, self.env.single_action_space
+        env, space = self.env, self.bounds
         observations, rewards, terminated, truncated, info = env.step(actions.numpy().clip(space.low, space.high))
         ended, final = terminated | truncated, observations.copy()
-        if ended.any() and env.autoreset_mode == AutoresetMode.SAME_STEP:
+        if ended.any() and self._task.autoreset_mode == AutoresetMode.SAME_STEP:
             final[ended] = np.stack(info["final_obs"][ended])
         elif ended.any():
             observations = env.reset(options={"reset_mask": ended})[0]
@@ -92,13 +98,14 @@ class Policy(torch.nn.Module):  # type: ignore[misc]
         return torch.clamp(self.network(observations.flatten(1)), self.low, self.high)
 
     def act(self, observations: ArrayLike) -> Arr:
-        """Do the same for NumPy's arrays."""
+        """Do the same for NumPy's arrays. One flat observation, (m,), gives one action, (n,)."""
+        given = _tensor(observations)
         with torch.inference_mode():
-            return np.asarray(self(_tensor(observations)))
+            return np.asarray(self(given[None])[0] if given.ndim == 1 else self(given))
 
 
 def train(
-    env: ModelEnv,
+    env: VectorEnv[Arr, Arr, Arr],
     iterations: int,
     *,
     seed: int = 0,
@@ -112,7 +119,7 @@ def train(
     """Train a policy with PPO on the CPU, and return it.
 
     Args:
-        env: The environment. It is reset first.
+        env: A `ModelEnv`, or vector wrappers around one. It is reset first.
         iterations: How often to gather experience and learn from it.
         seed: For the environment, the networks and the exploration.
         steps: Actions of each world in one iteration.
@@ -140,8 +147,7 @@ def train(
             runner = OnPolicyRunner(adapted, configuration)
         runner.iteration_callbacks += [_progress(adapted, iterations, show)] if show else []
         runner.learn(iterations, init_at_random_ep_len=True)
-    space = env.single_action_space
-    return Policy(runner.get_inference_policy().as_jit(), space.low, space.high)
+    return Policy(runner.get_inference_policy().as_jit(), adapted.bounds.low, adapted.bounds.high)
 
 
 def _progress(env: RslEnv, iterations: int, show: Callable[[str], object]) -> Callable[..., None]:

@@ -98,14 +98,17 @@ class CoreBuilder(JointBuilder, ShapeBuilder, MergeBuilder):
             device: "cpu" or None for NumPy's arrays; a name such as "cuda:0", or any of Warp's devices, for Warp's.
             dtype: `np.float64` or `np.float32`, for the model, its states and its controls; None: float32 on a Warp
                 device, and otherwise float64.
-            requires_grad: Must be False; MuJoCo's step is not differentiable.
+            requires_grad: Must be False. `SolverMuJoCo.rollout_vjp` and `linearize` differentiate any model.
 
         The `skip_*` keywords are Newton's. They change nothing here: joints outside articulations are always
         allowed, and the checks that remain guard against wrong physics.
         """
         placement = None if device is None or (isinstance(device, str) and device == "cpu") else placement_on(device)
         if requires_grad:
-            raise UnsupportedPhysicsError("requires_grad=True is not supported: MuJoCo's step is not differentiable")
+            raise UnsupportedPhysicsError(
+                "requires_grad=True is not supported, as Warp's tape cannot record a step. Leave it out, and use "
+                "solver.rollout_vjp, solver.linearize or kinestage.torch."
+            )
         real = np.dtype((np.float32 if placement else np.float64) if dtype is None else dtype)
         if real not in (np.float32, np.float64):
             raise ValueError(f"dtype must be float32 or float64, got {real}")

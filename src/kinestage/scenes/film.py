@@ -17,7 +17,7 @@ from kinestage.scenes.framing import Framing, Subject
 from kinestage.solvers import SolverMuJoCo
 from kinestage.solvers.rays.images import MAX_SIDE, check_size
 from kinestage.solvers.rays.viewpoint import Camera, Viewpoint
-from kinestage.spatial import Arr
+from kinestage.spatial import Arr, normalize
 from kinestage.stage.output import PathLike, check_output
 
 __all__ = ["Film", "Viewpoint"]
@@ -26,6 +26,7 @@ _SKY = np.array((222, 230, 240), np.float32)
 _SUN = (-0.25, -0.2, 1.0)  # for Z up
 _SHADOW, _DARK_TILE = 0.68, 0.88
 _HAZE = 40.0  # in radii of the subject
+_NEAREST = 0.3  # share of its distance that a camera keeps when it comes in front of a wall
 
 
 class Film:
@@ -109,9 +110,28 @@ class Film:
         self._viewpoint = self._framing.viewpoint(body_q, self._size[0] / self._size[1], passed)
         return self._viewpoint
 
+    def _hides_all(self, images: dict[str, Arr]) -> bool:
+        shapes = images["shape"]
+        return bool(self._solver.model.body_count and self._still[shapes[shapes >= 0]].all())
+
+    def _past_the_scenery(self, state: State) -> Viewpoint | None:
+        """Return a wider view from in front of what is in the way, or with no room for that, one from above."""
+        position, target, fovy = map(np.asarray, self._viewpoint)
+        back, up = position - target, np.eye(3)[self._solver.model.up_axis]
+        steep = np.linalg.norm(back) * normalize(normalize(back) + 5 * up)
+        hits = self._solver.raycast(state, target, [back, steep], exclude_bodies="*", worlds=self._worlds)
+        shares = np.where(hits.distance[0] < 0, 1, np.minimum(0.95 * hits.distance[0], 1))
+        for way, share in zip((back, steep), shares) if shares[0] < 1 else ():
+            if share >= _NEAREST:
+                wider = 2 * math.degrees(math.atan(math.tan(math.radians(fovy) / 2) / share))
+                return Viewpoint(target + share * way, target, wider)
+        return None
+
     def _picture(self, state: State) -> Arr:
         (width, height), fine, camera = self._size, self._fine, self._camera
         coarse = self._render(state, self._aim if camera is None else camera, width, height, "position")
+        if camera is None and self._hides_all(coarse) and (nearer := self._past_the_scenery(state)):
+            self._viewpoint, coarse = nearer, self._render(state, nearer, width, height, "position")
         sharp = self._render(state, self._viewpoint if camera is None else camera, fine * width, fine * height)
         light, haze = self._ground_light(state, coarse)
         total = np.zeros((height, width, 3), np.float32)
