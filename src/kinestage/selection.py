@@ -28,6 +28,7 @@ class ArticulationView:
     """Reads and writes articulations of the same structure. A pose or a vector adds a last axis to an array.
 
     Where the rows are evenly spaced, a getter returns a live view of its source, as in Newton; otherwise a copy.
+    For a source on a Warp device, that is a Warp array there.
 
     Args:
         model: The model.
@@ -250,7 +251,7 @@ class ArticulationView:
             roots = self._roots.reshape(self.world_count, self.count_per_world, 1)
             starts, size = ("joint_q_start", 7) if table == "joint_coord" else ("joint_qd_start", 6)
             rows = roots[..., 0] if table == "joint" else self.model.tables.read(starts)[roots] + np.arange(size)
-            self._grids[key] = _Grid(rows)
+            self._grids[key] = _Grid(rows, joined=table != "joint")
         return self._grids[key]
 
     def _mask(self, mask: ArrayLike) -> Arr:
@@ -364,7 +365,7 @@ class ArticulationView:
         `component` is the part that has it, such as `actuator.control` for "kp".
         """
         refuse_capture("copying through a view")
-        parameter = _parameter(actuator, component, name)
+        parameter = on_host(_parameter(actuator, component, name))
         return Array.of(np.append(parameter, 0)[self._get_actuator_dof_mapping(actuator)], parameter.dtype)
 
     def set_actuator_parameter(
@@ -374,7 +375,8 @@ class ArticulationView:
         refuse_capture("writing through a view")
         entries = self._get_actuator_dof_mapping(actuator)
         given, chosen = _shaped(values, entries.shape), (entries >= 0) & self._resolve_world_mask(mask)[:, None]
-        _parameter(actuator, component, name)[entries[chosen]] = given[chosen]
+        with editing(_parameter(actuator, component, name)) as parameter:
+            parameter[entries[chosen]] = given[chosen]
 
     def get_model_articulation_mask(self, mask: ArrayLike | None = None) -> Array:
         """Return which of all the model's articulations are selected, and are in `mask`."""
@@ -389,21 +391,25 @@ class ArticulationView:
 
 
 class _Grid:
-    """Rows of a table, (worlds, articulations, ...), and their spacing along each axis, if that is even."""
+    """Rows of a table, (worlds, articulations, ...), and their spacing along each axis, if that is even.
 
-    def __init__(self, rows: Arr) -> None:
-        self.rows, self._steps = rows, None
+    On a device, those along the last axis are `joined` into one pose or twist if that is set.
+    """
+
+    def __init__(self, rows: Arr, *, joined: bool = False) -> None:
+        self.rows, self._steps, self._joined = rows, None, joined
         if rows.size:
             self._first = int(rows.flat[0])
             steps = [int(np.diff(rows, axis=axis).flat[0]) if size > 1 else 0 for axis, size in enumerate(rows.shape)]
             if all((np.diff(rows, axis=axis) == step).all() for axis, step in enumerate(steps)):
                 self._steps = steps
 
-    def read(self, array: Arr) -> Array:
-        array = np.asarray(array) if is_warp_array(array) else array
+    def read(self, array: Any) -> Array:
+        if is_warp_array(array):
+            return array.select(self.rows, self._steps, joined=self._joined)  # type: ignore[no-any-return]
         if self._steps is None or array.dtype == object:
             refuse_capture("copying through a view")
-            return array.take(self.rows, 0).view(Array)
+            return np.take(array, self.rows, 0).view(Array)
         stride, *rest = array.strides
         strides = (*(stride * step for step in self._steps), *rest)
         return Array(self.rows.shape + array.shape[1:], array.dtype, array, stride * self._first, strides)
@@ -417,9 +423,9 @@ class _Grid:
             self.read(array)[...] = values
 
 
-def _parameter(actuator: Any, component: Any, name: str) -> Arr:
-    """Return the memory of a Warp array that has a number for each entry of an actuator."""
-    array = np.asarray(getattr(component, name).numpy())
+def _parameter(actuator: Any, component: Any, name: str) -> Any:
+    """Return a Warp array that has a number for each entry of an actuator."""
+    array = getattr(component, name)
     if array.shape != (actuator.num_actuators,):
         raise ValueError(
             f"{name} must have a number for each of {actuator.num_actuators} entries, but is {array.shape}"

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -103,7 +104,33 @@ def test_newtons_views_write_to_the_device(pair):
     model, _ = pair(robot)
     view, state = ArticulationView(model, "arm"), model.state()
     view.set_dof_positions(state, np.ones((3, 1, 1)), wp.array([True, False, True], device=model.device))
-    assert view.get_dof_positions(state).ravel().tolist() == state.joint_q.numpy().tolist() == [1, 0, 1]
+    assert view.get_dof_positions(state).numpy().ravel().tolist() == state.joint_q.numpy().tolist() == [1, 0, 1]
+
+    actuator = SimpleNamespace(indices=wp.array([2, 0], int, device=model.device), num_actuators=2)
+    actuator.kp = wp.zeros(2, device=model.device)
+    view.set_actuator_parameter(actuator, actuator, "kp", [[1], [2], [3]])
+    assert actuator.kp.numpy().tolist() == [3, 1]
+
+
+@pytest.mark.parametrize("left_out", [[], ["knee"]])
+def test_newtons_getters_give_warps_arrays_that_are_live_where_the_rows_are_evenly_spaced(pair, left_out):
+    robot, link = ks.ModelBuilder(), {"mass": 1.0, "inertia": np.eye(3)}
+    joints = [robot.add_joint_free(robot.add_link(xform=((1, 2, 3), (0, 0.6, 0, 0.8)), **link))]
+    joints += [robot.add_joint_revolute(i, robot.add_link(**link), label=x) for i, x in enumerate(["knee", "toe"])]
+    robot.add_articulation(joints, label="leg")
+    kinds = {"root_transforms": wp.transform, "root_velocities": wp.spatial_vector, "link_transforms": wp.transform}
+    kinds |= {"dof_velocities": wp.float32}
+    results = []
+    for model in pair(robot):
+        view, state = ArticulationView(model, "leg", exclude_joints=left_out), model.state()
+        results.append({name: getattr(view, f"get_{name}")(state) for name in kinds})
+        state.joint_qd = np.arange(model.joint_dof_count)
+        results[-1]["root_transforms"][1, 0, 2] = 9
+        assert state.joint_q[9 + 2] == 9
+    for name, dtype in kinds.items():
+        assert results[0][name].dtype is dtype
+        np.testing.assert_array_equal(wp.clone(results[0][name]).numpy(), results[1][name])
+    assert results[0]["dof_velocities"].numpy().any() == (not left_out)
 
 
 def test_the_stage_binding_carries_values_both_ways(device):

@@ -187,6 +187,24 @@ def test_a_crowded_world_is_reported_in_a_graph_and_stepped_again_outside(pair, 
     assert_close(before, expected[0])
 
 
+def test_a_reset_whose_sensors_lack_room_is_left_out_in_a_graph_and_made_outside(pair, backend):
+    model, _ = pair()
+    free = model.view(joints=["*ball*", "*log*"])
+    landed = free.get(model, "joint_q")
+    free.set(model, "joint_q", landed + [0, 0, 1, 0, 0, 0, 0] * 2)
+    solver, eager = (SolverMuJoCo(model, backend=backend, nconmax=2) for _ in range(2))
+    state, _ = moving(model)
+    before = copy.deepcopy(state)
+    free.set(model, "joint_q", landed)
+    wp.capture_launch(captured(model, lambda: solver.reset(state)))
+    with pytest.raises(ks.SimulationError, match="no room"):
+        solver.check_graphs()
+    assert_same(state, before)
+    assert state.body_f.numpy().all()
+    eager.reset(state)
+    np.testing.assert_array_equal(state.joint_q.numpy(), model.joint_q.numpy())
+
+
 def test_a_graph_follows_edits_or_they_are_refused(solvers):
     def edit(factor):
         for each in solvers:
@@ -220,16 +238,24 @@ def test_what_needs_the_host_is_refused_in_a_capture(pair):
             call()
 
 
-def test_an_input_that_would_be_ignored_is_refused(pair):
+def test_an_input_that_would_be_ignored_is_refused(pair, backend):
     model, _ = pair()
-    solver, state, control = SolverMuJoCo(model), model.state(), model.control()
+    solver, (state, control), target = SolverMuJoCo(model, backend=backend), moving(model), model.state()
     model.view(joints="elbow").set(control, "joint_target_q", 0.2, worlds=[2])
     with pytest.raises(ks.UnsupportedPhysicsError, match=r"joint_target_q was written for.*elbow"):
         solver.step(state, state, control)
     assert not state.mujoco.time.numpy().any()
-    wp.capture_launch(captured(model, lambda: solver.step(state, state, control)))
+    wp.capture_launch(graph := captured(model, lambda: solver.step(state, target, control, substeps=2)))
     with pytest.raises(ks.UnsupportedPhysicsError, match="world 2 had an input"):
         solver.check_graphs()
+    assert_same(target, state, [2])
+    np.testing.assert_allclose(target.mujoco.time.numpy(), [0.008, 0.008, 0])
+
+    control.mujoco.ctrl[0] = np.nan
+    wp.capture_launch(graph)
+    with pytest.raises(ks.SimulationError, match=r"world 2 had an input.*world 0 diverged") as caught:
+        solver.check_graphs()
+    assert caught.value.worlds == [0, 2]
 
 
 def test_the_first_run_on_a_gpu_is_compared_with_the_cpu(pair, backend, monkeypatch):

@@ -1,6 +1,6 @@
 """The arrays of a model on a Warp device, and of its states and controls."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,7 @@ class DeviceArray(wp.array):  # type: ignore[misc]
 
     def _plain(self) -> Any:
         """Return a view of Warp's own class, which keeps this one alive."""
-        return self.reshape(self.shape) if self.size else wp.empty(self.shape, self.dtype, self.device)
+        return super().__getitem__(slice(None)) if self.size else wp.empty(self.shape, self.dtype, self.device)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Arr:
         values = np.array(self.numpy(), dtype)
@@ -64,6 +64,27 @@ class DeviceArray(wp.array):  # type: ignore[misc]
             host = np.array(self.numpy())
             host[index] = values.numpy() if is_warp_array(values) else values
             self.assign(host)
+
+    def select(self, rows: Arr, steps: Sequence[int] | None, *, joined: bool) -> "DeviceArray":
+        """Return some rows, in the shape of their indices.
+
+        Args:
+            rows: The indices.
+            steps: Their spacing along each axis, which makes the result a view; None: it is uneven, so copy them.
+            joined: Whether the reals along their last axis make up one entry, such as a `wp.transform`.
+        """
+        dtype, shape = self.dtype, (*rows.shape, *self.shape[1:])
+        if joined:
+            dtype, shape = _warp_dtype(np.empty((0, shape[-1]), wp.dtype_to_numpy(dtype))), shape[:-1]
+        if steps is None:
+            values, copy = self.numpy().take(rows, 0), DeviceArray(shape=shape, dtype=dtype, device=self.device)
+            copy.assign(values)
+            return copy
+        stride, *rest = self.strides
+        strides, start = (*(stride * step for step in steps), *rest), self.ptr + stride * int(rows.flat[0])
+        view = DeviceArray(ptr=start, dtype=dtype, shape=shape, strides=strides[: len(shape)], device=self.device)
+        view._ref = self
+        return view
 
     def clone(self) -> "DeviceArray":
         """Return a copy on the same device."""

@@ -56,6 +56,7 @@ if TYPE_CHECKING:
 # A step is cut into slices only beyond both of these, since that costs a copy of the state.
 _UNSLICED_SUBSTEPS, _UNSLICED_WORLD_STEPS = 16, 1 << 12
 _MOST_SPARES = 4  # runtimes for other lengths of step
+_CAPTURED_STEPS = "Make the solver with timestep=dt, or take one step with this dt before the capture."
 _CAPTURED_RESETS = "Remove the capture, or reset a model on a Warp device by a world_mask of wp.bool on that device."
 
 # Newton's keywords for things that happen here anyway: buffers grow, results repeat, and sites are kept.
@@ -223,7 +224,7 @@ class SolverMuJoCo(SolverBase):
         if step == compiled.step:
             return self._runtime or self._restart()
         if step not in self._spares:
-            refuse_capture("the first step of a new length", "Take one step with this dt before the capture.")
+            refuse_capture("the first step of a new length", _CAPTURED_STEPS)
             self.notify_model_changed()  # all runtimes must have read the same model
             with undiagnosed():
                 spare = self._new_runtime(self._compile(None, step), self.backend)

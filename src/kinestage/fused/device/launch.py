@@ -15,8 +15,8 @@ import numpy as np
 from kinestage.device import Device, RowPatch, WarpArray, kernel, launch, upload, using, wp
 from kinestage.fused.cpu.launch import CohortPlan, physics_version
 from kinestage.fused.kernels.lanes import Arguments
-from kinestage.fused.kernels.ports import ARGUMENTS, CALL, CALL_FORMAT, PORTS, SPANS
-from kinestage.jit import Int, Kind, Var, loading, when
+from kinestage.fused.kernels.ports import ARGUMENTS, CALL, CALL_FORMAT, PORTS, SPANS, Status
+from kinestage.jit import Int, Kind, Var, equal, loading, when
 from kinestage.jit.foreign import peek
 from kinestage.jit.pool import lone_seat
 from kinestage.spatial import Arr
@@ -129,16 +129,19 @@ class CopiedTable(DeviceTable):
 def load_device_kernel(
     trace: loading.Trace, key: object, dtype: np.dtype, on_trace: Callable[[], None] = lambda: None
 ) -> "WarpKernel":
-    """Return a kernel that runs in the worlds of a call's mask. `key` must cover all that it reads of its blueprint."""
+    """Return a kernel that runs in the worlds of a call's mask that have not failed.
+
+    `key` must cover all that it reads of its blueprint.
+    """
     return loading.load_warp_kernel(partial(_masked, trace), (key, physics_version()), dtype, on_trace)
 
 
 def _masked(trace: loading.Trace, seat: Int, task: Int) -> None:
     arguments, chosen = Arguments(seat), Var(1, Kind.INT)
+    world = peek(arguments["starts"] + 8 * (task * len(SPANS) + SPANS.index("world")))
     with when((mask := arguments.call("chosen")) > 0):
-        world = peek(arguments["starts"] + 8 * (task * len(SPANS) + SPANS.index("world")))
         chosen.set(peek(mask + world, "int8"))
-    with when(chosen.get() > 0):
+    with when((chosen.get() > 0) & equal(peek(arguments["status"] + world, "int8"), int(Status.DONE))):
         trace(seat, task)
 
 

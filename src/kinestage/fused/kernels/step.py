@@ -55,13 +55,16 @@ def trace_step(blueprint: Blueprint, host: Host, seat: Int, task: Int, watcher: 
             _substeps(group, host, start, sensordata, failed, where(resetting, 0.0, lanes.dt), watcher)
             with when(record > 0):
                 store(record, index)
+        # Only a lack of room fails a reset, as its sensors would have missed contacts.
+        untraced = group.environment.untraced
+        crowded = 0 if untraced.room is None else lane_bits(untraced.failed())
+        lanes.report(where(resetting, crowded, lane_bits(failed.get())))
         with when(resetting):
             for buffer, saved in zip(group.state, start):
                 for i in loop(buffer.storage.size):
                     buffer[i] = saved[i]
             for name in ("body_f", "history"):
                 lanes.copy_port(name, group.source, target)
-        lanes.report(where(resetting, 0, lane_bits(failed.get())))
         store(target, 0)
         with when(logical_not(resetting)):
             lanes.store_doubles(target, "history", group.history.rows)

@@ -19,14 +19,6 @@ _Addresses = wp.types.vector(len(_KEPT), wp.uint64)
 _PORT_COUNT, _NEEDS_ROOM, _DIVERGED = len(_KEPT), int(NEEDS_ROOM), int(Fault.DIVERGED)
 
 
-@wp.func  # type: ignore[untyped-decorator]
-def note_fault(world: int, fault: int, faults: wp.array[int], summary: wp.array[int], replayed: bool) -> None:
-    """Add to the faults of a world and of all. Nobody waits for a graph, so its first fault is printed."""
-    wp.atomic_or(faults, world, fault)
-    if wp.atomic_or(summary, 0, fault) == 0 and replayed:
-        wp.printf("kinestage: world %d failed in a Warp graph; solver.check_graphs() says why\n", world)
-
-
 @kernel
 def _settle(
     mask: wp.uint64,
@@ -54,7 +46,9 @@ def _settle(
     if not replayed and (taken or not again):
         faults[world] = 0
     if taken and fault != 0:
-        note_fault(world, fault, faults, summary, replayed)
+        faults[world] = faults[world] | fault
+        if wp.atomic_or(summary, 0, fault) == 0 and replayed:  # nobody waits for a graph
+            wp.printf("kinestage: world %d failed in a Warp graph; solver.check_graphs() says why\n", world)
         for port in range(_PORT_COUNT):
             if targets[port] != 0:  # type: ignore[index]
                 start, size = wp.uint64(spans[world, port, 0]), int(spans[world, port, 1])

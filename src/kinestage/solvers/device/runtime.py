@@ -90,7 +90,7 @@ class DeviceRuntime(Runtime):
         super().__init__(compiled, requested, threads)
         self.backend.replays, self.backend.vouch = self._replays, Trials(compiled, self.backend.engine).vouch
         if isinstance(self.checks, InputChecks):
-            self.checks = DeviceChecks(self.checks, self._replays, self._device)
+            self.checks = DeviceChecks(self.checks, self._replays, self.backend.engine.call)
         self._device_starts = DeviceStarts(compiled, self.starts, self._device)
         self._shared_rows = {
             name: RowPatch(self._shared, values, self._device) for name, values in self._shared_motion().items()
@@ -187,16 +187,21 @@ class DeviceRuntime(Runtime):
         kinds, worlds = Fault(int(np.bitwise_or.reduce(faults))), np.flatnonzero(faults)
         if error := self.backend.engine.refusal(kinds):
             raise error
-        if kinds & Fault.INPUT:
-            raise UnsupportedPhysicsError(
-                f"in a Warp graph, world {(faults & Fault.INPUT).argmax()} had an input that a step refuses: a target "
-                "for a joint with no drive, a force on one that closes a loop, or a mocap pose that is not finite. "
-                "A step outside the graph names it."
-            )
+        causes = []
         if kinds & NEEDS_ROOM:
             grown = self.backend.engine.grow(kinds & NEEDS_ROOM)
             self.backend.vouch("step")
             way_out = "There is more now, so capture the step again" if grown else "Use device='cpu'"
-            raise SimulationError(worlds, f"a Warp graph had no room for all contacts or constraints. {way_out}")
+            causes.append(f"a Warp graph had no room for all contacts or constraints. {way_out}")
+        if kinds & Fault.INPUT:
+            causes.append(
+                f"in a Warp graph, world {(faults & Fault.INPUT).argmax()} had an input that a step refuses: a target "
+                "for a joint with no drive, a force on one that closes a loop, or a mocap pose that is not finite. "
+                "It kept its state, and a step outside the graph names the input"
+            )
+        if kinds == Fault.INPUT:
+            raise UnsupportedPhysicsError(f"{causes[0]}.")
+        if causes and kinds & Fault.DIVERGED:
+            causes.append(f"world {(faults & Fault.DIVERGED).argmax()} diverged")
         if kinds:
-            raise SimulationError(worlds)
+            raise SimulationError(worlds, ". Also, ".join(causes))
