@@ -29,6 +29,23 @@ def test_links_lead_somewhere():
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 
 
+def test_links_name_a_heading():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+        return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+    links = [(page, *each) for page in PAGES for each in re.findall(r"\]\(([^)#:]*)#([^)]+)", page.read_text("utf-8"))]
+    assert [(page.name, name) for page, to, name in links if name not in anchors(page.parent / (to or page.name))] == []
+
+
+def test_every_diagnostic_code_is_listed():
+    """A code is a string of lowercase words with hyphens between them. Outside `jit/`, few others are."""
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("src/**/*.py") if "jit" not in path.parts[-3:])
+    listed = re.findall(r"^\| (`[^|]*)", "".join(page.read_text("utf-8") for page in PAGES), re.M)
+    unlisted = set(re.findall(r'"([a-z]+(?:-[a-z]+)+)"', source)) - set(re.findall(r"`([a-z-]+)`", " ".join(listed)))
+    assert unlisted <= {"bottom-center", "non-negative"}
+
+
 def test_public_names_have_docstrings():
     public = [getattr(module, name) for module in (kinestage, mujoco, stage) for name in module.__all__]
     public = [each for each in [*public, SolverMuJoCo] if callable(each)]

@@ -1,5 +1,6 @@
 """Newton's `ArticulationView`: the same articulations in many worlds, as (worlds, articulations, n) arrays."""
 
+import logging
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kinestage.capture import refuse_capture
-from kinestage.errors import logger
+from kinestage.errors import diagnose
 from kinestage.labels import Selector, matching, nearest
 from kinestage.model.array import Array, editing, is_warp_array, on_host
 from kinestage.model.enums import JointType
@@ -80,7 +81,8 @@ class ArticulationView:
         self._find_parts()
         self._name_parts()
         if verbose:
-            logger.info("%d articulations, with the joints %s", self.count, self._names("joint"))
+            found = f"{self.count} articulations, with the joints {self._names('joint')}"
+            diagnose("rows-selected", found, level=logging.INFO)
 
     def _match(self, pattern: Selector) -> None:
         model, labels = self.model, self.model.tables.read("articulation_label").tolist()

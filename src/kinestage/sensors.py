@@ -1,5 +1,6 @@
 """Newton's sensors. Each has arrays that keep their addresses, and that `update` fills."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from kinestage import spatial
 from kinestage.capture import refuse_capture
-from kinestage.errors import logger
+from kinestage.errors import diagnose
 from kinestage.labels import Selector, matching, nearest
 from kinestage.model.array import Array
 from kinestage.model.enums import ShapeFlags
@@ -205,7 +206,8 @@ def _chosen(model: Model, kind: str, selector: Selector, argument: str, verbose:
     if kind == "site" and len(plain := rows[model.tables.read("shape_flags", rows) & ShapeFlags.SITE == 0]):
         raise ValueError(f"{argument}: {model.describe('shape', int(plain[0]))} is not a site")
     if verbose:
-        logger.info("%s: %d chosen, starting with %s", argument, len(rows), [labels[row] for row in rows[:8]])
+        first = [labels[row] for row in rows[:8]]
+        diagnose("rows-selected", f"{argument}: {len(rows)} chosen, starting with {first}", level=logging.INFO)
     return rows
 
 
