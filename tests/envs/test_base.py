@@ -138,6 +138,20 @@ def test_a_task_may_keep_and_scale_the_actions():
     assert np.ravel(kept).tolist() == [0.5, 0.5, 1, 1]
 
 
+def test_each_episode_starts_with_the_first_inputs():
+    class Nudge(Shove):
+        def act(self, actions):
+            self.control.mujoco.ctrl += actions[:, 0]
+            self.control.joint_f += actions[:, 0]
+
+    env = Nudge(2)
+    env.control.mujoco.ctrl[:] = 0.25
+    first, again = run(env, 2, 0), run(env, 2, 0)
+    np.testing.assert_equal(first, again)
+    env.reset(options={"reset_mask": np.array([False, True])})
+    assert (env.control.mujoco.ctrl.tolist(), env.control.joint_f.tolist()) == ([2.25, 0.25], [2, 0])
+
+
 def test_observations_suit_a_space_that_was_assigned():
     env = Shove(2, max_episode_steps=1, autoreset_mode="SameStep")
     env.single_observation_space = space = Box(-9, 9, (2,), np.float32)

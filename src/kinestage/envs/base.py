@@ -1,5 +1,6 @@
 """`ModelEnv`: the worlds of a model as a Gymnasium vector environment."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -15,12 +16,19 @@ from kinestage.envs.draws import Draws
 from kinestage.envs.infos import Info, add_info, final_info
 from kinestage.errors import SimulationError, diagnose
 from kinestage.model.model import Model
+from kinestage.model.state import Control
 from kinestage.solvers import SolverMuJoCo
 from kinestage.solvers.rays.viewpoint import Camera
 from kinestage.spatial import Arr
 
 Verdict: TypeAlias = tuple[ArrayLike, ArrayLike, Mapping[str, Arr]]
 """A step's rewards and terminations, each (worlds,) or one for all, and its entries for the info, (worlds, ...)."""
+
+_INPUTS = {
+    "joint_dof": ("joint_f", "joint_act", "joint_target_qd"),
+    "joint_coord": ("joint_target_q",),
+    "mujoco:control": ("mujoco:ctrl",),
+}
 
 
 class ModelEnv(VectorEnv[Arr, Arr, Arr]):
@@ -44,7 +52,7 @@ class ModelEnv(VectorEnv[Arr, Arr, Arr]):
         model: The model.
         solver: Its solver.
         state: The state of all worlds.
-        control: Their inputs.
+        control: Their inputs. Each episode starts with those that it had at the first reset.
         dt: The time that one action lasts [s].
         random: A stream of random numbers for each world.
         episode_steps: How many actions each world's episode has had, (worlds,).
@@ -214,12 +222,24 @@ class ModelEnv(VectorEnv[Arr, Arr, Arr]):
 
     def _restart(self, chosen: Arr, info: Info) -> None:
         worlds = np.flatnonzero(chosen)
+        self._restore_inputs(worlds)
         if type(self).randomize is not ModelEnv.randomize:
             self.randomize(worlds)
             self.solver.notify_model_changed(worlds=worlds)
         self.episode_steps[worlds], self.ended[worlds] = 0, False
         self.start(worlds)
         add_info(info, self.report(), chosen)
+
+    @cached_property
+    def _first_control(self) -> Control:
+        return copy.deepcopy(self.control)
+
+    def _restore_inputs(self, worlds: Arr) -> None:
+        """Or a task that moves its targets a little with each action would carry them into the next episode."""
+        for table, keys in _INPUTS.items():
+            rows = self.model.extent(table).rows(worlds)
+            for key in keys:
+                self.control.get_field(key).put(rows, self._first_control.get_field(key).take(rows))
 
     def _observed(self, diverged: Arr | None = None) -> Arr:
         """Observe, but let the worlds that diverged keep what they saw last, as their numbers may be wild."""
