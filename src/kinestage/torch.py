@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from kinestage.errors import MissingExtraError
+from kinestage.errors import KinestageError, MissingExtraError
+from kinestage.model.array import on_host
 from kinestage.model.state import Control, State
 from kinestage.solvers.gradients.backward import HELD_INPUTS, WRT
+from kinestage.solvers.gradients.parameters import PARAMETERS
 from kinestage.solvers.gradients.pullback import Pullback
 from kinestage.solvers.gradients.trajectory import STATE
 from kinestage.solvers.solver import SolverMuJoCo
@@ -65,7 +67,7 @@ def _array(name: str, tensor: torch.Tensor) -> Arr:
 
 
 def _write(solver: SolverMuJoCo, state: State, control: Control | None, values: Mapping[str, Arr]) -> None:
-    """Write values where they belong, once all have been checked, and have the solver take them up."""
+    """Write values where they belong, and have the solver take them up. If one is refused, none is written."""
     targets = {}
     for name, each in values.items():
         if name not in (*STATE, *WRT):
@@ -76,10 +78,18 @@ def _write(solver: SolverMuJoCo, state: State, control: Control | None, values: 
         targets[name] = owner.get_field("mujoco:act" if name == "act" else name)
         if each.size != np.prod(targets[name].shape):
             raise ValueError(f"{name} must have as many entries as {targets[name].shape}, got {each.shape}")
-    for name, target in targets.items():
-        target.assign(values[name].reshape(target.shape))
-    if not values.keys() <= {*STATE, *HELD_INPUTS}:
-        solver.notify_model_changed()
+    columns = {name: np.array(on_host(each)) for name, each in targets.items() if name in PARAMETERS}
+    try:
+        for name in columns:
+            targets[name].assign(values[name].reshape(targets[name].shape))
+        if columns:
+            solver.notify_model_changed()
+    except KinestageError:
+        for name, before in columns.items():
+            targets[name].assign(before)
+        raise
+    for name in targets.keys() - columns.keys():
+        targets[name].assign(values[name].reshape(targets[name].shape))
 
 
 class _Rollout(torch.autograd.Function):  # type: ignore[misc]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gradients.oracle import at, codes, converging, differences, row_error, solver_for, unforced, whole
 
-import kinestage as ks
+from kinestage.fused.cpu import measured_contacts
 
 SHAPES = {
     "sphere": 'type="sphere" size=".1"',
@@ -84,16 +84,29 @@ def test_curved_solids(caplog):
         assert np.median(sizes) < 5e-3, pair
 
 
-def test_a_contact_that_only_mujoco_finds_is_never_taken_for_a_constant(caplog):
-    xml, datas = scene([("hfield", "box")])
-    datas[0].qpos[2] += 1
-    solver = solver_for(xml, len(datas))
-    found = solver.linearize(*at(solver, datas))
-    assert np.median([row_error(whole(found, i), differences(data, 1e-6)) for i, data in enumerate(datas)]) < 1e-5
-    assert "height field" in caplog.text
+def test_contacts_that_only_mujoco_finds(caplog):
+    for pair, sizes in errors([("hfield", "box"), ("hfield", "mesh")], 1e-7, caplog).items():
+        assert sizes.max() < 1e-5, pair
 
-    pullback = solver.rollout_vjp(at(solver, datas)[0], np.zeros((1, PLACES, 0)), "joint_qd")[1]
-    with pytest.raises(ks.GradientError, match="height field") as caught:
-        pullback(joint_qd=1.0)
-    assert caught.value.worlds == list(range(1, PLACES))
-    assert caught.value.gradients.joint_qd.reshape(PLACES, -1).any(1).tolist() == [True] + [False] * (PLACES - 1)
+
+def test_faces_too_large_to_clip_keep_all_their_contacts(caplog):
+    turns = np.linspace(0, 2 * np.pi, 70, endpoint=False)
+    vertices = " ".join(f"{0.1 * np.cos(a)} {0.08 * np.sin(a)} {z}" for a in turns for z in (-0.02, 0.02))
+    disc = '<body pos="{}" euler="{}"><freejoint/><geom type="mesh" mesh="disc"/></body>'
+    xml = f"""<mujoco><asset><mesh name="disc" vertex="{vertices}"/></asset>
+        <worldbody>{disc.format("0 0 0", "0 0 0")}{disc.format(".03 .01 .038", ".2 .3 40")}</worldbody></mujoco>"""
+    solver, data = solver_for(xml, 1), mujoco.MjData(converging(xml))
+    data.qvel = 0.1 * np.random.default_rng(0).normal(size=12)
+    assert row_error(whole(solver.linearize(*at(solver, [data])), 0), differences(data)) < 1e-5
+    assert "linearized-by-differences" not in codes(caplog)
+
+
+def test_a_contact_that_jumps_is_a_point_on_a_face(caplog, monkeypatch, tmp_path):
+    monkeypatch.setattr(measured_contacts, "_STEEPEST", 0.0)
+    monkeypatch.setenv("KINESTAGE_CACHE", str(tmp_path))  # so that no other test gets this kernel
+    xml = f"""<mujoco><asset><hfield name="ramp" nrow="2" ncol="2" size="2 2 .1 .1" elevation="0 1 0 1"/></asset>
+        <worldbody><geom type="hfield" hfield="ramp" pos="1 .5 -.04"/>
+        <body><freejoint/><geom {SHAPES["box"]}/></body></worldbody></mujoco>"""
+    solver, data = solver_for(xml, 1), touching(converging(xml), 0, -1, np.random.default_rng(0))
+    assert row_error(whole(solver.linearize(*at(solver, [data])), 0), differences(data)) < 1e-6
+    assert "linearized-by-differences" not in codes(caplog)

@@ -88,6 +88,19 @@ def test_a_usd_scene_with_drives_a_loop_and_blended_materials(caplog):
     assert codes(caplog).count("gradient-fixed") == 2 and "joint_target_ke" in caplog.text  # where there is no drive
 
 
+def test_a_ball_drive_and_an_edit_that_was_not_notified(caplog):
+    builder = ks.ModelBuilder()
+    link = builder.add_link(mass=1.0, com=(0.1, 0.2, 0.0), inertia=np.diag([0.01, 0.02, 0.025]))
+    builder.add_articulation([builder.add_joint_ball(-1, link, target_ke=5e4, target_kd=20.0)])
+    solver, wrt = ks.solvers.SolverMuJoCo(model := builder.finalize()), ("joint_target_ke", "joint_target_kd")
+    state, control, controls = stirred(solver)
+    model.joint_target_ke[:] *= 3
+    gradients = assert_gradients(solver, state, control, controls, ("joint_qd",), wrt)
+    assert gradients.joint_target_ke.all() and "gradient-fixed" not in codes(caplog)
+    solver.rollout_vjp(state, controls, wrt="joint_friction")
+    assert "an entry of joint_friction cannot move" in caplog.text
+
+
 def test_zeros_ties_and_shared_scenery():
     """Damping and stiffness start at zero, all frictions are equal, and the ground is many boxes of all worlds."""
     robot, scene = ks.ModelBuilder(), ks.ModelBuilder()

@@ -149,5 +149,9 @@ def test_torch_checks_our_gradients():
     assert torch.autograd.gradcheck(final, [torch.tensor(np.array(each), requires_grad=True) for each in arrays])
     with pytest.raises(ValueError, match="body_mass must have as many entries"):
         final(torch.zeros(1, 2, 1), torch.ones(3), torch.zeros(6))
+    masses = solver.model.body_mass.copy()
+    with pytest.raises(ks.InvalidPhysicsError, match="negative"):
+        final(torch.zeros(1, 2, 1), -torch.ones(4), torch.zeros(6))
+    np.testing.assert_array_equal(solver.model.body_mass, masses)
     with pytest.raises(TypeError, match="controls must be a tensor"):
         final(CONTROLS, torch.ones(4), torch.zeros(6))

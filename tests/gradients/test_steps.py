@@ -56,6 +56,15 @@ def test_rest_is_no_special_case(option):
     assert row_error(whole(solver.linearize(*at(solver, [data])), 0), differences(data, 1e-6)) < 1e-6
 
 
+def test_a_muscle_at_rest_has_the_inward_slopes():
+    xml = """<mujoco><worldbody><body><joint name="hinge" range="-1 1"/><geom size=".1"/></body></worldbody>
+        <actuator><muscle joint="hinge" timeconst=".01 .04" lengthrange="-1 1"/></actuator></mujoco>"""
+    solver, model = solver_for(xml, 1), converging(xml)
+    a, b = np.zeros((3, 3)), np.zeros((3, 1))
+    mujoco.mjd_transitionFD(model, mujoco.MjData(model), 1e-8, False, a, b, None, None)
+    np.testing.assert_allclose(whole(solver.linearize(solver.model.state()), 0), np.hstack([a, b]), 1e-5, 1e-6)
+
+
 def test_the_layout_is_that_of_mujoco_and_the_state_is_left_alone():
     xml = ARM.format("", "")
     solver, datas = solver_for(xml, 3), moving(xml)
@@ -88,6 +97,12 @@ def test_finite_differences_take_over_and_say_so(option, motor, backend, reason,
     for place, world in enumerate([2, 1]):
         assert row_error(whole(found, place), differences(datas[world])) < 1e-5
     assert reason in caplog.text and codes(caplog).count("linearized-by-differences") == 1
+    for _ in range(2):  # the second edit is made in place, under a backend that has been kept
+        np.testing.assert_array_equal(solver.linearize(*at(solver, datas), sensors=True, worlds=[2, 1])[0], found[0])
+        solver.model.joint_damping[:] *= 2
+        solver.notify_model_changed()
+        before, found = found, solver.linearize(*at(solver, datas), sensors=True, worlds=[2, 1])
+        assert not np.allclose(found[0], before[0])
 
 
 @pytest.mark.parametrize("options", [{}, {"iterations": 9}])

@@ -511,12 +511,13 @@ class SolverMuJoCo(SolverBase):
             state, controls, record, control, dt, substeps: As in `rollout`. `state` becomes the end.
             wrt: What else to take the gradient by, beyond `controls` and the first state: columns of the model, such
                 as "body_mass"; the control's "joint_target_q", "joint_target_qd", "joint_f" or "joint_act"; "body_f".
+                With a column, edits to the model are first taken up, as by `notify_model_changed`.
 
         Raises:
             UnsupportedPhysicsError: Something in the model has no derivative. Nothing has been stepped.
             SimulationError: As in `rollout`. `.pullback` serves the other worlds.
         """
-        from kinestage.solvers.gradients.backward import WRT, Backward
+        from kinestage.solvers.gradients.backward import HELD_INPUTS, WRT, Backward
         from kinestage.solvers.gradients.pullback import Pullback
         from kinestage.solvers.gradients.trajectory import roll_out
 
@@ -525,6 +526,8 @@ class SolverMuJoCo(SolverBase):
         names, inputs = _check_names("record", record, RECORDS), self._checked_controls(controls)
         keys = _check_names("wrt", wrt, WRT)
         with self._lock:
+            if not set(keys).issubset(HELD_INPUTS):
+                self.notify_model_changed()  # the slopes are read from the model, which must be the one that steps
             runtime, ports, schedule = self._scheduled(state, inputs, control, dt, substeps)
             backward, run = Backward(runtime.derivatives, names, keys), partial(self._run, runtime, ports, ports)
             flat, trajectory = roll_out(run, runtime, ports.arrays, schedule, names)

@@ -1,6 +1,5 @@
 """The kernels of derivatives on this processor. They run in float64, on a copy of the model's values."""
 
-import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache, partial
 
@@ -8,8 +7,9 @@ import mujoco
 import numpy as np
 from mujoco import mjtDisableBit, mjtEnableBit, mjtIntegrator
 
-from kinestage.fused.cpu.host import CpuHost, CpuRoutines, note_of_worlds
+from kinestage.fused.cpu.host import CpuHost, CpuRoutines
 from kinestage.fused.cpu.launch import CohortPlan, Launcher
+from kinestage.fused.cpu.measured_contacts import collide_with_slopes
 from kinestage.fused.cpu.runtime import KernelInputs, announce_compile
 from kinestage.fused.cpu.sharing import constant_of, shared_blueprints
 from kinestage.fused.kernels.chart import Blueprint
@@ -25,7 +25,7 @@ from kinestage.fused.kernels.ports import Addresses, Mode
 from kinestage.fused.physics.constants import derived_fields
 from kinestage.fused.physics.untraced import PlacedGeom, Untraced
 from kinestage.fused.support import Varying, chained_tendons, unsupported
-from kinestage.jit import Mask, Real, Records, Var, loop, stage, when, where
+from kinestage.jit import Mask, Real, Records, Var
 from kinestage.spatial import Arr
 
 _ITERATIONS, _LS_ITERATIONS = 100, 50  # the least limits, as the derivative is that of the solution
@@ -49,25 +49,12 @@ def _obstacles(model: mujoco.MjModel) -> Iterator[str]:
 
 
 class _Routines(CpuRoutines):
-    """Only height fields still hand lanes to MuJoCo. A contact from there has no derivative, so its lane fails."""
+    """MuJoCo gets only the lanes that no traced collider can take."""
 
     has_mujoco = False
 
-    def __init__(self, lanes: Lanes) -> None:
-        super().__init__(lanes)
-        self._lanes, self._touched = lanes, Var(False)
-
     def collide(self, lanes: Mask, a: PlacedGeom, b: PlacedGeom, margin: Real, points: Records, count: Var) -> None:
-        with stage("native_pair", frozen=True):
-            first = count.get()
-            super().collide(lanes, a, b, margin, points, count)
-            for point in loop(count.get(), first):
-                self._touched.set(self._touched.get() | (points[point]["dist"] < math.inf))
-            with when(self._touched.get()):
-                note_of_worlds(self._lanes, where(self._touched.get(), 1.0, 0.0))
-
-    def failed(self) -> Mask:
-        return super().failed() | self._touched.get()
+        collide_with_slopes(super().collide, lanes, a, b, margin, points, count)
 
 
 class _Host(CpuHost):
@@ -138,13 +125,6 @@ class DerivativeKernels(KernelInputs):
                 inputs = Addresses(parameters.inputs, parameters.inputs, stacked=parameters.inputs)
                 launcher.set(index, rows=Addresses(each, each, stacked=each), parameters=inputs)
             launcher.run(Mode.STEP, None)
-
-    def take_untraced(self) -> bool:
-        """Return whether some world has failed, since this was last called, on a contact that MuJoCo found."""
-        found = any(notes.any() for notes in self._likeness)
-        for notes in self._likeness:
-            notes[:] = 0
-        return found
 
 
 def _shape(plan: CohortPlan, name: str) -> tuple[int, ...]:

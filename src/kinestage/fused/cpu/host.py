@@ -23,13 +23,6 @@ def _entry(arguments: Arguments, name: str) -> Int:
     return peek(arguments["host"] + 8 * HOST.index(name))
 
 
-def note_of_worlds(lanes: Lanes, notes: Real) -> None:
-    """Write a whole number for each world to the array "likeness"."""
-    held = Buffer.of([notes])
-    for lane in each_bit(lanes.own_bits):
-        poke(_entry(lanes.arguments, "likeness") + 8 * lanes.worlds[lane], to_int(get_lane(held, 0, lane)))
-
-
 class CpuRoutines:
     """MuJoCo's own routines for a group, as `Untraced` lists them."""
 
@@ -67,4 +60,6 @@ class CpuHost:
 
     def observe(self, lanes: Lanes, system: System, evaluation: Evaluation) -> None:
         with stage("likeness"):
-            note_of_worlds(lanes, likeness(system.tiling, evaluation.constraints.blocks, evaluation.iterations))
+            held = Buffer.of([likeness(system.tiling, evaluation.constraints.blocks, evaluation.iterations)])
+            for lane in each_bit(lanes.own_bits):
+                poke(_entry(lanes.arguments, "likeness") + 8 * lanes.worlds[lane], to_int(get_lane(held, 0, lane)))

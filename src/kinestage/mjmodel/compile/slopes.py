@@ -25,7 +25,8 @@ _ROUGH = 1e-8  # of a field: what rounding may do to one that MuJoCo's derived c
 _MOST_ROWS = 4096  # worlds times probes, in one translation
 _TENSOR = "body_tensor"  # in place of the principal axes and moments, which have no slope where two moments are equal
 _UPPER = (0, 0, 1), (1, 2, 2)
-_PER_JOINT = frozenset(key for field, key in FIELDS.items() if kind_of(field) == "jnt")
+_ABSENT_AT_ZERO = FIELDS["dof_frictionloss"], FIELDS["tendon_frictionloss"]  # MuJoCo then has no constraint
+_PER_JOINT = {"joint_target_ke", "joint_target_kd", *(key for field, key in FIELDS.items() if kind_of(field) == "jnt")}
 
 
 class _Links(NamedTuple):
@@ -179,11 +180,8 @@ class ColumnSlopes:
     @property
     def fixed(self) -> Arr:
         """The rows that have an entry which cannot move."""
-        return (
-            np.flatnonzero((self.signs[self._unknown] == 0).reshape(self._shape[0], -1).any(1))
-            if len(self.signs)
-            else self._unknown
-        )
+        stuck = (self.signs[self._unknown] == 0) | ((self._values == 0).any(0) & (self._key in _ABSENT_AT_ZERO))
+        return np.flatnonzero(stuck.reshape(self._shape).any(tuple(range(1, len(self._shape)))))
 
     def pull_back(self, gradients: Mapping[str, Arr], body_iquat: Arr) -> Arr:
         """Return the gradient by the column, (worlds, rows, ...), given those by `fields`, at the axes `body_iquat`."""

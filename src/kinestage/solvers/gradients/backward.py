@@ -9,7 +9,7 @@ from kinestage.fused.cpu.launch import Launcher
 from kinestage.fused.kernels import queries
 from kinestage.fused.kernels.derivatives import Question
 from kinestage.fused.kernels.ports import PORTS, Addresses, Mode
-from kinestage.solvers.gradients.kernels import UNTRACED, Derivatives, failed_worlds, in_float64
+from kinestage.solvers.gradients.kernels import Derivatives, failed_worlds, in_float64
 from kinestage.solvers.gradients.parameters import PARAMETERS
 from kinestage.solvers.gradients.trajectory import STATE, Trajectory
 from kinestage.solvers.outputs import OF_POSITIONS, backend_field, in_backend_layout
@@ -62,7 +62,6 @@ class BackwardPass:
 
     Attributes:
         lost: Which worlds have no gradient, (worlds,).
-        cause: Why those are lost that finished the rollout.
     """
 
     def __init__(self, backward: Backward, trajectory: Trajectory, weights: Mapping[str, Arr]) -> None:
@@ -71,7 +70,6 @@ class BackwardPass:
         self._carried = {name: np.zeros(arrays[name].shape) for name in (*STATE, *backward.held)}
         self._by_field = backward.kernels.blank_gradients()
         self.lost = np.isin(np.arange(self._compiled.model.world_count), trajectory.failed)
-        self.cause = "a weight or a derivative that is NaN or huge"
 
     def run(self) -> dict[str, Arr]:
         """Return the gradient in float64, with zeros for the worlds that are `lost`."""
@@ -82,8 +80,6 @@ class BackwardPass:
         for stop in range(len(by_ctrl), 0, -size):
             steps = slice(max(0, stop - size), stop)
             by_ctrl[steps] = self._back_through(steps)
-        if backward.kernels.take_untraced():
-            self.cause = UNTRACED
         for name, each in (*self._carried.items(), ("ctrl", by_ctrl.T)):
             each[self._compiled.extents[PORTS[name].span].rows(np.flatnonzero(self.lost))] = 0.0
         for cohort, fields in zip(self._compiled.cohorts, self._by_field):

@@ -107,8 +107,14 @@ def _clamped_spans(compiled: CompiledCohort, places: Arr, ctrl: Arr) -> Arr:
 
 
 def _backend(runtime: Runtime, cohort: int, places: Arr) -> Backend:
-    """Return a backend in float64 for a model of copies of some worlds."""
+    """Return a backend in float64 for a model of copies of some worlds. Making one costs more than its step."""
+    derivatives, key = runtime.derivatives, (cohort, places.tobytes())
+    if key not in derivatives.copies:
+        derivatives.copies = {key: _new_backend(runtime, cohort, places)}
+    return derivatives.copies[key]
 
+
+def _new_backend(runtime: Runtime, cohort: int, places: Arr) -> Backend:
     def copied(plan: CohortPlan) -> CohortPlan:
         return plan.alone({name: each[places] for name, each in plan.values.items()}, len(places))
 

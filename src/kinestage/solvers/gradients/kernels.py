@@ -12,16 +12,19 @@ from kinestage.fused.support import ITERATIONS_TO_CONVERGE
 from kinestage.jit.loading import why_no_machine_code
 from kinestage.mjmodel.compile.compiled_model import CompiledModel
 from kinestage.mjmodel.compile.materials import NUMBERS, Blends
+from kinestage.solvers.backends.base import Backend
 from kinestage.solvers.gradients.parameters import Parameters
 from kinestage.spatial import Arr
 
 _MOST_KERNEL_SETS = 4
 
-UNTRACED = "a contact with a height field that only MuJoCo's own collider finds, and which has no derivative"
-
 
 class Derivatives:
-    """A compiled model's kernels of derivatives, which are loaded when they are first needed."""
+    """A compiled model's kernels of derivatives, which are loaded when they are first needed.
+
+    Attributes:
+        copies: The backend that finite differences last used, by its cohort and the places of the worlds in that.
+    """
 
     def __init__(self, compiled: CompiledModel, threads: int) -> None:
         self.compiled, self.threads = compiled, threads
@@ -29,10 +32,11 @@ class Derivatives:
         self._kernels: dict[frozenset[str], DerivativeKernels] = {}
         self._loose: Derivatives | None = None
         self._parameters: dict[tuple[str, ...], Parameters] = {}
+        self.copies: dict[tuple[int, bytes], Backend] = {}
 
     def forget_values(self) -> None:
         """Drop what an edit outdates."""
-        self._loose, self._parameters = None, {}
+        self._loose, self._parameters, self.copies = None, {}, {}
 
     def parameters(self, keys: tuple[str, ...]) -> Parameters:
         """Return some columns as they are now."""

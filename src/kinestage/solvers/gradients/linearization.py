@@ -8,7 +8,7 @@ from kinestage.errors import SimulationError
 from kinestage.fused.kernels.derivatives import Question, is_by_columns
 from kinestage.fused.kernels.ports import PORTS, Addresses, Mode, span_sizes
 from kinestage.solvers.gradients.differences import by_differences
-from kinestage.solvers.gradients.kernels import UNTRACED, failed_worlds, in_float64
+from kinestage.solvers.gradients.kernels import failed_worlds, in_float64
 from kinestage.solvers.runtime import Runtime
 from kinestage.spatial import Arr
 
@@ -43,7 +43,7 @@ def linearize(
         jacobians[places[np.searchsorted(worlds[places], ids)]] = found
         failed += ids[diverged].tolist()
     if len(failed) < len(left):
-        reason = obstacle or f"{UNTRACED}, or of a derivative that is not finite"
+        reason = obstacle or "a derivative that is NaN or huge"
         derivatives.say_once("linearized-by-differences", f"linearize takes finite differences, because of {reason}")
     jacobians = jacobians.astype(compiled.model.dtype, copy=False)
     blocks = [jacobians[:, own] for own in (slice(states), slice(states, None))][: 1 + sensors]
@@ -80,7 +80,6 @@ def _analytic(
     launcher.run(Mode.STEP, chosen, ports.address, ports.address, dt=dt)
     for index in found:
         launcher.set(index, rows=0)
-    kernels.take_untraced()
     if len(compiled.cohorts) == 1 and np.array_equal(worlds, compiled.cohorts[0].ids):
         jacobians = found[0]
     else:

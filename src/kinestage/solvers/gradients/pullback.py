@@ -48,7 +48,7 @@ class Pullback:
             found = backward_pass.run()
         gradients = Outputs({name: each.astype(model.dtype, copy=False) for name, each in found.items()})
         if len(lost := np.setdiff1d(np.flatnonzero(backward_pass.lost), self._trajectory.failed)):
-            raise GradientError(lost, backward_pass.cause, gradients)
+            raise GradientError(lost, "a weight or a derivative that is NaN or huge", gradients)
         return gradients
 
     def _checked(self, name: str, weights: ArrayLike) -> Arr:

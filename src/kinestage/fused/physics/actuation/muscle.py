@@ -1,7 +1,7 @@
 """MuJoCo's muscle model: activation dynamics and force curves. Muscles pull, so forces are <= 0."""
 
 from kinestage.fused.physics.algebra import MINVAL, Vec, vec
-from kinestage.jit import Real, clip, maximum, minimum, where
+from kinestage.jit import Real, clip, differentiating, equal, maximum, minimum, where, with_slope
 
 
 def _ratio(a: Real, b: Real) -> Real:
@@ -16,7 +16,11 @@ def activation_rate(excitation: Real, activation: Real, dynprm: Vec) -> Real:
     excess = clip(excitation, 0.0, 1.0) - activation
     x = clip(_ratio(excess, smoothing) + 0.5, 0.0, 1.0)
     blended = fall + (rise - fall) * x**3 * (10 + x * (6 * x - 15))
-    return _ratio(excess, where(smoothing < MINVAL, where(excess > 0, rise, fall), blended))
+    rate = _ratio(excess, where(smoothing < MINVAL, where(excess > 0, rise, fall), blended))
+    if differentiating():  # at rest there is a kink, from which both numbers can only grow
+        at_rest = (smoothing < MINVAL) & equal(excitation, 0.0) & equal(activation, 0.0)
+        return with_slope(rate, where(at_rest, _ratio(excitation, rise) - _ratio(activation, fall), rate))
+    return rate
 
 
 def _scales(length: Real, lengthrange: Vec, acc0: Real, prm: Vec) -> tuple[Real, Real, Real]:

@@ -173,8 +173,10 @@ class ConvexPair:
         MuJoCo's iteration ends exactly between flat faces. On a curved one, which includes a margin's, it stops within
         `ccd_tolerance` of the depth, but far less near the true normal and place. `to_rounding` leaves such contacts to
         MuJoCo, once they prove to be contacts. Without it nothing is left: an iteration that does not converge gives
-        the best that it found, and faces that cannot be clipped keep their one contact.
+        the best that it found, and faces that cannot be clipped keep their one contact. Derivatives must have the
+        step's own contacts, so they leave those two cases to MuJoCo, apart from the iteration on a curved face.
         """
+        defers = to_rounding or differentiating()
         m, curved, cored = self._m, self._has(ELLIPSOID, CYLINDER), self._has(SPHERE, CAPSULE)
         ours = logical_not(to_rounding & (curved | (logical_not(cored) & (margin > 0))))
         ours &= not m.disabled(mjtDisableBit.mjDSBL_NATIVECCD)
@@ -183,19 +185,21 @@ class ConvexPair:
         left = Var(lanes & logical_not(near.apart))
         for _ in only_if(ours):
             gap = self._gap(near, ours)
-            decided = gap.solved if to_rounding else ours
+            decided = gap.solved if defers else ours
+            if differentiating():
+                decided |= ours & curved & self._a.known & self._b.known
             single, flat = Var(decided & (gap.dist < margin)), logical_not(self._has(SPHERE, ELLIPSOID))
-            left.set(left.get() & logical_not(gap.solved))
+            left.set(left.get() & logical_not(decided))
             for _ in only_if(not m.disabled(mjtDisableBit.mjDSBL_MULTICCD) and flat & single.get()):
                 first, second = _features(gap.simplex, near.overlapping)
                 sides = Side(self._a, first, gap.normal), Side(self._b, second, -gap.normal)
                 with stage("footprint"):
-                    footprint = Footprint(*sides, margin, single.get(), ordered=to_rounding and _order_matters(m))
+                    footprint = Footprint(*sides, margin, single.get(), ordered=defers and _order_matters(m))
                 left.set(left.get() | footprint.unsure)
-                single.set(single.get() & logical_not(footprint.found | (to_rounding and footprint.unsure)))
+                single.set(single.get() & logical_not(footprint.found | (defers and footprint.unsure)))
                 yield from map(self._in_world, footprint)
             yield self._single(gap, single.get())
-        yield deferred(to_rounding and left.get())
+        yield deferred(defers and left.get())
 
 
 def _order_matters(m: TracedModel) -> bool:

@@ -30,6 +30,7 @@ from kinestage.jit import (
     Real,
     Records,
     Var,
+    differentiating,
     each_bit,
     equal,
     idle_unless,
@@ -169,7 +170,7 @@ class _Detector:
                 )
                 points = ConvexPair(self.m, a, shape_a, b, shape_b).contacts(reach, near, to_rounding=to_rounding)
             left.set(near & self._append(points, near))
-        return to_rounding and left.get()
+        return (to_rounding or differentiating()) and left.get()
 
     def _append(self, points: Iterable[Point], lanes: Mask) -> Mask:
         left, defers = Var(False), False
