@@ -13,15 +13,11 @@ from kinestage.fused.cpu.measured_contacts import collide_with_slopes
 from kinestage.fused.cpu.runtime import KernelInputs, announce_compile
 from kinestage.fused.cpu.sharing import constant_of, shared_blueprints
 from kinestage.fused.kernels.chart import Blueprint
-from kinestage.fused.kernels.derivatives import (
-    PRODUCTS,
-    Question,
-    trace_constants_pullback,
-    trace_jacobian,
-    trace_pullback,
-)
+from kinestage.fused.kernels.derivatives import PRODUCTS, Question
+from kinestage.fused.kernels.jacobian import trace_jacobian
 from kinestage.fused.kernels.lanes import Lanes
 from kinestage.fused.kernels.ports import Addresses, Mode
+from kinestage.fused.kernels.pullback import trace_constants_pullback, trace_pullback
 from kinestage.fused.physics.constants import derived_fields
 from kinestage.fused.physics.untraced import PlacedGeom, Untraced
 from kinestage.fused.support import Varying, chained_tendons, unsupported

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from kinestage.errors import SimulationError
-from kinestage.fused.kernels.derivatives import Question, is_by_columns
+from kinestage.fused.kernels.derivatives import Question
+from kinestage.fused.kernels.jacobian import is_by_columns
 from kinestage.fused.kernels.ports import PORTS, Addresses, Mode, span_sizes
 from kinestage.solvers.gradients.differences import by_differences
 from kinestage.solvers.gradients.kernels import failed_worlds, in_float64
