@@ -83,7 +83,9 @@ def _template(base: Any, varying: dict[str, Arr]) -> Any:
         raise refusal("it has a signed distance field shape")
     margins = (varying.get(name, getattr(base, name)) for name in _MARGINS)
     if base.nhfield and any(each.any() for each in margins):
-        raise refusal("it has a height field and a contact margin, which MuJoCo Warp combines differently")
+        raise refusal(
+            "it has a height field and a contact margin, which MuJoCo Warp combines differently; it takes margins of 0"
+        )
     if not base.nv:
         raise refusal("nothing in it can move")
 
