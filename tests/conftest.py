@@ -10,6 +10,7 @@ NOT_ABOUT_KERNELS = (
     *("binding/*", "formats/*", "handover/*", "helpers/*", "model/*", "porting/*", "usd/*", "apps/test_scenes.py"),
     *(f"gradients/test_{name}.py" for name in ("colliders", "parameters", "stages", "steps")),
     *(f"solver/test_{name}.py" for name in ("assets", "collisions", "joints", "materials", "rows", "worlds")),
+    *("apps/test_examples.py", "apps/test_film.py", "solver/test_drives.py", "solver/test_outputs.py"),
 )
 """These test what a model means, on hundreds of models, and would spend half their time in LLVM's optimizer."""
 
