@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,10 @@ NOT_ABOUT_KERNELS = (
     *(f"gradients/test_{name}.py" for name in ("colliders", "parameters", "stages", "steps")),
     *(f"solver/test_{name}.py" for name in ("assets", "collisions", "joints", "materials", "rows", "worlds")),
     *("apps/test_examples.py", "apps/test_film.py", "solver/test_drives.py", "solver/test_outputs.py"),
+    *(f"fused/test_{name}.py" for name in ("coatings", "constants", "discrete", "history", "other_solvers", "solver")),
 )
-"""These test what a model means, on hundreds of models, and would spend half their time in LLVM's optimizer."""
+"""These test what a model means or how the physics is written, on hundreds of models,
+and would spend half their time in LLVM's optimizer."""
 
 
 @pytest.hookimpl(wrapper=True)
@@ -33,6 +36,13 @@ def own_kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KINESTAGE_CACHE", str(of_the_run / "cache"))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_warp_compiles():
+    """Warp's CPU device takes a few steps here, and would spend far longer on optimizing their kernels."""
+    if "warp" in sys.modules and not os.environ.get("KINESTAGE_DEVICE"):
+        sys.modules["warp"].config.optimization_level = 0
 
 
 @pytest.fixture(scope="module", autouse=True)

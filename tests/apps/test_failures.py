@@ -151,7 +151,7 @@ def test_a_failed_write_keeps_the_earlier_output(folder, line):
     shutil.copy(DEMO, "demo.usda")
     out = folder / line.split()[-1]
     out.write_text("earlier")
-    small_files = "resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))"
+    small_files = "import sys; sys.dont_write_bytecode = True; resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))"
     message = finish(start(line.format("demo.usda"), small_files), 1)
     assert re.search(f"error: cannot write .*{out.name}", message)
     assert sorted(os.listdir()) == [out.name, "arm.xml", "demo.usda"]

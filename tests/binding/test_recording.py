@@ -333,6 +333,7 @@ import pathlib, resource, sys
 from kinestage.stage import Stage, population
 from kinestage.stage.recording import Recorder
 
+sys.dont_write_bytecode = True  # it would be cut short too
 stage = Stage()
 population.open_usd(stage, sys.argv[1])
 stage.advance_write_floor(1)

@@ -38,11 +38,12 @@ def assert_steps_alike(model, plain, backend, steps, median, worst):
 
 
 @pytest.mark.parametrize("name", ["humanoid", "unitree_go1", "unitree_g1"])
-def test_a_robot_takes_the_kernel_and_it_compiles_for_sm_90_with_no_spills(name, corpus, pair):
+def test_a_robot_takes_the_kernel_and_it_compiles_for_sm_90_with_no_spills(name, corpus, pair, monkeypatch):
     model, plain = pair(models.robot(name), WORLDS)
     assert_steps_alike(model, plain, "native", 20, 1e-5, 1e-2)
     if sys.platform == "darwin":
         pytest.skip("Warp has no compiler for CUDA here")
+    monkeypatch.setattr("warp.config.optimization_level", None)
     assert cuda_resources(plain)["STACK"] == 0
 
 
