@@ -9,7 +9,7 @@ from pxr import Ar, Gf, Sdf, Usd, UsdGeom, UsdShade
 from kinestage.spatial import Arr
 from kinestage.stage.composition import compose, usd_errors
 from kinestage.stage.records import Source
-from kinestage.stage.traversal import COLOR_INPUTS
+from kinestage.stage.traversal import COLOR_INPUTS, surface_shader
 
 _FIRST = Usd.TimeCode.EarliestTime()
 _COORDINATES = ("st", "st0", "st_0", "UVMap", "uv")
@@ -71,8 +71,7 @@ class PaintReader:
 
     def _paint(self, bound: Any, prim: Any, polygons: Polygons, faces: Arr) -> Paint:
         material = UsdShade.MaterialBindingAPI(bound).ComputeBoundMaterial("preview")[0]
-        sources = (material.ComputeSurfaceSource(each)[0] for each in ("", "mdl", "mtlx")) if material else ()
-        surface = next(filter(None, sources), None)
+        surface = surface_shader(material) if material else None
         sampler = next(filter(None, (_upstream(surface, name) for name in COLOR_INPUTS)), None)
         asset = _value(sampler, "file") or _value(surface, "diffuse_texture")
         if not (asset and asset.path):

@@ -223,7 +223,7 @@ class _Walk:
         path = material.GetPath()
         if path not in self.looks:
             self.looks[path] = look = {}
-            shader = next(filter(None, (material.ComputeSurfaceSource(c)[0] for c in ("", "mdl", "mtlx"))), None)
+            shader = surface_shader(material)
             for column, names, kind in (("color", COLOR_INPUTS, Gf.Vec3f), ("opacity", _OPACITY_INPUTS, float)):
                 inputs = [shader.GetInput(name) for name in names] if shader else []
                 for attribute in (a for given in inputs if given for a in given.GetValueProducingAttributes()):
@@ -320,6 +320,11 @@ class _Walk:
             prototypes.append(self.records(Usd.PrimRange(prim, Usd.TraverseInstanceProxies(Usd.PrimIsActive))))
         self.open_instancers.pop()
         return prototypes
+
+
+def surface_shader(material: Any) -> Any:
+    """Return the shader of a material's surface: the universal one, else MDL's, else MaterialX's, else None."""
+    return next(filter(None, (material.ComputeSurfaceSource(c)[0] for c in ("", "mdl", "mtlx"))), None)
 
 
 def _has_default(attribute: Any) -> bool:
