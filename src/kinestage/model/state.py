@@ -84,10 +84,11 @@ class LiveFields:
 
     def _place(self, known: Mapping[str, Any]) -> None:
         """Move the host's arrays to the model's device, if it has one: into those of `known` that fit."""
-        placement = None if self.model is None else self.model.placement
-        for key, array in list(self.arrays.items()) if placement else ():
-            if placement and isinstance(array, Array):
-                self.replace_field(key, placement.array(array, known.get(key)))
+        if self.model is None or self.model.placement is None:
+            return
+        for key, array in list(self.arrays.items()):
+            if isinstance(array, Array):
+                self.replace_field(key, self.model.placement.array(array, known.get(key)))
 
     @contextlib.contextmanager
     def on_host(self) -> Iterator[None]:
@@ -98,7 +99,8 @@ class LiveFields:
         try:
             yield
         finally:
-            self._place(known) if known else None
+            if known:
+                self._place(known)
 
     def host_copy(self) -> Self:
         """Return this record or, if it is on a device, a copy of it with NumPy's arrays, to read."""

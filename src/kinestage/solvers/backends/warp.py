@@ -11,12 +11,13 @@ from kinestage.device import WarpArray, find_device, launch, using, wp
 from kinestage.fused.cpu.launch import Chosen, CohortPlan
 from kinestage.fused.device.launch import CopiedTable, DeviceCall, Fault, Ports
 from kinestage.fused.kernels.chart import CHART_FIELDS
-from kinestage.fused.kernels.ports import SPANS, STATE_PORTS, Mode, span_sizes
+from kinestage.fused.kernels.ports import SPANS, Mode, span_sizes
 from kinestage.fused.physics.model import fingerprint
 from kinestage.solvers.backends.warp_cohort import WarpData
 from kinestage.solvers.backends.warp_guards import stop_if_refused
 from kinestage.solvers.backends.warp_model import WarpModel, mjw, refusal
 from kinestage.solvers.device.backend import DeviceBackend
+from kinestage.solvers.device.reports import WRITTEN
 from kinestage.spatial import Arr
 
 _FIRST_ROOM = {Fault.CONTACTS: 32, Fault.ROWS: 64, Fault.MATCHES: 64}
@@ -156,8 +157,7 @@ def _blank_state(plans: Sequence[CohortPlan], dtype: np.dtype) -> Ports:
     """Return zeros, on the current device, for what a step writes."""
     ends = [plan.starts.max(0) + [span_sizes(plan.mj_model, plan.chart)[span] for span in SPANS] for plan in plans]
     rows = dict(zip(SPANS, np.max(ends, axis=0).tolist()))
-    written = {name: port for name, port in STATE_PORTS.items() if name != "body_f"}
     return {
         name: wp.zeros(rows[port.span] * port.entries, wp.dtype_from_numpy(port.dtype(dtype)))
-        for name, port in written.items()
+        for name, port in WRITTEN.items()
     }

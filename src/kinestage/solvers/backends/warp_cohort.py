@@ -77,13 +77,8 @@ class WarpData:
 
     def evaluate(self, dt: float, mask: WarpArray | None, *, stepping: bool) -> None:
         """Take a step from the rows, or only run forward dynamics, in the worlds of a mask that have not failed."""
-        model, data, count, device, sides = (
-            self._model,
-            self.data,
-            self._plan.count,
-            self._device,
-            (self._rows, self._marks),
-        )
+        model, data, count, device = self._model, self.data, self._plan.count, self._device
+        sides = self._rows, self._marks
         model.opt.timestep.fill_(dt)
         launch(guards.admit, count, device, *sides, address(mask), stepping, self._qpos0, data.time, data.overflow)
         if self._history.size:

@@ -56,9 +56,8 @@ class WorldMarks:
     time: wp.array[wp.float64]  # MuJoCo Warp's own clock is float32
     status: wp.array[wp.int8]
     faults: wp.array[int]
-    refusal: wp.array[
-        int
-    ]  # the faults that refuse the model, of any cohort; then a cohort and two geoms that are stiff
+    # The faults that refuse the model, of any cohort; then a cohort and two geoms that are stiff.
+    refusal: wp.array[int]
 
 
 @kernel

@@ -59,10 +59,8 @@ class DeviceChecks:
         """As `InputChecks.check`."""
         assert isinstance(state, HostCopies) and isinstance(control, HostCopies)
         arrays, call, replayed = {**state.on_device, **control.on_device}, self._call, self._replays.capturing()
-        doubles, marks = (
-            self._checks.model.dtype == np.float64,
-            (call.status, call.faults) if replayed else self._unread,
-        )
+        doubles = self._checks.model.dtype == np.float64
+        marks = (call.status, call.faults) if replayed else self._unread
         for name, columns in self._watched:
             launch(
                 _find_ignored, len(columns[0]), call.device, arrays[name].ptr, doubles, *columns, *marks, self._found

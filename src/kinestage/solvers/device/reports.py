@@ -13,10 +13,10 @@ from kinestage.fused.kernels.ports import SPANS, STATE_PORTS, span_sizes
 from kinestage.spatial import Arr
 
 NEEDS_ROOM = Fault.CONTACTS | Fault.ROWS | Fault.MATCHES
+WRITTEN = {name: port for name, port in STATE_PORTS.items() if name != "body_f"}  # the ports that a step writes
 
-_KEPT = {name: port for name, port in STATE_PORTS.items() if name != "body_f"}  # what a step writes
-_Addresses = wp.types.vector(len(_KEPT), wp.uint64)
-_PORT_COUNT, _NEEDS_ROOM, _DIVERGED = len(_KEPT), int(NEEDS_ROOM), int(Fault.DIVERGED)
+_Addresses = wp.types.vector(len(WRITTEN), wp.uint64)
+_PORT_COUNT, _NEEDS_ROOM, _DIVERGED = len(WRITTEN), int(NEEDS_ROOM), int(Fault.DIVERGED)
 
 
 @kernel
@@ -108,29 +108,24 @@ class Verdicts:
 
     def __init__(self, plans: Sequence[CohortPlan], dtype: np.dtype, call: DeviceCall) -> None:
         self._call, worlds = call, len(call.status)
-        spans = np.zeros((worlds, len(_KEPT), 2), np.int64)  # the first byte of each world in each port, and how many
-        row_bytes = [port.entries * port.dtype(dtype).itemsize for port in _KEPT.values()]
+        spans = np.zeros((worlds, len(WRITTEN), 2), np.int64)  # the first byte of each world in each port, and how many
+        row_bytes = [port.entries * port.dtype(dtype).itemsize for port in WRITTEN.values()]
         for plan in plans:
             own, sizes = plan.starts[:, SPANS.index("world")], span_sizes(plan.mj_model, plan.chart)
-            spans[own, :, 0] = plan.starts[:, [SPANS.index(port.span) for port in _KEPT.values()]] * row_bytes
-            spans[own, :, 1] = np.multiply([sizes[port.span] for port in _KEPT.values()], row_bytes)
+            spans[own, :, 0] = plan.starts[:, [SPANS.index(port.span) for port in WRITTEN.values()]] * row_bytes
+            spans[own, :, 1] = np.multiply([sizes[port.span] for port in WRITTEN.values()], row_bytes)
         self._spans = upload(spans, call.device).reshape(spans.shape)
         with using(call.device):
-            self.crowded, self._faults, self._summary = (
-                wp.zeros(worlds, wp.int8),
-                wp.zeros(worlds, int),
-                wp.zeros(1, int),
-            )
+            self.crowded = wp.zeros(worlds, wp.int8)
+            self._faults, self._summary = wp.zeros(worlds, int), wp.zeros(1, int)
 
     def settle(
         self, mask: WarpArray | None, kept: tuple[Ports, Ports] | None, replays: Replays | None, *, again: bool = False
     ) -> None:
         """Note the faults of the worlds in a mask. Copy those that have one from the first of `kept` to the second."""
-        call, notes = (
-            self._call,
-            (self._faults, self._summary) if replays is None else (replays.faults, replays.summary),
-        )
-        sides = (_Addresses(*(address(each.get(name)) for name in _KEPT)) for each in kept or ({}, {}))
+        call = self._call
+        notes = (self._faults, self._summary) if replays is None else (replays.faults, replays.summary)
+        sides = (_Addresses(*(address(each.get(name)) for name in WRITTEN)) for each in kept or ({}, {}))
         marks = address(mask), call.status, call.faults, self._spans, *sides
         launch(_settle, len(call.status), call.device, *marks, replays is not None, again, self.crowded, *notes)
 
