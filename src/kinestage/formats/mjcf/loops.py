@@ -9,14 +9,14 @@ from kinestage.formats.reader.context import poses
 from kinestage.mjmodel.enums import EqType, mjtObj
 from kinestage.model.builder import CoreBuilder
 from kinestage.model.configs import JointDofConfig
-from kinestage.spatial import IDENTITY, Arr, quat_inverse, quat_multiply
+from kinestage.spatial import IDENTITY, XYZW, Arr, quat_inverse, quat_multiply
 
 
 def add_loop_joints(scene: CoreBuilder, mj: Any) -> None:
     """Add a ball joint for each connect and a fixed one for each weld of `mj`, from which the scene was read."""
     scene.default_joint_cfg, data = JointDofConfig(), mujoco.MjData(mj)
     mujoco.mj_kinematics(mj, data)
-    turns = np.roll(data.xquat, -1, axis=1)
+    turns = data.xquat[:, XYZW]
     for row in np.flatnonzero(mj.eq_type <= EqType.WELD).tolist():
         bodies, frames = _ends(mj, row)
         if bodies[0] == bodies[1]:
@@ -45,4 +45,4 @@ def _ends(mj: Any, row: int) -> tuple[Arr, Arr]:
         return mj.site_bodyid[ends], poses(mj.site_pos[ends], mj.site_quat[ends])
     if mj.eq_type[row] == EqType.CONNECT:
         return ends, np.array([[*data[:3], *IDENTITY.q], [*data[3:6], *IDENTITY.q]])
-    return ends, np.array([[*data[3:6], *np.roll(data[6:10], -1)], [*data[:3], *IDENTITY.q]])
+    return ends, np.array([[*data[3:6], *data[6:10][XYZW]], [*data[:3], *IDENTITY.q]])
