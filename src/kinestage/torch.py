@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from kinestage.errors import KinestageError, MissingExtraError
+from kinestage.fused.kernels.ports import DYNAMIC_STATE
 from kinestage.model.array import on_host
 from kinestage.model.state import Control, State
 from kinestage.solvers.gradients.backward import HELD_INPUTS, WRT
 from kinestage.solvers.gradients.parameters import PARAMETERS
 from kinestage.solvers.gradients.pullback import Pullback
-from kinestage.solvers.gradients.trajectory import STATE
 from kinestage.solvers.solver import SolverMuJoCo
 from kinestage.spatial import Arr
 
@@ -70,9 +70,9 @@ def _write(solver: SolverMuJoCo, state: State, control: Control | None, values: 
     """Write values where they belong, and have the solver take them up. If one is refused, none is written."""
     targets = {}
     for name, each in values.items():
-        if name not in (*STATE, *WRT):
-            raise ValueError(f"values has {name!r}; the choices are {', '.join((*STATE, *WRT))}")
-        owner = state if name in (*STATE, "body_f") else control if name in HELD_INPUTS else solver.model
+        if name not in (*DYNAMIC_STATE, *WRT):
+            raise ValueError(f"values has {name!r}; the choices are {', '.join((*DYNAMIC_STATE, *WRT))}")
+        owner = state if name in (*DYNAMIC_STATE, "body_f") else control if name in HELD_INPUTS else solver.model
         if owner is None:
             raise ValueError(f"values has {name!r}, so a control must be given to hold it")
         targets[name] = owner.get_field("mujoco:act" if name == "act" else name)

@@ -92,3 +92,8 @@ def _by_world(runtime: Runtime, name: str, record: Arr, state: Mapping[str, Arr]
     if span == "world" or size * worlds != record.shape[1] or (extent.sizes != size).any():
         return record
     return record.reshape(len(record), worlds, size, *record.shape[2:])
+
+
+def copied(arrays: Mapping[str, Arr]) -> dict[str, Arr]:
+    """Return arrays with the same entries in memory of their own."""
+    return {name: np.array(each, order="C") for name, each in arrays.items()}

@@ -13,7 +13,7 @@ from kinestage.errors import KinestageError
 from kinestage.solvers.backends.base import Backend
 from kinestage.solvers.backends.native import native_cohorts
 from kinestage.solvers.backends.transferred import ArenaFullError
-from kinestage.solvers.records import blank_records
+from kinestage.solvers.records import blank_records, copied
 from kinestage.solvers.sequences import Schedule, run_schedule
 from kinestage.spatial import Arr
 
@@ -73,7 +73,7 @@ class _Runner:
     def __init__(self, recipe: Recipe, count: int, values: Mapping[str, Arr]) -> None:
         self.key, dtype = (recipe, count), np.dtype(recipe.dtype)
         plan, blueprint = pickle.loads(recipe.cohort)
-        self._values = _copied(values)
+        self._values = copied(values)
         plans = [plan.alone(self._values, count)]
         self._backend: Backend
         if recipe.backend == "native":
@@ -93,15 +93,11 @@ class _Runner:
             self._values[name][...] = shard.values[name]
         if edited:
             self._backend.update({0: np.arange(self.key[1])}, edited)
-        state, schedule = _copied(shard.state), shard.schedule._replace(control=_copied(shard.schedule.control))
+        # On a thread, a task's arrays are still the caller's; and a task may be run twice.
+        state, schedule = copied(shard.state), shard.schedule._replace(control=copied(shard.schedule.control))
         records = blank_records(state, shard.record, len(schedule.controls))
         failed = run_schedule(self._backend, state, schedule, records)
         return Result(state, records, failed, self._backend.take_error())
-
-
-def _copied(arrays: Mapping[str, Arr]) -> dict[str, Arr]:
-    """On a thread, a task's arrays are still the caller's; and a task may be run twice."""
-    return {name: np.array(each, order="C") for name, each in arrays.items()}
 
 
 class _Idle:

@@ -7,7 +7,7 @@ from mujoco import mjtSolver
 
 from kinestage.fused.kernels import queries
 from kinestage.fused.kernels.group import Group, Host
-from kinestage.fused.kernels.lanes import Lanes
+from kinestage.fused.kernels.lanes import Lanes, copy_entries
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.dynamics import Evaluation, sense
 from kinestage.fused.physics.integrate import step
@@ -78,12 +78,6 @@ class TapedGroup:
         self._failed.set(self._failed.get() | not_finite)
         for buffer, i, value in held:
             buffer[i] = value
-
-
-def copy_entries(source: Buffer, target: Buffer, size: int | None = None) -> None:
-    """Copy some entries, by default all of the source's, in a loop."""
-    for i in loop(source.storage.size if size is None else size):
-        target[i] = source[i]
 
 
 def is_wild(buffers: Sequence[Buffer]) -> Mask:

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from mujoco import mjtIntegrator
 
 from kinestage.fused.kernels.chart import Blueprint
-from kinestage.fused.kernels.derivatives import Question, TapedGroup, copy_entries, is_wild
+from kinestage.fused.kernels.derivatives import Question, TapedGroup, is_wild
 from kinestage.fused.kernels.group import Host
-from kinestage.fused.kernels.lanes import Lanes, each_group, fill
+from kinestage.fused.kernels.lanes import Lanes, copy_entries, each_group, fill
 from kinestage.fused.physics.algebra import Vec
-from kinestage.fused.physics.integrate import displacement, integrate_positions
-from kinestage.fused.physics.smooth.kinematics import BALL, FREE
+from kinestage.fused.physics.integrate import displacement, integrate_positions, linear_coordinates
 from kinestage.jit import (
     Buffer,
     Int,
@@ -76,7 +75,7 @@ def _linear_dofs(lanes: Lanes) -> dict[int, int]:
     m = lanes.m
     if m.opt.integrator == int(mjtIntegrator.mjINT_RK4):
         return {}
-    counts = ({FREE: 3, BALL: 0}.get(kind, 1) for kind in m.jnt_type)
+    counts = map(linear_coordinates, m.jnt_type)
     dofs = (dof for first, count in zip(m.jnt_dofadr, counts) for dof in range(first, first + count))
     return {m.nv + dof: dof for dof in dofs if dof not in lanes.chart.held["qvel"]}
 

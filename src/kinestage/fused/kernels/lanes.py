@@ -349,9 +349,14 @@ def fill(buffer: Buffer, value: Real, start: int = 0) -> None:
         buffer[i] = value
 
 
+def copy_entries(source: Buffer, target: Buffer, size: int | None = None) -> None:
+    """Copy some entries, by default all of the source's, in a loop."""
+    for i in loop(source.storage.size if size is None else size):
+        target[i] = source[i]
+
+
 def copy_of(buffer: Buffer) -> Buffer:
     """Return a new buffer with the same entries."""
     twin = Buffer(buffer.storage.size)
-    for i in loop(buffer.storage.size):
-        twin[i] = buffer[i]
+    copy_entries(buffer, twin)
     return twin

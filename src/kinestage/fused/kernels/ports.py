@@ -58,6 +58,8 @@ CONTROL_PORTS = {
     "joint_target_qd": Port("joint_target_qd", "joint_dof"),
 }
 PORTS = STATE_PORTS | CONTROL_PORTS
+DYNAMIC_STATE = ("joint_q", "joint_qd", "act")
+"""The ports through which one step bears on the next."""
 SPANS = tuple(dict.fromkeys(port.span for port in PORTS.values()))
 MUJOCO_SPANS = ("nq", "nv", "na", "nhistory", "nplastic", "nsensordata", "nsleeper")
 

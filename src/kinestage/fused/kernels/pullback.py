@@ -7,7 +7,7 @@ from kinestage.fused.kernels.chart import Blueprint
 from kinestage.fused.kernels.derivatives import PRODUCTS, Question, TapedGroup, is_wild
 from kinestage.fused.kernels.group import Host, new_system
 from kinestage.fused.kernels.lanes import Lanes, each_group, fill
-from kinestage.fused.kernels.ports import PORTS
+from kinestage.fused.kernels.ports import DYNAMIC_STATE, PORTS
 from kinestage.fused.physics.constants import derive_constants
 from kinestage.jit import (
     Buffer,
@@ -25,13 +25,11 @@ from kinestage.jit import (
 from kinestage.jit.foreign import address_of, peek
 from kinestage.jit.passes.differentiation import Derivative, taped
 
-_STATE = ("joint_q", "joint_qd", "act")
 
-
-def _shifted(table: Int, rows: Int, count: int = len(PORTS)) -> Int:
+def _shifted(table: Int, rows: Int) -> Int:
     """Return a table of `Addresses` like another, whose stacked arrays begin so many rows later."""
-    entries = Buffer(2 * count, Kind.INT)
-    for i in loop(count):
+    entries = Buffer(2 * len(PORTS), Kind.INT)
+    for i in loop(len(PORTS)):
         stride = peek(table + 16 * i + 8)
         entries.write((peek(table + 16 * i) + rows * stride, stride), 2 * i)
     return address_of(entries)
@@ -75,7 +73,7 @@ def trace_pullback(question: Question, steps: bool, blueprint: Blueprint, host: 
                     coordinates.find_bodies(not {"body_q", "body_qd"}.isdisjoint(question.outputs))
                 else:
                     evaluated.evaluate()
-            state = dict(zip(_STATE, (coordinates.q, coordinates.qd, group.state.act)))
+            state = dict(zip(DYNAMIC_STATE, (coordinates.q, coordinates.qd, group.state.act)))
             ctrl, held = group.inputs.ctrl, {name: group.inputs.ports[name] for name in question.inputs}
             bodies = {name: each for name, each in coordinates.bodies.items() if name in question.outputs}
             outputs = (state | bodies if steps else {}) | evaluated.results

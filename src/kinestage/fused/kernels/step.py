@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from kinestage.fused.kernels.chart import Blueprint
 from kinestage.fused.kernels.group import Group, Host
-from kinestage.fused.kernels.lanes import Lanes, copy_of, each_group
+from kinestage.fused.kernels.lanes import Lanes, copy_entries, copy_of, each_group
 from kinestage.fused.kernels.ports import Mode
 from kinestage.fused.physics.data import Data
 from kinestage.fused.physics.dynamics import Evaluation, sense
@@ -61,8 +61,7 @@ def trace_step(blueprint: Blueprint, host: Host, seat: Int, task: Int, watcher: 
         lanes.report(where(resetting, crowded, lane_bits(failed.get())))
         with when(resetting):
             for buffer, saved in zip(group.state, start):
-                for i in loop(buffer.storage.size):
-                    buffer[i] = saved[i]
+                copy_entries(saved, buffer)
             for name in ("body_f", "history"):
                 lanes.copy_port(name, group.source, target)
         store(target, 0)
@@ -86,8 +85,7 @@ def _substeps(
                 host.observe(lanes, group.system, evaluation)
                 for _ in only_if(m.nsensordata > 0):
                     sense(m, d, evaluation)
-                    for i in loop(m.nsensordata):
-                        sensordata[i] = d.readings[i]
+                    copy_entries(d.readings, sensordata, m.nsensordata)
             if watcher:
                 with when(last):
                     watcher(lanes, d, evaluation, elapsed)

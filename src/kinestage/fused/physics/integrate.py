@@ -82,11 +82,16 @@ def _record_sensors(m: TracedModel, d: Data, evaluation: Evaluation) -> None:
         evaluation.history.record("sensor", readings)
 
 
+def linear_coordinates(kind: int) -> int:
+    """Return how many coordinates of a kind of joint move by plain addition: all but a quaternion's."""
+    return {FREE: 3, BALL: 0}.get(kind, 1)
+
+
 def integrate_positions(m: TracedModel, qpos: Vec, qvel: Vec, dt: Real) -> list[Real]:
     """Return `qpos` after moving at `qvel` for `dt` [s]."""
     moved: list[Real] = []
     for kind, q, v in zip(m.jnt_type, m.jnt_qposadr, m.jnt_dofadr):
-        linear = {FREE: 3, BALL: 0}.get(kind, 1)
+        linear = linear_coordinates(kind)
         moved += qpos[q : q + linear] + qvel[v : v + linear] * dt
         if kind in (FREE, BALL):
             moved += quat_integrate(qpos[q + linear : q + linear + 4], qvel[v + linear : v + linear + 3], dt)
@@ -97,7 +102,7 @@ def displacement(m: TracedModel, start: Vec, end: Vec) -> list[Real]:
     """Return the `qvel` that takes one `qpos` to another in a second."""
     moved: list[Real] = []
     for kind, q in zip(m.jnt_type, m.jnt_qposadr):
-        turn = q + {FREE: 3, BALL: 0}.get(kind, 1)
+        turn = q + linear_coordinates(kind)
         moved += end[q:turn] - start[q:turn]
         if kind in (FREE, BALL):
             moved += quat_sub(end[turn : turn + 4], start[turn : turn + 4])

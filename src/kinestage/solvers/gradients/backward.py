@@ -8,10 +8,10 @@ from kinestage.errors import UnsupportedPhysicsError
 from kinestage.fused.cpu.launch import Launcher
 from kinestage.fused.kernels import queries
 from kinestage.fused.kernels.derivatives import Question
-from kinestage.fused.kernels.ports import PORTS, Addresses, Mode
+from kinestage.fused.kernels.ports import DYNAMIC_STATE, PORTS, Addresses, Mode
 from kinestage.solvers.gradients.kernels import Derivatives, failed_worlds, in_float64
 from kinestage.solvers.gradients.parameters import PARAMETERS
-from kinestage.solvers.gradients.trajectory import STATE, Trajectory
+from kinestage.solvers.gradients.trajectory import Trajectory
 from kinestage.solvers.outputs import OF_POSITIONS, backend_field, in_backend_layout
 from kinestage.solvers.records import FIELDS
 from kinestage.spatial import Arr
@@ -67,7 +67,7 @@ class BackwardPass:
     def __init__(self, backward: Backward, trajectory: Trajectory, weights: Mapping[str, Arr]) -> None:
         self._backward, self._trajectory, self._weights = backward, trajectory, weights
         self._compiled, arrays = backward.derivatives.compiled, {**trajectory.start, **trajectory.schedule.control}
-        self._carried = {name: np.zeros(arrays[name].shape) for name in (*STATE, *backward.held)}
+        self._carried = {name: np.zeros(arrays[name].shape) for name in (*DYNAMIC_STATE, *backward.held)}
         self._by_field = backward.kernels.blank_gradients()
         self.lost = np.isin(np.arange(self._compiled.model.world_count), trajectory.failed)
 
@@ -118,7 +118,7 @@ class BackwardPass:
     ) -> None:
         """Make a call of `trace_pullback` with a step for each row of `ctrl`, in the worlds that are not lost."""
         schedule, start, kept, _ = self._trajectory
-        firsts = {**dict.fromkeys(STATE, first_state), "qacc_warmstart": first_warm_start}
+        firsts = {**dict.fromkeys(DYNAMIC_STATE, first_state), "qacc_warmstart": first_warm_start}
         states = {name: kept[name][first : first + len(ctrl)] for name, first in firsts.items()}
         source = Addresses(PORTS, in_float64({**start, **states}), stacked=states)
         control = Addresses(PORTS, in_float64({**schedule.control, "ctrl": ctrl}), stacked=["ctrl"])

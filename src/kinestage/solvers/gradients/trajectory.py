@@ -5,15 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kinestage.solvers.records import blank_records, row_templates
+from kinestage.fused.kernels.ports import DYNAMIC_STATE
+from kinestage.solvers.records import blank_records, copied, row_templates
 from kinestage.solvers.runtime import Runtime
 from kinestage.solvers.sequences import Schedule
 from kinestage.spatial import Arr
 
-STATE = ("joint_q", "joint_qd", "act")
-"""The ports through which one step bears on the next."""
-
-_KEPT = (*STATE, "qacc_warmstart")
+_KEPT = (*DYNAMIC_STATE, "qacc_warmstart")
 
 Run = Callable[[Schedule, Mapping[str, Arr]], Sequence[int]]
 """Advances the state by a schedule, fills records, and returns the worlds that failed."""
@@ -38,19 +36,15 @@ def roll_out(
     run: Run, runtime: Runtime, state: Mapping[str, Arr], schedule: Schedule, names: Sequence[str]
 ) -> tuple[dict[str, Arr], Trajectory]:
     """Run a schedule from a state's ports, and return the flat records and the trajectory."""
-    substeps, count, start = schedule.substeps, len(schedule.controls) * schedule.substeps, _copied(state)
+    substeps, count, start = schedule.substeps, len(schedule.controls) * schedule.substeps, copied(state)
     kept = blank_records(start, _KEPT, count + 1)
     for name, each in kept.items():
         each[0] = start[name]
     records = blank_records(row_templates(runtime, start, names), [name for name in names if name not in kept], count)
     records |= {name: each[1:] for name, each in kept.items()}
-    own = schedule._replace(control=_copied(schedule.control), controls=np.array(schedule.controls))
+    own = schedule._replace(control=copied(schedule.control), controls=np.array(schedule.controls))
     controls = own.controls if substeps == 1 else own.controls.repeat(substeps, 0)
     failed = run(own._replace(controls=controls, substeps=1), records) if count else ()
     found = {name: records[name][substeps - 1 :: substeps] for name in names}
     found |= {name: each.copy() for name, each in found.items() if name in kept or substeps > 1}
     return found, Trajectory(own, start, kept, failed)
-
-
-def _copied(arrays: Mapping[str, Arr]) -> dict[str, Arr]:
-    return {name: np.array(each) for name, each in arrays.items()}
