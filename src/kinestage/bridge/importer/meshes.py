@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from kinestage.model.geometry import is_closed
+from kinestage.model.topology import connected
 from kinestage.spatial import Arr
 
 _SEGMENTS = 48
@@ -130,11 +131,7 @@ def winding_number(mesh: Triangles, point: Arr) -> float:
 
 def components(mesh: Triangles) -> list[Triangles]:
     """Split a welded mesh into its connected parts."""
-    label = np.arange(len(mesh.points))
-    while (label[mesh.faces] != label[mesh.faces[:, :1]]).any():
-        np.minimum.at(label, label[mesh.faces], label[mesh.faces].min(axis=1, keepdims=True))
-        while not np.array_equal(label[label], label):
-            label = label[label]
+    label = connected(len(mesh.points), np.hstack([mesh.faces.T[:2], mesh.faces.T[1:]]))
     part = label[mesh.faces[:, 0]]
     order = np.argsort(part, kind="stable")
     parts = []
